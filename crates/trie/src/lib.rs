@@ -1,0 +1,50 @@
+//! A concurrent index from MQTT topic filters to small values.
+//!
+//! ```
+//! use topicroute_topic::{TopicFilter, TopicName};
+//! use topicroute_trie::Trie;
+//!
+//! let trie = Trie::new();
+//! trie.insert(TopicFilter::new("plant/+/temperature")?, 1_u64);
+//! trie.insert(TopicFilter::new("office/#")?, 2);
+//!
+//! // Each worker keeps a matcher: it holds scratch space and a cache of recent topics.
+//! let mut matcher = trie.matcher();
+//! let mut found = Vec::new();
+//! matcher.for_each_match(TopicName::new("plant/boiler/temperature")?, |value| found.push(value));
+//! assert_eq!(found, [1]);
+//! # Ok::<(), topicroute_topic::TopicError>(())
+//! ```
+//!
+//! # Consistency
+//!
+//! A subscription is a filter and a value. Every call takes `&self` or a worker's own [`Matcher`],
+//! from any thread.
+//!
+//! - A match that starts after [`Trie::insert`] returns sees the subscription. One that starts
+//!   after [`Trie::remove`] returns does not. The cache changes neither.
+//! - A subscription that stands throughout a match is visited exactly once, whatever else changes.
+//! - A replacement counts as standing: the match sees the old value or the new, whole.
+//! - A subscription added or removed during a match is visited at most once. A match is no
+//!   snapshot, so it may see a later change and miss an earlier one.
+//!
+//! No lock is held while a callback runs, so it may call the trie, or panic. A slow callback only
+//! delays the freeing of removed nodes.
+
+mod cache;
+mod level;
+mod matcher;
+mod raw;
+mod shape;
+mod stamps;
+mod stats;
+mod sync;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod trie;
+mod walk;
+
+pub use matcher::Matcher;
+pub use stats::{CacheStats, TrieStats};
+pub use trie::Trie;

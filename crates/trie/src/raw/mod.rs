@@ -1,0 +1,28 @@
+//! All of the crate's unsafe code: nodes, and the tables that readers search without a lock.
+//!
+//! Two rules make it sound.
+//!
+//! 1. A node is written whole before a `Release` store links it, and changes after that only
+//!    through atomics or in entries that its length does not yet cover.
+//! 2. A node is freed only once it is unlinked and every thread pinned at that time has unpinned.
+//!    Whatever it points to, its parent and its long levels, is unlinked after it.
+//!
+//! A [`Node`] handle lives no longer than the pin under which it was found.
+
+#![allow(unsafe_code)]
+
+mod block;
+mod branch;
+mod index;
+mod leaf;
+mod reuse;
+mod shared;
+mod symbol;
+mod table;
+
+pub(crate) use block::{Block, Node};
+pub(crate) use branch::{Anchor, Branch};
+pub(crate) use index::{Index, Locked};
+pub(crate) use leaf::Leaf;
+pub(crate) use reuse::{Borrowing, Reusable};
+pub(crate) use symbol::Text;

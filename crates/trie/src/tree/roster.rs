@@ -1,0 +1,140 @@
+//! The writer's side of a leaf's values: finding one, and keeping the leaf the right size.
+
+use std::hash::Hash;
+
+use ahash::AHashMap;
+use smallvec::SmallVec;
+
+use crate::raw::{Block, Leaf, Locked, Node};
+
+/// Leaves with more entries than this get a map to their values; smaller ones are scanned.
+const SCANNED: usize = if cfg!(loom) { 4 } else { 32 };
+
+type Stripe<'g, V> = Locked<'g, Leaf<V>, Roster<V>>;
+
+/// Where each standing value is in its leaf.
+type Positions<V> = AHashMap<V, u32>;
+
+/// What the writers of one stripe of leaves keep.
+pub(crate) struct Roster<V> {
+    subscriptions: usize,
+    /// By the leaf's address.
+    crowds: AHashMap<usize, Positions<V>>,
+}
+
+impl<V> Default for Roster<V> {
+    fn default() -> Self {
+        Self { subscriptions: 0, crowds: AHashMap::new() }
+    }
+}
+
+impl<V> Roster<V> {
+    pub(super) fn subscriptions(&self) -> usize {
+        self.subscriptions
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        fn map_bytes<K, T>(map: &AHashMap<K, T>) -> usize {
+            map.capacity() * (size_of::<(K, T)>() + 1) * 8 / 7
+        }
+        map_bytes(&self.crowds) + self.crowds.values().map(map_bytes).sum::<usize>()
+    }
+}
+
+pub(super) struct Removal<V> {
+    pub(super) value: V,
+    /// Whether the leaf has been unlinked, with no successor.
+    pub(super) was_last: bool,
+}
+
+/// Links a new filter's leaf, which has one value.
+pub(super) fn found<V>(stripe: &mut Stripe<'_, V>, leaf: Block<Leaf<V>>) {
+    stripe.insert(leaf);
+    stripe.subscriptions += 1;
+}
+
+pub(super) fn insert<'g, V: Copy + Eq + Hash>(
+    stripe: &mut Stripe<'g, V>,
+    leaf: Node<'g, Leaf<V>>,
+    value: V,
+) -> Option<V> {
+    let old = find(stripe, leaf, &value);
+    let replaces = old.map(|(position, _)| position);
+    let position = leaf.length();
+    if position < leaf.capacity() {
+        if let Some(positions) = crowd(stripe, leaf) {
+            // A map keeps the key it has, and `find` reads the old value from the key.
+            positions.remove(&value);
+            positions.insert(value, position as u32);
+        }
+        leaf.append(stripe, value, replaces);
+    } else {
+        let others = leaf.entries().filter(|&(position, _)| Some(position) != replaces);
+        rebuild(stripe, leaf, others.map(|(_, other)| other).chain([value]));
+    }
+    stripe.subscriptions += usize::from(old.is_none());
+    old.map(|(_, old)| old)
+}
+
+pub(super) fn remove<'g, V: Copy + Eq + Hash>(
+    stripe: &mut Stripe<'g, V>,
+    leaf: Node<'g, Leaf<V>>,
+    value: &V,
+) -> Option<Removal<V>> {
+    let (position, value) = find(stripe, leaf, value)?;
+    let left = match crowd(stripe, leaf) {
+        Some(positions) => {
+            positions.remove(&value);
+            positions.len()
+        }
+        None => leaf.entries().count() - 1,
+    };
+    stripe.subscriptions -= 1;
+    if left == 0 {
+        stripe.remove(leaf);
+    } else {
+        leaf.end(position);
+        if left * 4 <= leaf.capacity() {
+            rebuild(stripe, leaf, leaf.values());
+        }
+    }
+    Some(Removal { value, was_last: left == 0 })
+}
+
+fn crowd<'s, V: Copy>(
+    stripe: &'s mut Stripe<'_, V>,
+    leaf: Node<'_, Leaf<V>>,
+) -> Option<&'s mut Positions<V>> {
+    if leaf.capacity() > SCANNED { stripe.crowds.get_mut(&leaf.address()) } else { None }
+}
+
+fn find<V: Copy + Eq + Hash>(
+    stripe: &mut Stripe<'_, V>,
+    leaf: Node<'_, Leaf<V>>,
+    value: &V,
+) -> Option<(usize, V)> {
+    match crowd(stripe, leaf) {
+        Some(positions) => positions.get_key_value(value).map(|(&old, &at)| (at as usize, old)),
+        None => leaf.entries().find(|(_, other)| other == value),
+    }
+}
+
+/// Replaces the leaf with one of just `values`, and spare room for a quarter as many at least.
+fn rebuild<'g, V: Copy + Eq + Hash>(
+    stripe: &mut Stripe<'g, V>,
+    old: Node<'g, Leaf<V>>,
+    values: impl Iterator<Item = V>,
+) {
+    let values: SmallVec<[V; SCANNED]> = values.collect();
+    let capacity = (values.len() + values.len() / 4).next_power_of_two();
+    let positions = (capacity > SCANNED).then(|| values.iter().copied().zip(0..).collect());
+    let new = stripe.replace(old, old.successor(&values, capacity));
+    if old.capacity() > SCANNED {
+        stripe.crowds.remove(&old.address());
+    }
+    match positions {
+        Some(positions) => drop(stripe.crowds.insert(new.address(), positions)),
+        None if stripe.crowds.len() * 4 < stripe.crowds.capacity() => stripe.crowds.shrink_to_fit(),
+        None => {}
+    }
+}
