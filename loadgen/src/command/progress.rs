@@ -1,0 +1,25 @@
+//! Progress on standard error, shown only when that is a terminal.
+
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+fn styled(bar: ProgressBar, label: &'static str, template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).expect("the templates here are valid");
+    bar.with_style(style).with_prefix(label).with_finish(ProgressFinish::AndClear)
+}
+
+pub(super) fn bar(label: &'static str, total: usize) -> ProgressBar {
+    styled(ProgressBar::new(total as u64), label, "{prefix} {wide_bar} {human_pos}/{human_len}")
+}
+
+pub(super) fn spinner(label: &'static str) -> ProgressBar {
+    let spinner = styled(ProgressBar::new_spinner(), label, "{spinner} {prefix} {elapsed} {msg}");
+    spinner.enable_steady_tick(Duration::from_millis(250));
+    spinner
+}
+
+pub(super) fn during<T>(label: &'static str, work: impl FnOnce() -> T) -> T {
+    let _spinner = spinner(label);
+    work()
+}

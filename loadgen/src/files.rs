@@ -1,0 +1,200 @@
+//! Reads a workload from text files as people save them.
+//!
+//! A byte-order mark, CRLF, blank rows and a header row belong to the file, and are passed over.
+//! All else belongs to a topic, which is never trimmed: what looks like a slip gets a message.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use ahash::AHashMap;
+use topicroute::{SubscriptionFilter, TopicName};
+
+use crate::Workload;
+
+/// Files are held in memory, so an endless one must be refused.
+const MAX_FILE_BYTES: u64 = 4 << 30;
+
+/// How many rows from the top a header may be, under a title.
+const HEADER_ROWS: usize = 5;
+
+const SUBSCRIBER_HEADINGS: &[&str] = &["subscriber", "subscriberid", "client", "clientid", "id"];
+const TOPIC_HEADINGS: &[&str] =
+    &["filter", "filters", "topicfilter", "topic", "topics", "topicname", "name"];
+
+/// Why a workload's files cannot be used. It names the file, and the line if there is one.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct InputError(String);
+
+impl Workload {
+    /// Reads `subscriber<TAB>filter` lines and a file of one topic name a line, both UTF-8 and up
+    /// to 4 GiB. A line with no tab is a filter with a subscriber of its own.
+    pub fn read(subscriptions: &Path, topics: &Path) -> Result<Self, InputError> {
+        let mut workload = Self::default();
+        workload.read_subscriptions(&Source::open(subscriptions)?)?;
+        workload.read_topics(&Source::open(topics)?)?;
+        Ok(workload)
+    }
+
+    fn read_subscriptions(&mut self, source: &Source<'_>) -> Result<(), InputError> {
+        let is_header = |(_, row): Row<'_>| {
+            row.split_once('\t').is_some_and(|(subscriber, filter)| {
+                is_heading(subscriber, SUBSCRIBER_HEADINGS) && is_heading(filter, TOPIC_HEADINGS)
+            })
+        };
+        // Only a title stands above a header, and a title has neither columns nor levels.
+        let mut top = source.rows().take(HEADER_ROWS);
+        let header = top.position(|row| is_header(row) || row.1.trim_end().contains(['\t', '/']));
+        let header = header.filter(|&header| source.rows().nth(header).is_some_and(is_header));
+        let rows = source.rows().skip(header.map_or(0, |header| header + 1));
+        source.refuse_other_separators(rows.clone())?;
+
+        let (mut numbers, mut subscribers) = (AHashMap::new(), 0);
+        for (line, row) in rows.clone() {
+            let (subscriber, text) = columns(row);
+            if text.contains('\t') {
+                return Err(source.error(line, "more than one tab; expected subscriber<TAB>filter"));
+            }
+            if subscriber.is_some_and(|subscriber| subscriber.trim().is_empty()) {
+                return Err(source.error(line, "no subscriber stands before the tab"));
+            }
+            let filter = SubscriptionFilter::new(text)
+                .map_err(|cause| source.invalid(line, "filter", text, cause))?;
+            if filter.share_name().is_some() {
+                return Err(
+                    source.error(line, "shared subscriptions ($share/...) are not supported")
+                );
+            }
+            let number = subscriber.map_or(subscribers, |subscriber| {
+                *numbers.entry(subscriber.trim()).or_insert(subscribers)
+            });
+            subscribers += usize::from(number == subscribers);
+            self.subscribe(number, filter);
+        }
+        self.warnings.extend(source.doubts(rows.map(|(line, row)| (line, columns(row).1))));
+        Ok(())
+    }
+
+    fn read_topics(&mut self, source: &Source<'_>) -> Result<(), InputError> {
+        for (line, text) in source.rows() {
+            let name = TopicName::new(text);
+            self.publish(name.map_err(|cause| source.invalid(line, "topic name", text, cause))?);
+        }
+        if self.topics().len() == 0 {
+            return Err(InputError(format!("{}: no topic to publish", source.path.display())));
+        }
+        self.warnings.extend(source.doubts(source.rows()));
+        Ok(())
+    }
+}
+
+fn columns(row: &str) -> (Option<&str>, &str) {
+    row.split_once('\t').map_or((None, row), |(subscriber, filter)| (Some(subscriber), filter))
+}
+
+/// Whether a cell is one of these, whatever its case, spaces, quotes or underscores.
+fn is_heading(cell: &str, headings: &[&str]) -> bool {
+    headings.contains(&cell.replace([' ', '\t', '"', '_', '-'], "").to_lowercase().as_str())
+}
+
+/// A line's number, from 1, and its text.
+type Row<'a> = (usize, &'a str);
+
+struct Source<'a> {
+    path: &'a Path,
+    text: String,
+}
+
+impl<'a> Source<'a> {
+    fn open(path: &'a Path) -> Result<Self, InputError> {
+        let mut bytes = Vec::new();
+        let size = File::open(path)
+            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+            .map_err(|cause| InputError(format!("{}: {cause}", path.display())))?;
+        if size as u64 > MAX_FILE_BYTES {
+            return Err(InputError(format!("{}: over the limit of 4 GiB", path.display())));
+        }
+        let text = String::from_utf8(bytes).map_err(|error| {
+            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+            let line = valid.split(|&byte| byte == b'\n').count();
+            InputError(format!(
+                "{}:{line}: not valid UTF-8; save the file as UTF-8",
+                path.display()
+            ))
+        })?;
+        let source = Self { path, text };
+        if let Some((line, _)) = source.rows().find(|(_, row)| row.contains('\r')) {
+            return Err(source.error(line, "a stray carriage return; end lines with LF or CRLF"));
+        }
+        Ok(source)
+    }
+
+    fn rows(&self) -> impl Iterator<Item = Row<'_>> + Clone {
+        let text = self.text.strip_prefix('\u{feff}').unwrap_or(&self.text);
+        (1..).zip(text.lines()).filter(|(_, row)| !row.trim_ascii().is_empty())
+    }
+
+    fn message(&self, line: usize, cause: impl Display) -> String {
+        format!("{}:{line}: {cause}", self.path.display())
+    }
+
+    fn error(&self, line: usize, cause: impl Display) -> InputError {
+        InputError(self.message(line, cause))
+    }
+
+    fn invalid(&self, line: usize, what: &str, text: &str, cause: impl Display) -> InputError {
+        self.error(line, format_args!("{} is not a valid {what}: {cause}", quoted(text)))
+    }
+
+    /// `7,plant/#` is a valid filter, but a file of nothing else is surely two columns.
+    fn refuse_other_separators(
+        &self,
+        rows: impl Iterator<Item = Row<'a>> + Clone,
+    ) -> Result<(), InputError> {
+        let Some((line, _)) = rows.clone().next() else { return Ok(()) };
+        for separator in [',', ';', '|', ' '] {
+            let has_columns = |(_, row): Row<'_>| {
+                let first_level = row.split('/').next().unwrap_or(row);
+                !row.contains('\t') && first_level.trim().contains(separator)
+            };
+            if rows.clone().all(has_columns) {
+                let cause = format!(
+                    "the columns seem to be separated by {separator:?}; \
+                     write each line as subscriber<TAB>filter"
+                );
+                return Err(self.error(line, cause));
+            }
+        }
+        Ok(())
+    }
+
+    /// A warning for the first of each kind of valid topic that is more likely a slip.
+    fn doubts(&self, topics: impl Iterator<Item = Row<'a>> + Clone) -> Vec<String> {
+        let first = |rows: usize, oddity: &str, is_odd: fn(&str) -> bool| {
+            let (line, text) = topics.clone().take(rows).find(|(_, text)| is_odd(text))?;
+            Some(
+                self.message(line, format_args!("{} {oddity}, and is used as it is", quoted(text))),
+            )
+        };
+        let anywhere = |oddity, is_odd| first(usize::MAX, oddity, is_odd);
+        let doubts = [
+            first(1, "looks like a header or title", |text| {
+                is_heading(text, TOPIC_HEADINGS)
+                    || (text.trim().contains(' ') && !text.contains('/'))
+            }),
+            anywhere("is in quotes", |text| text.starts_with('"') && text.ends_with('"')),
+            anywhere("starts or ends with white space", |text| text.trim() != text),
+            anywhere("starts with a byte-order mark", |text| text.starts_with('\u{feff}')),
+            anywhere("holds a tab", |text| text.trim().contains('\t')),
+        ];
+        doubts.into_iter().flatten().collect()
+    }
+}
+
+/// The start of some text, escaped so that it cannot drive a terminal.
+fn quoted(text: &str) -> String {
+    let start = &text[..text.floor_char_boundary(80)];
+    format!("{start:?}{}", if start.len() < text.len() { "..." } else { "" })
+}
