@@ -1,0 +1,131 @@
+//! The published engines, each used in the quickest way that its API allows. Those with no lock of
+//! their own sit behind an `RwLock`, as a broker would need.
+
+use mqtt_topic_engine::topic_matcher::{Len, TopicMatcherNode};
+use mqtt_topic_engine::{CacheStrategy, TopicPath, TopicPatternPath};
+use parking_lot::RwLock;
+use zenoh_keyexpr::keyexpr;
+use zenoh_keyexpr::keyexpr_tree::{
+    IKeyExprTree, IKeyExprTreeMut, IKeyExprTreeNode, IKeyExprTreeNodeMut, KeBoxTree,
+};
+
+use crate::engine::Engine;
+
+const VALID: &str = "the peer accepts the workload";
+
+#[derive(Default)]
+pub(crate) struct Rmqtt(RwLock<rmqtt::trie::TopicTree<u64>>);
+
+impl Engine for Rmqtt {
+    fn subscribe(&mut self, filter: &str, subscriber: u64) {
+        self.0.write().insert(&filter.parse().expect(VALID), subscriber);
+    }
+
+    fn unsubscribe(&mut self, filter: &str, subscriber: u64) {
+        self.0.write().remove(&filter.parse().expect(VALID), &subscriber);
+    }
+
+    fn matches(&mut self, topic: &str, mut visit: impl FnMut(u64)) {
+        let (tree, topic) = (self.0.read(), topic.parse().expect(VALID));
+        for (_, subscribers) in tree.matches(&topic).iter() {
+            subscribers.into_iter().for_each(|&subscriber| visit(subscriber));
+        }
+    }
+}
+
+/// A filter's subscribers, for engines that leave the container to the caller. A list is quickest
+/// on these workloads, where few filters have many.
+#[derive(Default)]
+pub(crate) struct Subscribers(pub(crate) Vec<u64>);
+
+impl Subscribers {
+    pub(crate) fn add(&mut self, subscriber: u64) {
+        if !self.0.contains(&subscriber) {
+            self.0.push(subscriber);
+        }
+    }
+
+    pub(crate) fn remove(&mut self, subscriber: u64) {
+        self.0.retain(|&other| other != subscriber);
+    }
+}
+
+impl Len for Subscribers {
+    fn len(&self) -> usize {
+        self.0.len()
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct TopicEngine(RwLock<TopicMatcherNode<Subscribers>>);
+
+fn pattern(filter: &str) -> TopicPatternPath {
+    TopicPatternPath::new_from_string(filter, CacheStrategy::NoCache).expect(VALID)
+}
+
+impl Engine for TopicEngine {
+    fn subscribe(&mut self, filter: &str, subscriber: u64) {
+        self.0.write().get_or_create_subscription_table(&pattern(filter)).add(subscriber);
+    }
+
+    fn unsubscribe(&mut self, filter: &str, subscriber: u64) {
+        let remove = |subscribers: &mut Subscribers| subscribers.remove(subscriber);
+        self.0.write().update_node(pattern(filter).slice(), remove).expect(VALID);
+    }
+
+    fn matches(&mut self, topic: &str, visit: impl FnMut(u64)) {
+        let (tree, topic) = (self.0.read(), TopicPath::new(topic).expect(VALID));
+        tree.find_by_path(&topic).into_iter().flat_map(|found| &found.0).copied().for_each(visit);
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Quill(quill::Registry<u64>);
+
+impl Engine for Quill {
+    fn subscribe(&mut self, filter: &str, subscriber: u64) {
+        self.0.subscribe(quill::Pattern::parse(filter).expect(VALID), subscriber);
+    }
+
+    fn unsubscribe(&mut self, filter: &str, subscriber: u64) {
+        self.0.unsubscribe(&quill::Pattern::parse(filter).expect(VALID), &subscriber);
+    }
+
+    fn matches(&mut self, topic: &str, visit: impl FnMut(u64)) {
+        self.0.matching(&quill::Topic::parse(topic).expect(VALID)).into_iter().for_each(visit);
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Zenoh(RwLock<KeBoxTree<Subscribers>>);
+
+impl Engine for Zenoh {
+    fn spell(filter: &str) -> String {
+        filter.replace('+', "*").replace('#', "**")
+    }
+
+    fn subscribe(&mut self, filter: &str, subscriber: u64) {
+        let mut tree = self.0.write();
+        let node = tree.node_mut_or_create(keyexpr::new(filter).expect(VALID));
+        match node.weight_mut() {
+            Some(subscribers) => subscribers.add(subscriber),
+            None => _ = node.insert_weight(Subscribers(vec![subscriber])),
+        }
+    }
+
+    fn unsubscribe(&mut self, filter: &str, subscriber: u64) {
+        let (mut tree, key) = (self.0.write(), keyexpr::new(filter).expect(VALID));
+        let subscribers = tree.weight_at_mut(key).expect(VALID);
+        subscribers.remove(subscriber);
+        if subscribers.is_empty() {
+            tree.remove(key);
+        }
+    }
+
+    fn matches(&mut self, topic: &str, mut visit: impl FnMut(u64)) {
+        let tree = self.0.read();
+        for node in tree.intersecting_nodes(keyexpr::new(topic).expect(VALID)) {
+            node.weight().into_iter().flat_map(|found| &found.0).for_each(|&found| visit(found));
+        }
+    }
+}
