@@ -20,7 +20,7 @@ impl<'a> Levels<'a> {
         Self { text, start: 0, block: 0, slashes: slashes_from(text, 0) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_end(&mut self) -> usize {
         while self.slashes == 0 {
             self.block += BLOCK;
@@ -44,7 +44,7 @@ fn slashes_from(text: &str, start: usize) -> u64 {
 impl<'a> Iterator for Levels<'a> {
     type Item = &'a str;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<&'a str> {
         if self.start > self.text.len() {
             return None;

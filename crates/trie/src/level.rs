@@ -22,7 +22,7 @@ pub(crate) struct Level<'t> {
 }
 
 impl Level<'_> {
-    pub(crate) const PLUS_WORDS: [u64; 2] = [b'+' as u64, 0];
+    pub(crate) const PLUS: Self = Self { words: [b'+' as u64, 0], hash: MIX, text: b"+" };
 
     #[inline(always)]
     pub(crate) fn is_long(&self) -> bool {
@@ -30,14 +30,13 @@ impl Level<'_> {
     }
 
     pub(crate) fn is_plus(&self) -> bool {
-        self.words == Self::PLUS_WORDS
+        self.words == Self::PLUS.words
     }
 }
 
 /// One trie's hash keys. They are random, since clients choose the topics.
 pub(crate) struct Keys {
     state: ahash::RandomState,
-    plus_hash: u64,
     /// Clears hash bits, so that tests can make collisions common.
     #[cfg(test)]
     mask: u64,
@@ -45,10 +44,8 @@ pub(crate) struct Keys {
 
 impl Keys {
     pub(crate) fn random() -> Self {
-        let state = ahash::RandomState::new();
         Self {
-            plus_hash: state.hash_one(b'+'),
-            state,
+            state: ahash::RandomState::new(),
             #[cfg(test)]
             mask: u64::MAX,
         }
@@ -56,12 +53,7 @@ impl Keys {
 
     #[cfg(test)]
     pub(crate) fn fixed(mask: u64) -> Self {
-        Self { state: ahash::RandomState::with_seeds(1, 2, 3, 4), plus_hash: 0, mask }
-    }
-
-    #[inline(always)]
-    pub(crate) fn plus(&self) -> Level<'static> {
-        Level { words: Level::PLUS_WORDS, hash: self.plus_hash, text: b"+" }
+        Self { state: ahash::RandomState::with_seeds(1, 2, 3, 4), mask }
     }
 
     #[inline(always)]
@@ -73,25 +65,30 @@ impl Keys {
 
     /// Hashes each of `levels`, which are those of `topic`.
     #[inline(always)]
-    pub(crate) fn levels<'t>(
+    pub(crate) fn for_each_level<'t>(
         &self,
         topic: &'t str,
         levels: Levels<'t>,
-    ) -> impl Iterator<Item = Level<'t>> {
+        mut visit: impl FnMut(Level<'t>),
+    ) {
         let mut start = 0;
-        levels.map(move |level| {
-            let text = level.as_bytes();
-            let level = if text.len() <= INLINE_BYTES {
+        for text in levels.map(str::as_bytes) {
+            visit(if text.len() <= INLINE_BYTES {
                 let packed = pack(topic.as_bytes(), start, text.len());
                 let hash = self.masked(self.state.hash_one(packed));
                 Level { words: [packed as u64, (packed >> 64) as u64], hash, text }
             } else {
-                let hash = self.hash_text(text);
+                let hash = self.hash_long_level(text);
                 Level { words: [0, LONG | hash], hash, text }
-            };
+            });
             start += text.len() + 1;
-            level
-        })
+        }
+    }
+
+    /// Apart, so that it takes no registers from the loop over short levels.
+    #[inline(never)]
+    fn hash_long_level(&self, text: &[u8]) -> u64 {
+        self.hash_text(text)
     }
 
     #[inline(always)]
@@ -102,7 +99,7 @@ impl Keys {
     }
 }
 
-/// The `length` bytes of `topic` from `start`, zero-padded, without a branch on their number.
+/// The `length` bytes of `topic` from `start`, zero-padded.
 #[inline(always)]
 fn pack(topic: &[u8], start: usize, length: usize) -> u128 {
     const KEEP: [u128; INLINE_BYTES + 1] = {
@@ -114,23 +111,30 @@ fn pack(topic: &[u8], start: usize, length: usize) -> u128 {
         }
         masks
     };
-    let Some(last) = topic.len().checked_sub(INLINE_BYTES) else {
-        let bytes = topic[start..start + length].iter().rev();
-        return bytes.fold(0, |packed, &byte| packed << 8 | u128::from(byte));
+    let window = match (topic[start..].first_chunk(), topic.last_chunk()) {
+        (Some(window), _) => u128::from_le_bytes(*window),
+        (None, Some(end)) => {
+            let before = start + INLINE_BYTES - topic.len();
+            u128::from_le_bytes(*end).wrapping_shr(8 * before as u32)
+        }
+        (None, None) => {
+            topic[start..].iter().rev().fold(0, |rest, &byte| rest << 8 | u128::from(byte))
+        }
     };
-    let from = start.min(last);
-    let window = topic[from..].first_chunk().expect("the window starts at `last` or before");
-    u128::from_le_bytes(*window).wrapping_shr(8 * (start - from) as u32) & KEEP[length]
+    window & KEEP[length]
 }
 
-/// The hash of a path that goes on by one level.
+/// An odd number whose bits have no pattern: 2⁶⁴ over the golden ratio.
+const MIX: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// The hash of a path that goes on by one level. A level's hash is random and secret already, so
+/// all this must do is make their order count.
 #[inline(always)]
 pub(crate) fn extend(path: u64, level: u64) -> u64 {
-    let product = u128::from(path ^ level) * 0x9e37_79b9_7f4a_7c15;
-    product as u64 ^ (product >> 64) as u64
+    (path.rotate_left(29) ^ level).wrapping_mul(MIX)
 }
 
-/// The two hashes of a leaf.
+/// The two hashes of a leaf in the tree.
 #[derive(Clone, Copy)]
 pub(crate) struct LeafHash {
     /// Leaves out the leaf's first level, so that all of `plant/<device>/cmd/#` share one.
@@ -139,9 +143,11 @@ pub(crate) struct LeafHash {
 }
 
 impl LeafHash {
+    /// A level counts for nothing where the shape has `+`.
     #[inline(always)]
-    pub(crate) fn new(parent: u64, [first, second]: [&Level<'_>; 2], shape: Shape) -> Self {
-        let ending = extend(parent.wrapping_add(1 + shape.number()), second.hash);
-        Self { ending, whole: extend(ending, first.hash) }
+    pub(crate) fn new(parent: u64, levels: [u64; 2], shape: Shape) -> Self {
+        let hash = |at: usize| if shape.pluses()[at] { 0 } else { levels[at] };
+        let ending = extend(parent, hash(1) ^ (1 + shape.number()));
+        Self { ending, whole: ending ^ hash(0) }
     }
 }

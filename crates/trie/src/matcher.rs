@@ -6,33 +6,26 @@ use smallvec::SmallVec;
 use topicroute_topic::TopicName;
 
 use crate::cache::Cache;
-use crate::raw::{Node, Reusable};
 use crate::stamps::Stamp;
 use crate::stats::CacheStats;
 use crate::sync;
 use crate::tree::Tree;
-use crate::walk::{GROUP, Walk, Walks};
+use crate::walk::{GROUP, Walk};
 
 /// One worker's way into a [`Trie`](crate::Trie): scratch space, and a cache of recent topics.
 ///
 /// Keep one for each thread, not for each connection. The cache is never stale, and steps aside
 /// while topics do not repeat. Between calls a matcher holds its cache and up to 1 MiB of scratch
 /// space, or more until the next call after a wider match. It keeps the trie's contents alive.
-pub struct Matcher<V: 'static> {
+pub struct Matcher<V: Copy + 'static> {
     tree: Arc<Tree<V>>,
     cache: Cache<V>,
-    walk: Box<Reusable<Walks<V>>>,
-}
-
-/// Where one topic of a batch gets its values.
-enum Source {
-    Cache(Range<u32>),
-    Walk { name: usize, hash: u64, stamp: Stamp },
+    walk: Box<Walk<V>>,
 }
 
 impl<V: Copy> Matcher<V> {
     pub(crate) fn new(tree: Arc<Tree<V>>, cache_bytes: usize) -> Self {
-        Self { tree, cache: Cache::new(cache_bytes), walk: Box::new(Reusable::new(Walk::new())) }
+        Self { tree, cache: Cache::new(cache_bytes), walk: Box::new(Walk::new()) }
     }
 
     /// Calls `visit` with the value of each subscription that matches `topic`, in no set order.
@@ -51,15 +44,13 @@ impl<V: Copy> Matcher<V> {
     }
 
     #[inline(never)]
-    fn walk_one(&mut self, topic: &TopicName, cache_as: Option<u64>, mut visit: impl FnMut(V)) {
-        let (tree, guard, walk) = (&*self.tree, &sync::pin(), self.walk.lend());
-        let levels = walk.add(tree, topic, guard);
-        let entry = cache_as.map(|hash| (hash, tree.stamps.take(levels)));
-        walk.run(tree, guard);
-        walk.hits(0).for_each(|leaf| leaf.values().for_each(&mut visit));
+    fn walk_one(&mut self, topic: &TopicName, cache_as: Option<u64>, visit: impl FnMut(V)) {
+        let (tree, guard) = (&*self.tree, &sync::pin());
+        let entry = cache_as.map(|hash| (hash, tree.stamps.take(&tree.keys, topic, hash)));
+        let hits = self.walk.run(tree, &[topic], guard);
+        hits.values(0).for_each(visit);
         if let Some((hash, stamp)) = entry {
-            let values = walk.hits(0).flat_map(Node::values);
-            self.cache.put(hash, topic.as_str().as_bytes(), stamp, values);
+            self.cache.put(hash, topic.as_str().as_bytes(), stamp, hits.values(0));
         }
     }
 
@@ -83,14 +74,11 @@ impl<V: Copy> Matcher<V> {
     }
 
     fn match_group<T: AsRef<TopicName>>(&mut self, group: &[T], mut visit: impl FnMut(usize, V)) {
-        let (tree, guard, walk) = (&*self.tree, &sync::pin(), self.walk.lend());
-        for topic in group {
-            walk.add(tree, topic.as_ref(), guard);
-        }
-        walk.run(tree, guard);
-        for index in 0..group.len() {
-            walk.hits(index).for_each(|leaf| leaf.values().for_each(|value| visit(index, value)));
-        }
+        let mut names = [group[0].as_ref(); GROUP];
+        names.iter_mut().zip(group).for_each(|(name, topic)| *name = topic.as_ref());
+        let guard = &sync::pin();
+        let hits = self.walk.run(&self.tree, &names[..group.len()], guard);
+        (0..group.len()).for_each(|index| hits.values(index).for_each(|value| visit(index, value)));
     }
 
     fn match_group_with_cache<T: AsRef<TopicName>>(
@@ -98,36 +86,30 @@ impl<V: Copy> Matcher<V> {
         group: &[T],
         mut visit: impl FnMut(usize, V),
     ) {
-        let (tree, guard, walk) = (&*self.tree, &sync::pin(), self.walk.lend());
-        let mut sources = SmallVec::<[(&[u8], Source); GROUP]>::new();
-        let mut walked = 0;
-        for topic in group.iter().map(T::as_ref) {
-            let text = topic.as_str().as_bytes();
-            let hash = tree.keys.hash_text(text);
-            let cached = self.cache.get(hash, text, &tree.stamps);
-            let source = cached.map(Source::Cache).unwrap_or_else(|| {
-                let stamp = tree.stamps.take(walk.add(tree, topic, guard));
-                walked += 1;
-                Source::Walk { name: walked - 1, hash, stamp }
-            });
-            sources.push((text, source));
+        let (tree, guard) = (&*self.tree, &sync::pin());
+        let mut cached: [Option<Range<u32>>; GROUP] = Default::default();
+        let mut missed = SmallVec::<[&TopicName; GROUP]>::new();
+        let mut entries = SmallVec::<[(u64, Stamp); GROUP]>::new();
+        for (topic, cached) in group.iter().map(T::as_ref).zip(&mut cached) {
+            let hash = tree.keys.hash_text(topic.as_str().as_bytes());
+            *cached = self.cache.get(hash, topic.as_str().as_bytes(), &tree.stamps);
+            if cached.is_none() {
+                missed.push(topic);
+                entries.push((hash, tree.stamps.take(&tree.keys, topic, hash)));
+            }
         }
-        walk.run(tree, guard);
-
-        for (index, (_, source)) in sources.iter().enumerate() {
-            let mut visit = |value| visit(index, value);
-            match source {
-                Source::Cache(place) => self.cache.values(place).iter().copied().for_each(visit),
-                Source::Walk { name, .. } => {
-                    walk.hits(*name).for_each(|leaf| leaf.values().for_each(&mut visit));
-                }
+        let (hits, mut walked) = (self.walk.run(tree, &missed, guard), 0);
+        for (index, cached) in cached[..group.len()].iter().enumerate() {
+            if let Some(place) = cached {
+                self.cache.values(place).iter().for_each(|&value| visit(index, value));
+            } else {
+                hits.values(walked).for_each(|value| visit(index, value));
+                walked += 1;
             }
         }
         // Only now, since a `put` may forget the entries that the loop above reads.
-        for (text, source) in &sources {
-            if let Source::Walk { name, hash, stamp } = *source {
-                self.cache.put(hash, text, stamp, walk.hits(name).flat_map(Node::values));
-            }
+        for (walked, (topic, &(hash, stamp))) in missed.iter().zip(&entries).enumerate() {
+            self.cache.put(hash, topic.as_str().as_bytes(), stamp, hits.values(walked));
         }
     }
 

@@ -2,17 +2,19 @@
 //!
 //! A filter can match a name only if the levels before its first wildcard are a prefix of the
 //! name. So a change bumps the counter for that prefix, and a name depends on one counter for each
-//! of its own prefixes. Changes to other devices' filters leave its counters alone, collisions aside.
+//! of its own prefixes, and on one for the literal filter with its own text. Changes to other devices' filters leave its counters alone, collisions aside.
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use crate::level::{self, Level};
+use topicroute_topic::TopicName;
+
+use crate::level::{self, Keys, Level};
 use crate::sync::AtomicU64;
 
 const COUNTERS: usize = if cfg!(loom) { 16 } else { 4096 };
 
 /// Prefixes are cut to this many levels, so that a name depends on a fixed number of counters.
-const DEPTH: usize = if cfg!(loom) { 1 } else { 7 };
+const DEPTH: usize = if cfg!(loom) { 1 } else { 6 };
 
 /// The counter for the empty prefix, which filters that start with a wildcard bump.
 const ROOT: u16 = 0;
@@ -22,7 +24,7 @@ pub(crate) struct Stamps(Box<[AtomicU64; COUNTERS]>);
 /// The counters that one name depends on, and what they added up to before it was matched.
 #[derive(Clone, Copy)]
 pub(crate) struct Stamp {
-    counters: [u16; DEPTH + 1],
+    counters: [u16; DEPTH + 2],
     sum: u64,
 }
 
@@ -33,20 +35,33 @@ impl Stamps {
         Self(Box::new(std::array::from_fn(|_| AtomicU64::new(0))))
     }
 
-    /// Records a change, already made, to the filter with these levels before any `#`.
-    pub(crate) fn bump(&self, levels: &[Level<'_>]) {
-        let literals = levels.iter().take_while(|level| !level.is_plus());
-        let counter = prefix_counters(literals).last().unwrap_or(ROOT);
+    /// Records a change, already made, to the filter in the tree with these levels before any `#`.
+    pub(crate) fn bump_prefix(&self, levels: &[Level<'_>]) {
+        let prefix = levels.iter().take_while(|level| !level.is_plus()).take(DEPTH);
+        let path = prefix.map(|level| level.hash).reduce(level::extend);
+        self.bump(path.map_or(ROOT, counter_for));
+    }
+
+    /// Records a change, already made, to the literal filter whose text has this hash.
+    pub(crate) fn bump_literal(&self, hash: u64) {
+        self.bump(counter_for(hash));
+    }
+
+    fn bump(&self, counter: u16) {
         // Pairs with `sum`: a walk that follows a stamp with this bump in it sees the change.
         self.counter(counter).fetch_add(1, Release);
     }
 
-    /// Stamps a name. This must come before the walk whose result it vouches for.
-    pub(crate) fn take(&self, levels: &[Level<'_>]) -> Stamp {
-        let mut counters = [ROOT; DEPTH + 1];
-        for (slot, counter) in counters.iter_mut().zip(prefix_counters(levels.iter())) {
-            *slot = counter;
-        }
+    /// Stamps a name, given its text's hash. This must come before the walk that it vouches for.
+    pub(crate) fn take(&self, keys: &Keys, name: &TopicName, hash: u64) -> Stamp {
+        let mut counters = [ROOT; DEPTH + 2];
+        counters[DEPTH] = counter_for(hash);
+        let (mut slots, mut path) = (counters[..DEPTH].iter_mut(), None);
+        keys.for_each_level(name.as_str(), name.levels(), |level| {
+            let longer =
+                *path.insert(path.map_or(level.hash, |path| level::extend(path, level.hash)));
+            slots.next().into_iter().for_each(|slot| *slot = counter_for(longer));
+        });
         Stamp { counters, sum: self.sum(&counters) }
     }
 
@@ -57,7 +72,7 @@ impl Stamps {
     }
 
     #[inline(always)]
-    fn sum(&self, counters: &[u16; DEPTH + 1]) -> u64 {
+    fn sum(&self, counters: &[u16; DEPTH + 2]) -> u64 {
         counters.iter().map(|&counter| self.counter(counter).load(Acquire)).sum()
     }
 
@@ -67,11 +82,8 @@ impl Stamps {
     }
 }
 
-fn prefix_counters<'a>(levels: impl Iterator<Item = &'a Level<'a>>) -> impl Iterator<Item = u16> {
+fn counter_for(hash: u64) -> u16 {
     // Only the root uses the first cache line, which every cached name reads.
     const FIRST: u64 = 8;
-    levels.take(DEPTH).scan(0, |path, level| {
-        *path = level::extend(*path, level.hash);
-        Some((FIRST + *path % (COUNTERS as u64 - FIRST)) as u16)
-    })
+    (FIRST + (hash >> 32) % (COUNTERS as u64 - FIRST)) as u16
 }

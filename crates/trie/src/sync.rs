@@ -10,7 +10,7 @@ pub(crate) use model::*;
 mod real {
     pub(crate) use crossbeam_epoch::{Guard, pin};
     pub(crate) use parking_lot::{Mutex, MutexGuard};
-    pub(crate) use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
+    pub(crate) use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 
     /// The standard cell, with the interface that lets loom see each access.
     pub(crate) struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
@@ -37,7 +37,7 @@ mod model {
 
     pub(crate) use loom::cell::UnsafeCell;
     pub(crate) use loom::sync::MutexGuard;
-    pub(crate) use loom::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
+    pub(crate) use loom::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 
     #[derive(Default)]
     pub(crate) struct Mutex<T>(loom::sync::Mutex<T>);

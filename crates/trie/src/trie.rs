@@ -59,21 +59,13 @@ impl<V: Copy + Eq + Hash + 'static> Trie<V> {
     ///
     /// This has no cache, and works on the stack. It allocates only for a name of over 22 levels
     /// or one that meets over a hundred filters; a [`Matcher`] keeps that memory for the next call.
-    pub fn for_each_match(&self, topic: &TopicName, mut visit: impl FnMut(V)) {
-        self.walk(topic, |walk| walk.hits(0).for_each(|leaf| leaf.values().for_each(&mut visit)));
+    pub fn for_each_match(&self, topic: &TopicName, visit: impl FnMut(V)) {
+        Walk::new().run(&self.tree, &[topic], &sync::pin()).values(0).for_each(visit);
     }
 
     /// Whether any subscription matches `topic`. No value is read, however many there are.
     pub fn has_match(&self, topic: &TopicName) -> bool {
-        self.walk(topic, |walk| walk.hits(0).next().is_some())
-    }
-
-    fn walk<R>(&self, topic: &TopicName, read: impl FnOnce(&Walk<'_, V>) -> R) -> R {
-        let guard = &sync::pin();
-        let mut walk = Walk::new();
-        walk.add(&self.tree, topic, guard);
-        walk.run(&self.tree, guard);
-        read(&walk)
+        Walk::new().run(&self.tree, &[topic], &sync::pin()).leaves(0).next().is_some()
     }
 
     /// Calls `visit` for every subscription, in no set order and without stopping writers. Each

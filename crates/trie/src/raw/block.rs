@@ -92,6 +92,13 @@ impl<'g, H: Head> Node<'g, H> {
         self.0.as_ptr()
     }
 
+    /// The head, for all of `'g` and not just for as long as this handle is borrowed.
+    #[inline(always)]
+    pub(crate) fn head(self) -> &'g H {
+        // SAFETY: the head is initialised, and allocated for `'g`.
+        unsafe { self.0.as_ref() }
+    }
+
     pub(crate) fn address(self) -> usize {
         self.0.addr().get()
     }
@@ -109,12 +116,21 @@ impl<'g, H: Head> Node<'g, H> {
         layout(&*self).size()
     }
 
-    /// Starts loading the head and the first item, without reading either.
     #[inline(always)]
     pub(crate) fn prefetch(self) {
-        let start = self.0.as_ptr().cast::<u8>();
-        prefetch(start);
-        prefetch(start.wrapping_add(CACHE_LINE));
+        Self::prefetch_at(self.as_ptr());
+    }
+
+    /// Starts loading a head and its first item, which the allocator has aligned to 16 bytes.
+    #[inline(always)]
+    pub(super) fn prefetch_at(head: *const H) {
+        let start = head.cast::<u8>();
+        let bytes = items_offset::<H>() + size_of::<H::Item>();
+        (0..bytes.div_ceil(CACHE_LINE))
+            .for_each(|line| prefetch(start.wrapping_add(line * CACHE_LINE)));
+        if bytes % CACHE_LINE > 16 {
+            prefetch(start.wrapping_add(bytes - 1));
+        }
     }
 
     /// Frees the node once no thread can hold it.
@@ -143,13 +159,12 @@ impl<H> PartialEq for Node<'_, H> {
     }
 }
 
-impl<H> Deref for Node<'_, H> {
+impl<H: Head> Deref for Node<'_, H> {
     type Target = H;
 
     #[inline(always)]
     fn deref(&self) -> &H {
-        // SAFETY: the head is initialised, and allocated for as long as the handle lives.
-        unsafe { self.0.as_ref() }
+        self.head()
     }
 }
 

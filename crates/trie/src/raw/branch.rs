@@ -12,8 +12,8 @@ use super::index::Index;
 use super::shared::Uses;
 use super::symbol::{Symbol, Text};
 use crate::level::{self, LeafHash, Level};
-use crate::shape::{Shape, Shapes};
-use crate::sync::{AtomicPtr, AtomicU64, Guard};
+use crate::shape::Shape;
+use crate::sync::{AtomicPtr, AtomicU32, AtomicU64, Guard};
 
 pub(crate) struct Branch {
     parent: Option<Parent>,
@@ -25,8 +25,10 @@ pub(crate) struct Branch {
     branches: AtomicU64,
     /// A bit for the whole hash of each leaf.
     leaves: AtomicU64,
-    /// The leaves' shapes in the low byte, and above it a bit for the hash of each one's ending.
+    /// A bit for the hash of each leaf's ending.
     endings: AtomicU64,
+    /// A bit for each leaf's shape.
+    shapes: AtomicU32,
     /// One for each child, and for each writer on its way to adding one.
     uses: Uses,
 }
@@ -71,13 +73,28 @@ impl Parent {
 
 #[inline(always)]
 fn bit(hash: u64) -> u64 {
-    1 << (hash >> 40 & 63)
+    1 << (hash >> 58)
 }
 
-/// Clear of the shapes' byte.
-#[inline(always)]
-fn ending_bit(hash: u64) -> u64 {
-    1 << (8 + (((hash >> 32) * 56) >> 32))
+/// A branch's summaries of its leaves, as they were at one moment.
+pub(crate) struct LeafSummary {
+    shapes: u32,
+    endings: u64,
+    leaves: u64,
+}
+
+impl LeafSummary {
+    #[inline(always)]
+    pub(crate) fn has_family(&self, ends_in_hash: bool) -> bool {
+        self.shapes & Shape::family_bits(ends_in_hash) != 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn admits(&self, hash: LeafHash, shape: Shape) -> bool {
+        (self.shapes & shape.bit() != 0)
+            & (self.endings & bit(hash.ending) != 0)
+            & (self.leaves & bit(hash.whole) != 0)
+    }
 }
 
 /// Summaries are `Relaxed`: one is set before its child is linked, so whatever orders a match
@@ -98,6 +115,7 @@ impl Branch {
             branches: AtomicU64::new(0),
             leaves: AtomicU64::new(0),
             endings: AtomicU64::new(0),
+            shapes: AtomicU32::new(0),
             uses: Uses::one(),
         };
         Block::new(branch, |_| ())
@@ -118,19 +136,24 @@ impl Branch {
     }
 
     #[inline(always)]
-    pub(crate) fn leaf_shapes(&self) -> Shapes {
-        Shapes(self.endings.load(Relaxed) as u8)
+    pub(crate) fn leaf_summary(&self) -> LeafSummary {
+        let (endings, leaves) = (self.endings.load(Relaxed), self.leaves.load(Relaxed));
+        LeafSummary { shapes: self.shapes.load(Relaxed), endings, leaves }
     }
 
+    /// Makes the summaries admit a leaf that is about to be linked.
+    pub(crate) fn claim_leaf(&self, hash: LeafHash, shape: Shape) {
+        if !self.leaf_summary().admits(hash, shape) {
+            self.shapes.fetch_or(shape.bit(), Relaxed);
+            claim(&self.endings, bit(hash.ending));
+            claim(&self.leaves, bit(hash.whole));
+        }
+    }
+
+    /// For an anchor, whose first use is its own.
     #[inline(always)]
-    pub(crate) fn may_have_leaf(&self, hash: LeafHash) -> bool {
-        (self.endings.load(Relaxed) & ending_bit(hash.ending) != 0)
-            & (self.leaves.load(Relaxed) & bit(hash.whole) != 0)
-    }
-
-    pub(super) fn claim_leaf(&self, hash: LeafHash, shape: Shape) {
-        claim(&self.endings, ending_bit(hash.ending) | u64::from(Shapes::only(shape).0));
-        claim(&self.leaves, bit(hash.whole));
+    pub(crate) fn has_children(&self) -> bool {
+        self.uses.is_shared()
     }
 
     /// Takes a use of the branch, unless it has been pruned.

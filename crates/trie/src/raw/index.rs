@@ -74,6 +74,29 @@ impl<H: Head, S> Index<H, S> {
         self.table(stripe_of(hash), guard).find(hash, accept)
     }
 
+    /// A node that may have this hash, if any may. It starts loading, for `confirm` to read later.
+    #[inline(always)]
+    pub(crate) fn guess<'g>(&'g self, hash: u64, guard: &'g Guard) -> Option<Node<'g, H>> {
+        self.table(stripe_of(hash), guard).guess(hash)
+    }
+
+    /// What `find` would give, at once if the guess was right.
+    #[inline(always)]
+    pub(crate) fn confirm<'g>(
+        &'g self,
+        guess: Option<Node<'g, H>>,
+        hash: u64,
+        guard: &'g Guard,
+        accept: impl Fn(Node<'g, H>) -> bool,
+    ) -> Option<Node<'g, H>> {
+        #[cold]
+        #[inline(never)]
+        fn rarely<T>(search: impl FnOnce() -> T) -> T {
+            search()
+        }
+        if accept(guess?) { guess } else { rarely(move || self.find(hash, guard, accept)) }
+    }
+
     /// Visits each node that stays linked meanwhile once, pinning for a stripe at a time.
     pub(crate) fn for_each(&self, mut visit: impl FnMut(Node<'_, H>)) {
         for stripe in 0..STRIPES {

@@ -1,4 +1,4 @@
-//! One filter: its last two levels, and its values.
+//! One filter: a key that says which, and its values.
 //!
 //! Entries are only appended, and a written value never changes. A reader takes the length once,
 //! and skips the entries that had ended by then. A replacement appends the new value and ends the
@@ -9,12 +9,8 @@ use std::marker::PhantomData;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::block::{Block, Head, Node};
-use super::branch::{Branch, Parent};
-use super::index::{Index, Locked};
-use super::symbol::{Symbol, Text};
-use crate::level::{LeafHash, Level};
-use crate::shape::Shape;
-use crate::sync::{AtomicU32, Guard, UnsafeCell};
+use super::index::Locked;
+use crate::sync::{AtomicU32, UnsafeCell};
 
 /// The `until` of an entry that has not ended.
 const STANDING: u32 = u32::MAX;
@@ -22,13 +18,18 @@ const STANDING: u32 = u32::MAX;
 /// The `until` of an entry that no reader should see.
 const REMOVED: u32 = 0;
 
-pub(crate) struct Leaf<V> {
-    parent: Parent,
-    symbols: [Symbol; 2],
+pub(crate) trait Key {
+    /// The same key, for a leaf that takes this one's place and whatever it uses.
+    fn inherit(&self) -> Self;
+}
+
+pub(crate) struct Leaf<K, V> {
+    pub(crate) key: K,
+    /// One more byte of key, which fits where the leaf would have padding.
+    pub(crate) mark: u8,
     hash: u64,
     length: AtomicU32,
     capacity_log2: u8,
-    shape: Shape,
     values: PhantomData<V>,
 }
 
@@ -42,7 +43,7 @@ pub(crate) struct Entry<V> {
 unsafe impl<V: Send + Sync> Sync for Entry<V> {}
 
 // SAFETY: `capacity_log2` never changes.
-unsafe impl<V> Head for Leaf<V> {
+unsafe impl<K, V> Head for Leaf<K, V> {
     type Item = Entry<V>;
 
     #[inline(always)]
@@ -55,109 +56,42 @@ unsafe impl<V> Head for Leaf<V> {
     }
 }
 
-impl<V: Copy> Entry<V> {
-    fn new(value: V) -> Self {
-        Self { until: AtomicU32::new(STANDING), value: UnsafeCell::new(value) }
-    }
-}
-
-impl<V: Copy> Leaf<V> {
-    /// A leaf to link under `parent`, which takes over the caller's use of that branch.
-    pub(crate) fn block(
-        parent: Node<'_, Branch>,
-        levels: [&Level<'_>; 2],
-        shape: Shape,
-        value: V,
-        texts: &Index<Text>,
-        guard: &Guard,
-    ) -> Block<Self> {
-        let hash = LeafHash::new(parent.path_hash(), levels, shape);
-        parent.claim_leaf(hash, shape);
-        let leaf = Self {
-            parent: Parent::new(parent),
-            symbols: levels.map(|level| Symbol::intern(level, texts, guard)),
-            hash: hash.whole,
-            length: AtomicU32::new(1),
-            capacity_log2: 0,
-            shape,
-            values: PhantomData,
-        };
-        Block::new(leaf, |_| Entry::new(value))
-    }
-
-    /// A leaf to take this one's place, with one or more `values` and room for `capacity`.
-    pub(crate) fn successor(&self, values: &[V], capacity: usize) -> Block<Self> {
+impl<K: Key, V: Copy> Leaf<K, V> {
+    /// A leaf with one or more `values`, and room for `capacity`.
+    #[inline]
+    pub(crate) fn block(key: K, mark: u8, hash: u64, values: &[V], capacity: usize) -> Block<Self> {
         let capacity = capacity.max(values.len()).next_power_of_two();
         assert!(capacity < STANDING as usize, "one filter has over a billion values");
-        let leaf = Self {
-            symbols: self.symbols.each_ref().map(Symbol::inherit),
-            length: AtomicU32::new(values.len() as u32),
-            capacity_log2: capacity.ilog2() as u8,
-            ..*self
-        };
-        Block::new(leaf, |index| Entry::new(*values.get(index).unwrap_or(&values[0])))
+        let length = AtomicU32::new(values.len() as u32);
+        let capacity_log2 = capacity.ilog2() as u8;
+        let leaf = Self { key, mark, hash, length, capacity_log2, values: PhantomData };
+        Block::new(leaf, |index| Entry {
+            until: AtomicU32::new(STANDING),
+            value: UnsafeCell::new(*values.get(index).unwrap_or(&values[0])),
+        })
     }
 
-    #[inline(always)]
-    pub(crate) fn symbols(&self) -> &[Symbol; 2] {
-        &self.symbols
-    }
-
-    pub(crate) fn shape(&self) -> Shape {
-        self.shape
+    /// A leaf to take this one's place.
+    pub(crate) fn successor(&self, values: &[V], capacity: usize) -> Block<Self> {
+        Self::block(self.key.inherit(), self.mark, self.hash, values, capacity)
     }
 
     pub(crate) fn capacity(&self) -> usize {
         self.item_count()
     }
-
-    /// How many entries have been written, ended ones included.
-    pub(crate) fn length(&self) -> usize {
-        self.length.load(Relaxed) as usize
-    }
 }
 
-impl<'g, V: Copy> Node<'g, Leaf<V>> {
+impl<'g, K, V: Copy> Node<'g, Leaf<K, V>> {
     #[inline(always)]
-    pub(crate) fn parent(self) -> Node<'g, Branch> {
-        // SAFETY: the link is this node's, and this node lives for `'g`.
-        unsafe { self.parent.get() }
-    }
-
-    #[inline(always)]
-    pub(crate) fn is(
-        self,
-        parent: Node<'g, Branch>,
-        levels: [&Level<'_>; 2],
-        shape: Shape,
-    ) -> bool {
-        self.parent() == parent
-            && self.shape == shape
-            && self.symbols[0].is(levels[0])
-            && self.symbols[1].is(levels[1])
-    }
-
-    /// The values that stand now, each with its position.
-    #[inline(always)]
-    pub(crate) fn entries(self) -> impl Iterator<Item = (usize, V)> {
+    pub(crate) fn values(self) -> Values<'g, V> {
         // Pairs with the store in `append`, which follows the writing of the entries it covers.
-        let length = self.length.load(Acquire);
-        let written = self.items().iter().take(length as usize).enumerate();
-        written.filter(move |(_, entry)| entry.until.load(Relaxed) >= length).map(|(at, entry)| {
-            // SAFETY: the length covers this entry, so its value is never written again.
-            (at, entry.value.with(|value| unsafe { *value }))
-        })
-    }
-
-    #[inline(always)]
-    pub(crate) fn values(self) -> impl Iterator<Item = V> {
-        self.entries().map(|(_, value)| value)
+        Values(&self.items()[..self.length.load(Acquire) as usize])
     }
 
     /// Adds a value where there is room, and in the same step ends the entry that it `replaces`.
     pub(crate) fn append<S>(
         self,
-        stripe: &mut Locked<'g, Leaf<V>, S>,
+        stripe: &mut Locked<'g, Leaf<K, V>, S>,
         value: V,
         replaces: Option<usize>,
     ) {
@@ -175,15 +109,31 @@ impl<'g, V: Copy> Node<'g, Leaf<V>> {
     pub(crate) fn end(self, position: usize) {
         self.items()[position].until.store(REMOVED, Relaxed);
     }
+}
 
-    /// Gives up all that a leaf used, once it has been unlinked with no successor.
-    pub(crate) fn release(
-        self,
-        branches: &'g Index<Branch>,
-        texts: &Index<Text>,
-        guard: &'g Guard,
-    ) {
-        self.symbols.iter().for_each(|symbol| symbol.release(texts, guard));
-        self.parent().release(branches, texts, guard);
+/// The entries that a leaf had at one moment.
+#[derive(Clone, Copy)]
+pub(crate) struct Values<'g, V>(&'g [Entry<V>]);
+
+impl<V: Copy> Values<'_, V> {
+    /// How many entries there are, ended ones included.
+    pub(crate) fn written(self) -> usize {
+        self.0.len()
+    }
+
+    /// Each value that stands, with its position.
+    #[inline(always)]
+    pub(crate) fn entries(self) -> impl Iterator<Item = (usize, V)> {
+        let length = self.0.len() as u32;
+        let written = self.0.iter().enumerate();
+        written.filter(move |(_, entry)| entry.until.load(Relaxed) >= length).map(|(at, entry)| {
+            // SAFETY: the leaf's length covers this entry, so its value is never written again.
+            (at, entry.value.with(|value| unsafe { *value }))
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn iter(self) -> impl Iterator<Item = V> {
+        self.entries().map(|(_, value)| value)
     }
 }

@@ -11,6 +11,7 @@
 
 #![allow(unsafe_code)]
 
+mod append;
 mod block;
 mod branch;
 mod index;
@@ -19,10 +20,13 @@ mod reuse;
 mod shared;
 mod symbol;
 mod table;
+mod tail;
 
+pub(crate) use append::Appender;
 pub(crate) use block::{Block, Node};
-pub(crate) use branch::{Anchor, Branch};
+pub(crate) use branch::{Anchor, Branch, LeafSummary};
 pub(crate) use index::{Index, Locked};
-pub(crate) use leaf::Leaf;
+pub(crate) use leaf::{Key, Leaf, Values};
 pub(crate) use reuse::{Borrowing, Reusable};
 pub(crate) use symbol::Text;
+pub(crate) use tail::Tail;

@@ -1,32 +1,32 @@
 //! Keeps the capacity of buffers whose contents borrow from a single call.
 
-/// A family of buffer types that differ only in the lifetime of what they hold.
-pub(crate) trait Borrowing {
-    type Buffers<'a>
-    where
-        Self: 'a;
+/// Buffers of borrowed things. `For<'a>` must be `Self` with `'a` in place of `'static`.
+pub(crate) trait Borrowing: 'static {
+    type For<'a>;
 
     /// Removes everything that borrows, without reading it.
-    fn clear(buffers: &mut Self::Buffers<'_>);
+    fn empty(&mut self);
 }
 
-pub(crate) struct Reusable<B: Borrowing + 'static>(B::Buffers<'static>);
+pub(crate) struct Reusable<B>(B);
 
-// SAFETY: what the buffers hold between calls is never used; the next call clears them first.
+// SAFETY: what the buffers hold between calls is never used; the next call empties them first.
 unsafe impl<B: Borrowing> Send for Reusable<B> {}
 // SAFETY: a shared reference gives no access to the buffers.
 unsafe impl<B: Borrowing> Sync for Reusable<B> {}
 
 impl<B: Borrowing> Reusable<B> {
-    pub(crate) fn new(buffers: B::Buffers<'static>) -> Self {
+    #[inline(always)]
+    pub(crate) fn new(buffers: B) -> Self {
         Self(buffers)
     }
 
     /// The buffers, empty, for contents that live for `'a`.
     #[inline(always)]
-    pub(crate) fn lend<'a>(&mut self) -> &mut B::Buffers<'a> {
-        B::clear(&mut self.0);
+    pub(crate) fn lend<'a>(&'a mut self) -> &'a mut B::For<'a> {
+        const { assert!(size_of::<B>() == size_of::<B::For<'a>>()) };
+        self.0.empty();
         // SAFETY: lifetimes do not change a type's layout, and empty buffers suit any lifetime.
-        unsafe { &mut *std::ptr::from_mut(&mut self.0).cast::<B::Buffers<'a>>() }
+        unsafe { &mut *std::ptr::from_mut(&mut self.0).cast() }
     }
 }

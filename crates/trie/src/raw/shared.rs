@@ -3,22 +3,29 @@
 //! Only writers count uses. A count reaches zero only under the node's stripe lock, which also
 //! unlinks the node, so a node found under that lock can always be retained.
 
-use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use super::block::{Head, Node};
 use super::index::{Index, Locked};
-use crate::sync::{AtomicUsize, Guard};
+use crate::sync::{AtomicU32, Guard};
 
-pub(crate) struct Uses(AtomicUsize);
+pub(crate) struct Uses(AtomicU32);
 
 impl Uses {
     pub(super) fn one() -> Self {
-        Self(AtomicUsize::new(1))
+        Self(AtomicU32::new(1))
     }
 
     /// Adds a use, unless the last has gone and the node with it.
     pub(super) fn retain(&self) -> bool {
-        self.0.fetch_update(AcqRel, Acquire, |uses| (uses > 0).then_some(uses + 1)).is_ok()
+        let add = |uses: u32| (uses > 0).then(|| uses.checked_add(1).expect("four billion uses"));
+        self.0.fetch_update(AcqRel, Acquire, add).is_ok()
+    }
+
+    /// A use is counted before its user is linked, so a reader may rely on this as on a summary.
+    #[inline(always)]
+    pub(super) fn is_shared(&self) -> bool {
+        self.0.load(Relaxed) > 1
     }
 }
 

@@ -35,7 +35,7 @@ unsafe impl Head for Text {
 pub(crate) struct Symbol([u64; 2]);
 
 impl Symbol {
-    pub(super) const PLUS: Self = Self(Level::PLUS_WORDS);
+    pub(super) const PLUS: Self = Self(Level::PLUS.words);
 
     /// Takes one use of the level's text, which [`Symbol::release`] gives up.
     pub(super) fn intern(level: &Level<'_>, texts: &Index<Text>, guard: &Guard) -> Self {
@@ -79,17 +79,9 @@ impl Symbol {
     /// Compares the text itself, never just its hash.
     #[inline(always)]
     pub(crate) fn is(&self, level: &Level<'_>) -> bool {
-        self.0[1] == level.words[1]
-            && match self.text() {
-                None => self.0[0] == level.words[0],
-                Some(text) => text.items() == level.text,
-            }
-    }
-
-    #[inline(always)]
-    pub(crate) fn prefetch(&self) {
-        if let Some(text) = self.text() {
-            text.prefetch();
+        match self.text() {
+            None => (self.0[0] == level.words[0]) & (self.0[1] == level.words[1]),
+            Some(text) => self.0[1] == level.words[1] && text.items() == level.text,
         }
     }
 

@@ -5,6 +5,7 @@
 //! stops at the first bucket with a count of zero. Nodes never move, and leave no tombstone.
 
 use std::alloc::Layout;
+use std::hint::select_unpredictable;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -43,16 +44,17 @@ fn marks(tags: u64, tag: u8) -> u64 {
     difference.wrapping_sub(ONES) & !difference & (ONES << 7)
 }
 
+/// The first marked slot, or else the last.
 #[inline(always)]
 fn first_marked(marks: u64) -> usize {
-    (marks.trailing_zeros() as usize / 8).min(SLOTS - 1)
+    (marks | 0x80 << (8 * (SLOTS - 1))).trailing_zeros() as usize / 8
 }
 
 /// A power of two of buckets, which live for `'g`, as do the nodes found in them.
 pub(super) struct Table<'g, H>(&'g [Bucket<H>]);
 
 impl<'g, H: Head> Table<'g, H> {
-    /// A table that is half full with `nodes`. It leaks unless it is retired or freed.
+    /// The smallest table that holds `nodes`. It leaks unless it is retired or freed.
     pub(super) fn sized_for(nodes: usize) -> Self {
         let empty = |_| Bucket {
             tags: AtomicU64::new(0),
@@ -106,6 +108,32 @@ impl<'g, H: Head> Table<'g, H> {
         // SAFETY: a slot is null or holds a node, which lives for `'g`. `Acquire` pairs with the
         // stores in `insert` and `replace`, which follow the writing of the node.
         unsafe { Node::from_ptr(slot.load(Acquire)) }
+    }
+
+    /// The first node whose tag fits `hash`, which starts loading. `None` means that there is none.
+    ///
+    /// Half the guesses of a wide match come up empty, so this does not branch on whether one does.
+    #[inline(always)]
+    pub(super) fn guess(self, hash: u64) -> Option<Node<'g, H>> {
+        let bucket = self.bucket(hash, 0);
+        let tags = bucket.tags.load(Acquire);
+        let marks = marks(tags, tag(hash));
+        let slot = Self::load(&bucket.slots[first_marked(marks)]);
+        let guess = select_unpredictable(marks != 0, slot, None);
+        let may_be_elsewhere = (marks != 0) | (tags >= PASSED);
+        if guess.is_none() & may_be_elsewhere {
+            return self.guess_further(hash);
+        }
+        let harmless = ptr::from_ref(bucket).cast();
+        let address = guess.map_or(ptr::null(), |node| node.as_ptr().cast_const());
+        Node::prefetch_at(select_unpredictable(address.is_null(), harmless, address));
+        guess
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn guess_further(self, hash: u64) -> Option<Node<'g, H>> {
+        self.find(hash, |_| true).inspect(|node| node.prefetch())
     }
 
     /// The first node that `accept` takes, of those whose tag fits `hash`.

@@ -10,8 +10,9 @@ use topicroute_topic::{TopicFilterBuf, TopicNameBuf};
 use super::{Sub, sub};
 use crate::Trie;
 use crate::level::Keys;
+use crate::tree::literal::Literals;
 
-/// Both sides of the 16 bytes that fit in a symbol, and texts that differ only at their ends.
+/// Both sides of each limit on a level's length, and texts that differ only at their ends.
 const LITERALS: &[&str] = &[
     "a",
     "a",
@@ -23,6 +24,8 @@ const LITERALS: &[&str] = &[
     "sixteen-bytes-ö",
     "seventeen-bytes-1",
     "seventeen-bytes-2",
+    "thirty-nine-bytes-and-so-in-a-literal--",
+    "forty-bytes-and-so-always-in-the-tree---",
 ];
 
 #[derive(Clone, Debug)]
@@ -95,7 +98,8 @@ impl Pair {
         assert_eq!(listed, Vec::from_iter(self.model.clone()));
 
         let filters: BTreeSet<_> = self.model.keys().map(|(filter, _)| filter).collect();
-        let levels = filters.iter().flat_map(|filter| filter.levels());
+        let in_tree = filters.iter().filter(|filter| !Literals::<Sub>::suits(filter));
+        let levels = in_tree.flat_map(|filter| filter.levels());
         let long: BTreeSet<_> = levels.filter(|level| level.len() > 16).collect();
         let stats = self.trie.stats();
         assert_eq!(stats.subscriptions, self.model.len());

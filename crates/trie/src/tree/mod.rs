@@ -2,7 +2,9 @@
 //!
 //! A filter is a chain of branches and then one leaf, which holds its last two levels and whether
 //! `#` follows. Filters of fewer levels are padded in front with `+`, under anchors of their own.
+//! Most filters with no wildcard skip all this, and are [`literal`]s.
 
+pub(crate) mod literal;
 mod roster;
 mod write;
 
@@ -10,11 +12,13 @@ use std::hash::Hash;
 
 use topicroute_topic::{Limits, TopicFilter};
 
-use crate::level::{self, Keys};
-use crate::raw::{Anchor, Branch, Index, Leaf, Node, Text};
+use crate::level::{self, Keys, Level};
+use crate::raw::{Anchor, Branch, Index, Leaf, Node, Tail, Text, Values};
+use crate::shape::Shape;
 use crate::stamps::Stamps;
 use crate::stats::TrieStats;
 use crate::sync::{self, Guard};
+use literal::Literals;
 use roster::Roster;
 
 /// The levels in a leaf, and so the most padding that a filter can need.
@@ -23,12 +27,25 @@ pub(crate) const LEAF_LEVELS: usize = 2;
 pub(crate) struct Tree<V> {
     pub(crate) keys: Keys,
     pub(crate) branches: Index<Branch>,
-    pub(crate) leaves: Index<Leaf<V>, Roster<V>>,
+    pub(crate) leaves: Index<Leaf<Tail, V>, Roster<V>>,
+    pub(crate) literals: Literals<V>,
     pub(crate) stamps: Stamps,
     texts: Index<Text>,
     /// By whether the topic starts with `$`, and then by padding. Keeping `$` topics under anchors
     /// of their own is all that it takes to hide them from a leading wildcard.
     anchors: [[Anchor; LEAF_LEVELS + 1]; 2],
+}
+
+impl<V> Leaf<Tail, V> {
+    #[inline(always)]
+    pub(crate) fn is(
+        &self,
+        parent: Node<'_, Branch>,
+        levels: &[Level<'_>; 2],
+        shape: Shape,
+    ) -> bool {
+        (Shape(self.mark) == shape) & self.key.is(parent, levels, shape)
+    }
 }
 
 impl<V> Tree<V> {
@@ -40,6 +57,7 @@ impl<V> Tree<V> {
             keys,
             branches: Index::new(),
             leaves: Index::new(),
+            literals: Literals::new(),
             stamps: Stamps::new(),
             texts: Index::new(),
             anchors: [0, 1].map(|dollar| std::array::from_fn(|padding| anchor(dollar, padding))),
@@ -56,55 +74,68 @@ impl<V> Tree<V> {
         self.anchors[usize::from(starts_with_dollar)][padding].get(guard)
     }
 
+    /// Whether all the filters are literals, so that a match need not look at a name's levels.
+    #[inline(always)]
+    pub(crate) fn is_bare(&self, guard: &Guard) -> bool {
+        !self.anchors.as_flattened().iter().any(|anchor| anchor.get(guard).has_children())
+    }
+
     pub(crate) fn stats(&self) -> TrieStats {
         let guard = &sync::pin();
-        let (mut subscriptions, mut roster_bytes) = (0, 0);
-        let leaves = self.leaves.usage(guard, |roster| {
-            subscriptions += roster.subscriptions();
-            roster_bytes += roster.bytes();
-        });
-        let (branches, texts) =
-            (self.branches.usage(guard, |_| ()), self.texts.usage(guard, |_| ()));
-        let fixed_bytes = size_of::<Self>() + Stamps::BYTES;
+        let mut stats =
+            TrieStats { bytes: size_of::<Self>() + Stamps::BYTES, ..TrieStats::default() };
+        let mut count = |roster: &Roster<V>| {
+            stats.subscriptions += roster.subscriptions();
+            stats.bytes += roster.bytes();
+        };
+        let leaves = self.leaves.usage(guard, &mut count);
+        let literals = self.literals.leaves.usage(guard, &mut count);
+        let branches = self.branches.usage(guard, |_| ());
+        let texts = self.texts.usage(guard, |_| ());
+        for usage in [leaves, literals, branches, texts] {
+            stats.bytes += usage.bytes;
+            stats.contended_locks += usage.contended_locks;
+        }
+        let filters = leaves.nodes + literals.nodes;
         TrieStats {
-            subscriptions,
-            filters: leaves.nodes,
-            nodes: leaves.nodes + branches.nodes,
+            filters,
+            nodes: filters + branches.nodes,
             interned_levels: texts.nodes,
-            bytes: fixed_bytes + leaves.bytes + branches.bytes + texts.bytes + roster_bytes,
-            contended_locks: leaves.contended_locks
-                + branches.contended_locks
-                + texts.contended_locks,
+            ..stats
         }
     }
 }
 
 impl<V: Copy + Eq + Hash> Tree<V> {
     pub(crate) fn for_each(&self, mut visit: impl FnMut(&TopicFilter, V)) {
+        let mut visit_all = |text: &[u8], values: Values<'_, V>| {
+            let filter = TopicFilter::from_bytes_within(text, Limits::PROTOCOL);
+            let filter = filter.expect("a leaf spells the filter that made it");
+            values.iter().for_each(|value| visit(filter, value));
+        };
+        self.literals.leaves.for_each(|leaf| visit_all(leaf.text(), leaf.values()));
         let mut text = Vec::new();
         self.leaves.for_each(|leaf| {
             self.spell(leaf, &mut text);
-            let filter = TopicFilter::from_bytes_within(&text, Limits::PROTOCOL);
-            let filter = filter.expect("a leaf spells the filter that made it");
-            leaf.values().for_each(|value| visit(filter, value));
+            visit_all(&text, leaf.values());
         });
     }
 
-    fn spell(&self, leaf: Node<'_, Leaf<V>>, text: &mut Vec<u8>) {
+    fn spell(&self, leaf: Node<'_, Leaf<Tail, V>>, text: &mut Vec<u8>) {
         let mut chain: Vec<_> =
-            std::iter::successors(Some(leaf.parent()), |up| up.parent()).collect();
+            std::iter::successors(Some(leaf.key.parent()), |up| up.parent()).collect();
         let (anchor, guard) = (chain.pop(), &sync::pin());
         let is_anchor = |dollar, padding| anchor == Some(self.anchor(dollar, padding, guard));
         let padding = (1..=LEAF_LEVELS)
             .find(|&padding| is_anchor(false, padding) || is_anchor(true, padding));
 
         text.clear();
-        let symbols = chain.iter().rev().map(|branch| branch.symbol()).chain(leaf.symbols());
+        let symbols = chain.iter().rev().map(|branch| branch.symbol()).chain(leaf.key.symbols());
         for symbol in symbols.skip(padding.unwrap_or(0)) {
             symbol.append_to(text);
             text.push(b'/');
         }
-        if leaf.shape().ends_in_hash() {
+        if Shape(leaf.mark).ends_in_hash() {
             text.push(b'#');
         } else {
             text.pop();

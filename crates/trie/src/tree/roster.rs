@@ -5,12 +5,12 @@ use std::hash::Hash;
 use ahash::AHashMap;
 use smallvec::SmallVec;
 
-use crate::raw::{Block, Leaf, Locked, Node};
+use crate::raw::{Block, Key, Leaf, Locked, Node};
 
 /// Leaves with more entries than this get a map to their values; smaller ones are scanned.
 const SCANNED: usize = if cfg!(loom) { 4 } else { 32 };
 
-type Stripe<'g, V> = Locked<'g, Leaf<V>, Roster<V>>;
+type Stripe<'g, K, V> = Locked<'g, Leaf<K, V>, Roster<V>>;
 
 /// Where each standing value is in its leaf.
 type Positions<V> = AHashMap<V, u32>;
@@ -48,19 +48,19 @@ pub(super) struct Removal<V> {
 }
 
 /// Links a new filter's leaf, which has one value.
-pub(super) fn found<V>(stripe: &mut Stripe<'_, V>, leaf: Block<Leaf<V>>) {
+pub(super) fn found<K, V>(stripe: &mut Stripe<'_, K, V>, leaf: Block<Leaf<K, V>>) {
     stripe.insert(leaf);
     stripe.subscriptions += 1;
 }
 
-pub(super) fn insert<'g, V: Copy + Eq + Hash>(
-    stripe: &mut Stripe<'g, V>,
-    leaf: Node<'g, Leaf<V>>,
+pub(super) fn insert<'g, K: Key, V: Copy + Eq + Hash>(
+    stripe: &mut Stripe<'g, K, V>,
+    leaf: Node<'g, Leaf<K, V>>,
     value: V,
 ) -> Option<V> {
     let old = find(stripe, leaf, &value);
     let replaces = old.map(|(position, _)| position);
-    let position = leaf.length();
+    let position = leaf.values().written();
     if position < leaf.capacity() {
         if let Some(positions) = crowd(stripe, leaf) {
             // A map keeps the key it has, and `find` reads the old value from the key.
@@ -69,16 +69,16 @@ pub(super) fn insert<'g, V: Copy + Eq + Hash>(
         }
         leaf.append(stripe, value, replaces);
     } else {
-        let others = leaf.entries().filter(|&(position, _)| Some(position) != replaces);
+        let others = leaf.values().entries().filter(|&(position, _)| Some(position) != replaces);
         rebuild(stripe, leaf, others.map(|(_, other)| other).chain([value]));
     }
     stripe.subscriptions += usize::from(old.is_none());
     old.map(|(_, old)| old)
 }
 
-pub(super) fn remove<'g, V: Copy + Eq + Hash>(
-    stripe: &mut Stripe<'g, V>,
-    leaf: Node<'g, Leaf<V>>,
+pub(super) fn remove<'g, K: Key, V: Copy + Eq + Hash>(
+    stripe: &mut Stripe<'g, K, V>,
+    leaf: Node<'g, Leaf<K, V>>,
     value: &V,
 ) -> Option<Removal<V>> {
     let (position, value) = find(stripe, leaf, value)?;
@@ -87,7 +87,7 @@ pub(super) fn remove<'g, V: Copy + Eq + Hash>(
             positions.remove(&value);
             positions.len()
         }
-        None => leaf.entries().count() - 1,
+        None => leaf.values().entries().count() - 1,
     };
     stripe.subscriptions -= 1;
     if left == 0 {
@@ -95,34 +95,34 @@ pub(super) fn remove<'g, V: Copy + Eq + Hash>(
     } else {
         leaf.end(position);
         if left * 4 <= leaf.capacity() {
-            rebuild(stripe, leaf, leaf.values());
+            rebuild(stripe, leaf, leaf.values().iter());
         }
     }
     Some(Removal { value, was_last: left == 0 })
 }
 
-fn crowd<'s, V: Copy>(
-    stripe: &'s mut Stripe<'_, V>,
-    leaf: Node<'_, Leaf<V>>,
+fn crowd<'s, K: Key, V: Copy>(
+    stripe: &'s mut Stripe<'_, K, V>,
+    leaf: Node<'_, Leaf<K, V>>,
 ) -> Option<&'s mut Positions<V>> {
     if leaf.capacity() > SCANNED { stripe.crowds.get_mut(&leaf.address()) } else { None }
 }
 
-fn find<V: Copy + Eq + Hash>(
-    stripe: &mut Stripe<'_, V>,
-    leaf: Node<'_, Leaf<V>>,
+fn find<K: Key, V: Copy + Eq + Hash>(
+    stripe: &mut Stripe<'_, K, V>,
+    leaf: Node<'_, Leaf<K, V>>,
     value: &V,
 ) -> Option<(usize, V)> {
     match crowd(stripe, leaf) {
         Some(positions) => positions.get_key_value(value).map(|(&old, &at)| (at as usize, old)),
-        None => leaf.entries().find(|(_, other)| other == value),
+        None => leaf.values().entries().find(|(_, other)| other == value),
     }
 }
 
 /// Replaces the leaf with one of just `values`, and spare room for a quarter as many at least.
-fn rebuild<'g, V: Copy + Eq + Hash>(
-    stripe: &mut Stripe<'g, V>,
-    old: Node<'g, Leaf<V>>,
+fn rebuild<'g, K: Key, V: Copy + Eq + Hash>(
+    stripe: &mut Stripe<'g, K, V>,
+    old: Node<'g, Leaf<K, V>>,
     values: impl Iterator<Item = V>,
 ) {
     let values: SmallVec<[V; SCANNED]> = values.collect();

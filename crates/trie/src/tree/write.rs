@@ -9,10 +9,11 @@ use std::hash::Hash;
 use smallvec::SmallVec;
 use topicroute_topic::TopicFilter;
 
+use super::literal::Literals;
 use super::roster::{self, Removal};
 use super::{LEAF_LEVELS, Tree};
 use crate::level::{self, Keys, LeafHash, Level};
-use crate::raw::{Branch, Leaf, Node};
+use crate::raw::{Branch, Leaf, Node, Tail};
 use crate::shape::Shape;
 use crate::sync::{self, Guard};
 
@@ -29,13 +30,13 @@ impl<'t> Path<'t> {
     #[inline(always)]
     fn new(filter: &'t TopicFilter, keys: &Keys) -> Self {
         let mut levels = SmallVec::<[Level<'_>; 12]>::new();
-        for level in keys.levels(filter.as_str(), filter.levels()) {
-            levels.push(if level.is_plus() { keys.plus() } else { level });
-        }
+        keys.for_each_level(filter.as_str(), filter.levels(), |level| {
+            levels.push(if level.is_plus() { Level::PLUS } else { level });
+        });
         let ends_in_hash = filter.as_str().ends_with('#');
         levels.truncate(levels.len() - usize::from(ends_in_hash));
         let padding = LEAF_LEVELS.saturating_sub(levels.len());
-        (0..padding).for_each(|_| levels.insert(0, keys.plus()));
+        (0..padding).for_each(|_| levels.insert(0, Level::PLUS));
         let pluses = [2, 1].map(|back| levels[levels.len() - back].is_plus());
         let shape = Shape::new(pluses, ends_in_hash);
         Self { levels, padding, shape, starts_with_dollar: filter.starts_with_dollar() }
@@ -45,8 +46,12 @@ impl<'t> Path<'t> {
         &self.levels[..self.levels.len() - LEAF_LEVELS]
     }
 
-    fn leaf_levels(&self) -> [&Level<'t>; 2] {
-        [2, 1].map(|back| &self.levels[self.levels.len() - back])
+    fn leaf_levels(&self) -> &[Level<'t>; LEAF_LEVELS] {
+        self.levels.last_chunk().expect("a short filter is padded")
+    }
+
+    fn leaf_hash(&self, parent: u64) -> LeafHash {
+        LeafHash::new(parent, self.leaf_levels().map(|level| level.hash), self.shape)
     }
 
     fn own_levels(&self) -> &[Level<'t>] {
@@ -56,6 +61,10 @@ impl<'t> Path<'t> {
 
 impl<V: Copy + Eq + Hash> Tree<V> {
     pub(crate) fn insert(&self, filter: &TopicFilter, value: V) -> Option<V> {
+        if Literals::<V>::suits(filter) {
+            let text = filter.as_str().as_bytes();
+            return self.literals.insert(text, self.keys.hash_text(text), value, &self.stamps);
+        }
         let (path, guard) = (&Path::new(filter, &self.keys), &sync::pin());
         let hash = self.locate(path, guard);
         let parent = self.retain_parent(path, guard);
@@ -63,21 +72,24 @@ impl<V: Copy + Eq + Hash> Tree<V> {
 
         let mut stripe = self.leaves.lock(hash, guard);
         let Some(leaf) = stripe.find(hash, |leaf| leaf.is(parent, levels, shape)) else {
-            roster::found(
-                &mut stripe,
-                Leaf::block(parent, levels, shape, value, &self.texts, guard),
-            );
-            self.stamps.bump(path.own_levels());
+            parent.claim_leaf(path.leaf_hash(parent.path_hash()), shape);
+            let tail = Tail::new(parent, levels, &self.texts, guard);
+            roster::found(&mut stripe, Leaf::block(tail, shape.0, hash, &[value], 1));
+            self.stamps.bump_prefix(path.own_levels());
             return None;
         };
         // The leaf has a use of its own, so this prunes nothing and waits for no lock.
         parent.release(&self.branches, &self.texts, guard);
         let replaced = roster::insert(&mut stripe, leaf, value);
-        self.stamps.bump(path.own_levels());
+        self.stamps.bump_prefix(path.own_levels());
         replaced
     }
 
     pub(crate) fn remove(&self, filter: &TopicFilter, value: &V) -> Option<V> {
+        if Literals::<V>::suits(filter) {
+            let text = filter.as_str().as_bytes();
+            return self.literals.remove(text, self.keys.hash_text(text), value, &self.stamps);
+        }
         let (path, guard) = (&Path::new(filter, &self.keys), &sync::pin());
         let hash = self.locate(path, guard);
 
@@ -89,10 +101,10 @@ impl<V: Copy + Eq + Hash> Tree<V> {
         };
         let leaf = stripe.find(hash, |leaf| leaf.is(parent, path.leaf_levels(), path.shape))?;
         let Removal { value, was_last } = roster::remove(&mut stripe, leaf, value)?;
-        self.stamps.bump(path.own_levels());
+        self.stamps.bump_prefix(path.own_levels());
         drop(stripe);
         if was_last {
-            leaf.release(&self.branches, &self.texts, guard);
+            leaf.head().key.release(&self.branches, &self.texts, guard);
         }
         Some(value)
     }
@@ -102,7 +114,7 @@ impl<V: Copy + Eq + Hash> Tree<V> {
         let anchor = self.anchor(path.starts_with_dollar, path.padding, guard);
         let extend = |hash, level: &Level<'_>| level::extend(hash, level.hash);
         let parent = path.branch_levels().iter().fold(anchor.path_hash(), extend);
-        let hash = LeafHash::new(parent, path.leaf_levels(), path.shape).whole;
+        let hash = path.leaf_hash(parent).whole;
         self.leaves.prefetch(hash, guard);
         for level in path.levels.iter().filter(|level| level.is_long()) {
             self.texts.prefetch(level.hash, guard);
