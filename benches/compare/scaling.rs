@@ -1,6 +1,6 @@
 //! The trie against itself: with a second thread, under changes, and at ten times the size.
 
-use std::thread;
+use std::thread::{self, Scope, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -79,14 +79,36 @@ fn expected(workload: &Workload, topics: &[&str]) -> Digest {
     digest
 }
 
-fn side_by_side<A: Send, B>(
-    first: impl FnOnce() -> A + Send,
-    second: impl FnOnce() -> B,
-) -> (A, B) {
-    thread::scope(|scope| {
-        let (first, second) = (scope.spawn(first), second());
-        (first.join().expect("the other thread failed its check"), second)
+/// Starts `work` on the first core or the second. A virtual machine's cores differ in speed from
+/// minute to minute, so each run is compared with one on the same core.
+fn spawn_on<'scope, T: Send + 'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    core: usize,
+    work: impl FnOnce() -> T + Send + 'scope,
+) -> ScopedJoinHandle<'scope, T> {
+    let core = core_affinity::get_core_ids().and_then(|cores| cores.get(core).copied());
+    scope.spawn(move || {
+        core_affinity::set_for_current(core.expect("this needs two cores"));
+        work()
     })
+}
+
+fn finish<T>(thread: ScopedJoinHandle<'_, T>) -> T {
+    thread.join().expect("a thread failed its check")
+}
+
+/// How many cores' worth of work gets done when both run at once, given each one's time for an
+/// item while the other is idle, and a way to take it again.
+fn speed_up(alone: [f64; 2], together: impl Fn(usize) -> f64 + Sync) -> f64 {
+    let together = &together;
+    let times = thread::scope(|scope| {
+        [0, 1].map(|core| spawn_on(scope, core, move || together(core))).map(finish)
+    });
+    alone[0] / times[0] + alone[1] / times[1]
+}
+
+fn on_core<T: Send>(core: usize, work: impl FnOnce() -> T + Send) -> T {
+    thread::scope(|scope| finish(spawn_on(scope, core, work)))
 }
 
 /// Adds the rows for two threads on one trie and on a trie each, given each round's speed-ups.
@@ -104,17 +126,18 @@ fn tabulate_pair(
 fn readers(args: &Args, scenario: Scenario, table: &mut Table) -> Result<()> {
     eprintln!("{}: two matching threads", scenario.name());
     let workload = args.workload(scenario)?;
-    let (trie, other) = (load(&workload), load(&workload));
-    let forward = Pass::new(&workload, timed_topics(&workload, scenario));
-    // In the same order, one thread would fetch each node for the other.
-    let backward = Pass::new(&workload, forward.topics.iter().rev().copied().collect());
+    let tries = [load(&workload), load(&workload)];
+    // The second thread is half a pass ahead, or one would fetch each node for the other.
+    let passes = [0, 1].map(|core| {
+        let mut topics = timed_topics(&workload, scenario);
+        let ahead = core * topics.len() / 2;
+        topics.rotate_left(ahead);
+        Pass::new(&workload, topics)
+    });
     let rounds = (0..args.rounds).map(|_| {
-        let alone = forward.time(&trie);
-        let beside = |its_trie| {
-            let (first, second) = side_by_side(|| forward.time(&trie), || backward.time(its_trie));
-            alone / first + alone / second
-        };
-        (beside(&trie), beside(&other))
+        let alone = [0, 1].map(|core| on_core(core, || passes[core].time(&tries[0])));
+        let together = speed_up(alone, |core| passes[core].time(&tries[0]));
+        (together, speed_up(alone, |core| passes[core].time(&tries[core])))
     });
     tabulate_pair(
         table,
@@ -129,31 +152,21 @@ fn writers(args: &Args, table: &mut Table) -> Result<()> {
     eprintln!("exact: two writers");
     let workload = args.workload(Scenario::Exact)?;
     let all: Vec<(usize, &str)> = workload.subscriptions().collect();
-    let halves = all.split_at(all.len() / 2);
-    let fill_and_empty = |trie: &Trie<u64>, share: &[(usize, &str)]| {
+    let halves = <[_; 2]>::from(all.split_at(all.len() / 2));
+    // Seconds for each subscription, to make it and then remove it.
+    let time = |trie: &Trie<u64>, share: &[(usize, &str)]| {
+        let started = Instant::now();
         subscribe(trie, share.iter().copied());
         for &(subscriber, text) in share {
             assert!(trie.remove(filter(text), &(subscriber as u64)).is_some());
         }
+        started.elapsed().as_secs_f64() / share.len() as f64
     };
-    let seconds = |work: &dyn Fn(&[Trie<u64>; 2])| {
-        let (tries, started) = (Default::default(), Instant::now());
-        work(&tries);
-        let seconds = started.elapsed().as_secs_f64();
-        assert!(tries.iter().all(|trie| trie.stats().nodes == 0));
-        seconds
-    };
-    let two = |second: usize| {
-        seconds(&|tries| {
-            side_by_side(
-                || fill_and_empty(&tries[0], halves.0),
-                || fill_and_empty(&tries[second], halves.1),
-            );
-        })
-    };
+    let tries = [Trie::new(), Trie::new()];
     let rounds = (0..args.rounds).map(|_| {
-        let alone = seconds(&|tries| fill_and_empty(&tries[0], &all));
-        (alone / two(0), alone / two(1))
+        let alone = [0, 1].map(|core| on_core(core, || time(&tries[0], &all)));
+        let together = speed_up(alone, |core| time(&tries[0], halves[core]));
+        (together, speed_up(alone, |core| time(&tries[core], halves[core])))
     });
     tabulate_pair(table, "`exact`, two writers".to_owned(), "one writer", rounds);
     Ok(())
@@ -172,20 +185,25 @@ fn churn(args: &Args, scenario: Scenario, table: &mut Table) -> Result<()> {
 
     let mut kept = Vec::new();
     for _ in 0..args.rounds {
-        let quiet = pass.time(&trie);
+        let quiet = on_core(0, || pass.time(&trie));
         let (busy, rate) = thread::scope(|scope| {
-            let (reader, started, mut made) = (scope.spawn(|| pass.time(&trie)), Instant::now(), 0);
-            while !reader.is_finished() {
-                if started.elapsed() >= Duration::from_secs(1) / CHANGES_A_SECOND * made {
-                    match changes.next().expect("a cycle has no end") {
-                        (true, text) => assert!(trie.insert(filter(text), u64::MAX).is_none()),
-                        (false, text) => assert!(trie.remove(filter(text), &u64::MAX).is_some()),
+            let reader = spawn_on(scope, 0, || pass.time(&trie));
+            let rate = on_core(1, || {
+                let (started, mut made) = (Instant::now(), 0);
+                while !reader.is_finished() {
+                    if started.elapsed() >= Duration::from_secs(1) / CHANGES_A_SECOND * made {
+                        match changes.next().expect("a cycle has no end") {
+                            (true, text) => assert!(trie.insert(filter(text), u64::MAX).is_none()),
+                            (false, text) => {
+                                assert!(trie.remove(filter(text), &u64::MAX).is_some())
+                            }
+                        }
+                        made += 1;
                     }
-                    made += 1;
                 }
-            }
-            let rate = f64::from(made) / started.elapsed().as_secs_f64();
-            (reader.join().expect("the reader failed its check"), rate)
+                f64::from(made) / started.elapsed().as_secs_f64()
+            });
+            (finish(reader), rate)
         });
         ensure!(rate > 0.9 * f64::from(CHANGES_A_SECOND), "only {rate:.0} changes a second");
         kept.push(quiet / busy);
