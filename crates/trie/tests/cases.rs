@@ -88,6 +88,16 @@ fn a_long_level_is_stored_once_and_freed_with_its_last_use() {
 }
 
 #[test]
+fn a_filter_with_no_wildcard_matches_only_itself_at_every_length() {
+    let texts: Vec<String> = (1..100)
+        .flat_map(|length| ["x".repeat(length), "x/".repeat(length)[..length].into()])
+        .skip(1)
+        .collect();
+    let mut matcher = trie_of(&Vec::from_iter(texts.iter().map(String::as_str))).matcher();
+    texts.iter().enumerate().for_each(|(id, text)| assert_eq!(matches(&mut matcher, text), [id]));
+}
+
+#[test]
 fn a_crowded_filter_shrinks_as_it_empties() {
     let trie = Trie::new();
     let empty = trie.stats();
@@ -147,16 +157,20 @@ fn a_warm_cache_follows_each_change() {
     let trie = trie_of(&[]);
     let mut matcher = trie.matcher();
     let deep = "1/2/3/4/5/6/7/8/9";
-    for (text, topic) in
-        [("feed/+", "feed/ab"), ("#", "feed/ab"), ("feed/ab/#", "feed/ab"), (deep, deep)]
-    {
+    for (text, topic) in [
+        ("feed/+", "feed/ab"),
+        ("#", "feed/ab"),
+        ("feed/ab/#", "feed/ab"),
+        ("feed/ab", "feed/ab"),
+        ("1/2/3/4/5/6/7/8/+", deep),
+    ] {
         (0..10).for_each(|_| assert_eq!(matches(&mut matcher, topic), []));
         trie.insert(filter(text), 7);
         assert_eq!(matches(&mut matcher, topic), [7]);
         trie.remove(filter(text), &7);
         assert_eq!(matches(&mut matcher, topic), []);
     }
-    assert!(matcher.cache_stats().hits >= 36);
+    assert!(matcher.cache_stats().hits >= 45);
 }
 
 #[test]

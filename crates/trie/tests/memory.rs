@@ -15,7 +15,8 @@ fn held(region: &Region<System>) -> isize {
 
 #[test]
 fn matches_allocate_nothing_and_removals_give_everything_back() {
-    let text = |id: u64| format!("inbox/a-level-too-long-for-a-symbol-{id}/{}/reply", id % 7);
+    let text =
+        |id: u64| format!("inbox/a-level-too-long-for-a-symbol-or-literal-{id}/{}/reply", id % 7);
     let names: Vec<TopicNameBuf> = (0..20_000).map(|id| text(id).parse().unwrap()).collect();
     let settle = |trie: &Trie<u64>| (0..200).for_each(|_| trie.reclaim());
     let whole = Region::new(ALLOCATOR);

@@ -36,7 +36,7 @@ fn model(hash_mask: u64, standing: &'static [(&str, u32)], run: fn(&Race)) {
 }
 
 fn spawn(run: impl FnOnce() + Send + 'static) -> JoinHandle<()> {
-    thread::Builder::new().stack_size(1 << 15).spawn(run).unwrap()
+    thread::Builder::new().stack_size(1 << 16).spawn(run).unwrap()
 }
 
 impl Race {
@@ -78,10 +78,10 @@ fn two_writers_create_one_filter() {
 
 #[test]
 fn a_long_level_is_taken_while_its_last_user_leaves() {
-    model(u64::MAX, &[("a/longer-than-a-symbol", 1)], |race| {
+    model(u64::MAX, &[("a/longer-than-a-symbol/#", 1)], |race| {
         let leaver =
-            race.meanwhile(|trie| _ = trie.remove(filter("a/longer-than-a-symbol"), &sub(1)));
-        race.0.insert(filter("b/longer-than-a-symbol"), sub(2));
+            race.meanwhile(|trie| _ = trie.remove(filter("a/longer-than-a-symbol/#"), &sub(1)));
+        race.0.insert(filter("b/longer-than-a-symbol/#"), sub(2));
         leaver.join().unwrap();
         assert_eq!(race.ids("b/longer-than-a-symbol"), [2]);
         assert_eq!(race.0.stats().interned_levels, 1);
@@ -122,16 +122,17 @@ fn a_replacement_is_seen_once() {
         });
         assert_eq!(race.ids("a/b"), [1, 2, 3]);
         writer.join().unwrap();
+        assert_eq!(race.0.remove(filter("a/b"), &sub(2)).unwrap().version, 2);
     });
 }
 
 #[test]
 fn a_slot_is_reused_under_a_reader() {
     // The third leaf has overflowed the bucket that the first leaves and the fourth takes.
-    model(COLLIDING, &[("a/1", 1), ("a/2", 2), ("a/3", 3)], |race| {
+    model(COLLIDING, &[("+/1", 1), ("+/2", 2), ("+/3", 3)], |race| {
         let writer = race.meanwhile(|trie| {
-            trie.remove(filter("a/1"), &sub(1));
-            trie.insert(filter("a/4"), sub(4));
+            trie.remove(filter("+/1"), &sub(1));
+            trie.insert(filter("+/4"), sub(4));
         });
         assert!(matches!(race.ids("a/1")[..], [] | [1]));
         assert_eq!(race.ids("a/3"), [3]);
@@ -177,6 +178,13 @@ fn an_insert_invalidates_a_cache_that_is_being_filled() {
 }
 
 #[test]
+fn a_literal_invalidates_a_cache_that_is_being_filled() {
+    model(u64::MAX, &[], |race| {
+        expect_fresh_cache(race, |trie| _ = trie.insert(filter("a/b"), sub(1)), &[1]);
+    });
+}
+
+#[test]
 fn a_removal_invalidates_a_cache_that_is_being_filled() {
     model(u64::MAX, &[("+/b", 1)], |race| {
         expect_fresh_cache(race, |trie| _ = trie.remove(filter("+/b"), &sub(1)), &[]);
@@ -185,11 +193,11 @@ fn a_removal_invalidates_a_cache_that_is_being_filled() {
 
 #[test]
 fn the_loser_of_two_removals_leaves_no_stale_cache() {
-    model(u64::MAX, &[("a/b/c", 1)], |race| {
+    model(u64::MAX, &[("a/+/c", 1)], |race| {
         let mut matcher = race.0.matcher_with_cache(1024);
         matcher.for_each_match(name("a/b/c"), |_| ());
-        let other = race.meanwhile(|trie| _ = trie.remove(filter("a/b/c"), &sub(1)));
-        race.0.remove(filter("a/b/c"), &sub(1));
+        let other = race.meanwhile(|trie| _ = trie.remove(filter("a/+/c"), &sub(1)));
+        race.0.remove(filter("a/+/c"), &sub(1));
         matcher.for_each_match(name("a/b/c"), |value| panic!("{value:?} was removed"));
         other.join().unwrap();
     });

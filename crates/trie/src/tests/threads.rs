@@ -92,7 +92,7 @@ fn a_standing_subscription_is_matched_once_while_its_neighbours_churn() {
 #[test]
 fn two_subscribers_to_a_new_filter_both_stay_while_its_sibling_leaves() {
     for (trie, _) in tries() {
-        let (new, sibling) = (filter("plant/hall/line/new"), filter("plant/hall/line/old"));
+        let (new, sibling) = (filter("plant/+/line/new"), filter("plant/+/line/old"));
         let barrier = Barrier::new(3);
         for _ in 0..1000 {
             trie.insert(sibling, sub(3));
@@ -105,7 +105,7 @@ fn two_subscribers_to_a_new_filter_both_stay_while_its_sibling_leaves() {
                 trie.remove(sibling, &sub(3));
             });
             let mut sum = 0;
-            trie.for_each_match(name(new.as_str()), |value| sum += value.id);
+            trie.for_each_match(name("plant/hall/line/new"), |value| sum += value.id);
             assert_eq!(sum, 3);
             assert!(trie.remove(new, &sub(1)).and(trie.remove(new, &sub(2))).is_some());
             assert_eq!(trie.stats().nodes, 0);
