@@ -1,204 +1,230 @@
 //! The real code under loom, with one stripe, two slots in a bucket and an epoch that never ends.
 //!
-//! Run with `RUSTFLAGS="--cfg loom" cargo test --release -p topicroute-trie --lib`.
+//! Run with `RUSTFLAGS="--cfg loom" cargo test -p topicroute-trie --lib`.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use loom::sync::atomic::{AtomicBool, Ordering};
 use loom::thread::{self, JoinHandle};
 
 use super::{Sub, filter, name, sub};
-use crate::Trie;
 use crate::level::Keys;
+use crate::{Matcher, Trie};
 
 /// Every level hashes alike, so that siblings compete for the same slots.
 const COLLIDING: u64 = 0;
+const SPREAD: u64 = u64::MAX;
 
-struct Race(Arc<Trie<Sub>>);
-
-/// Explores every schedule with up to three preemptions, starting from these subscriptions.
-fn model(hash_mask: u64, standing: &'static [(&str, u32)], run: fn(&Race)) {
-    let mut builder = loom::model::Builder::new();
-    builder.preemption_bound = Some(3);
-    builder.max_branches = 100_000;
-    builder.check(move || {
-        // Loom's first thread has a stack too small for a walk.
-        let main = spawn(move || {
-            let race = Race(Arc::new(Trie::with_keys(Keys::fixed(hash_mask))));
-            for &(text, id) in standing {
-                race.0.insert(filter(text), sub(id));
-            }
-            run(&race);
-        });
-        main.join().unwrap();
-        crate::sync::end_epoch();
-    });
+struct World {
+    trie: Trie<Sub>,
+    /// Only one side of a race uses it, so loom need not see this lock.
+    matcher: Mutex<Matcher<Sub>>,
 }
 
-fn spawn(run: impl FnOnce() + Send + 'static) -> JoinHandle<()> {
-    thread::Builder::new().stack_size(1 << 16).spawn(run).unwrap()
-}
+impl World {
+    fn add(&self, text: &str, id: u32) {
+        assert!(self.trie.insert(filter(text), sub(id)).is_none());
+    }
 
-impl Race {
-    fn meanwhile(&self, write: impl FnOnce(&Trie<Sub>) + Send + 'static) -> JoinHandle<()> {
-        let trie = Arc::clone(&self.0);
-        spawn(move || write(&trie))
+    fn remove(&self, text: &str, id: u32) -> Option<Sub> {
+        self.trie.remove(filter(text), &sub(id))
     }
 
     fn ids(&self, topic: &str) -> Vec<u32> {
         let mut ids = Vec::new();
-        self.0.for_each_match(name(topic), |value| ids.push(value.id));
+        self.trie.for_each_match(name(topic), |value| ids.push(value.id));
         ids.sort();
+        ids
+    }
+
+    fn cached_ids(&self, topic: &str) -> Vec<u32> {
+        let mut ids = Vec::new();
+        self.matcher.lock().unwrap().for_each_match(name(topic), |value| ids.push(value.id));
         ids
     }
 }
 
+type Step = fn(&World);
+
+/// Explores the schedules of the two `sides` with up to three preemptions.
+fn race(hash_mask: u64, before: Step, sides: [Step; 2], after: Step) {
+    // Loom remembers only the last access to an atomic, so a writer's load hides an earlier
+    // reader's from it. Letting each side go first brings out the schedules that this would lose.
+    for [first, second] in [sides, [sides[1], sides[0]]] {
+        let mut builder = loom::model::Builder::new();
+        builder.preemption_bound = Some(3);
+        builder.max_branches = 100_000;
+        builder.check(move || {
+            let run = move || {
+                let trie = Trie::with_keys(Keys::fixed(hash_mask));
+                let world = Arc::new(World { matcher: trie.matcher_with_cache(1024).into(), trie });
+                before(&world);
+                let shared = Arc::clone(&world);
+                let other = spawn(move || second(&shared));
+                first(&world);
+                other.join().unwrap();
+                after(&world);
+            };
+            spawn(run).join().unwrap();
+            crate::sync::end_epoch();
+        });
+    }
+}
+
+/// Loom's usual stack is too small for a walk.
+fn spawn(run: impl FnOnce() + Send + 'static) -> JoinHandle<()> {
+    thread::Builder::new().stack_size(1 << 16).spawn(run).unwrap()
+}
+
+fn nothing(_: &World) {}
+
+/// A leaf with room for one more entry.
+fn three_on_one_filter(world: &World) {
+    (1..=3).for_each(|id| world.add("a/+", id));
+}
+
 #[test]
 fn insert_against_prune() {
-    model(u64::MAX, &[("a/+/c/old", 1)], |race| {
-        let pruner =
-            race.meanwhile(|trie| assert!(trie.remove(filter("a/+/c/old"), &sub(1)).is_some()));
-        race.0.insert(filter("a/+/c/new"), sub(2));
-        assert_eq!(race.ids("a/b/c/new"), [2]);
-        pruner.join().unwrap();
-        assert_eq!((race.ids("a/b/c/new"), race.0.stats().nodes), (vec![2], 3));
-    });
+    let insert: Step = |world| {
+        world.add("a/+/c/new", 2);
+        assert_eq!(world.ids("a/b/c/new"), [2]);
+    };
+    race(
+        SPREAD,
+        |world| world.add("a/+/c/old", 1),
+        [insert, |world| assert!(world.remove("a/+/c/old", 1).is_some())],
+        |world| assert_eq!((world.ids("a/b/c/new"), world.trie.stats().nodes), (vec![2], 3)),
+    );
 }
 
 #[test]
 fn two_writers_create_one_filter() {
-    model(u64::MAX, &[], |race| {
-        let other = race.meanwhile(|trie| assert!(trie.insert(filter("+/b/c"), sub(1)).is_none()));
-        race.0.insert(filter("+/b/c"), sub(2));
-        assert!(race.ids("a/b/c").contains(&2));
-        other.join().unwrap();
-        assert_eq!((race.ids("a/b/c"), race.0.stats().nodes), (vec![1, 2], 2));
+    let insert: Step = |world| {
+        world.add("+/b/c", 2);
+        assert!(world.ids("a/b/c").contains(&2));
+    };
+    race(SPREAD, nothing, [insert, |world| world.add("+/b/c", 1)], |world| {
+        assert_eq!((world.ids("a/b/c"), world.trie.stats().nodes), (vec![1, 2], 2));
     });
 }
 
 #[test]
 fn a_long_level_is_taken_while_its_last_user_leaves() {
-    model(u64::MAX, &[("a/longer-than-a-symbol/#", 1)], |race| {
-        let leaver =
-            race.meanwhile(|trie| _ = trie.remove(filter("a/longer-than-a-symbol/#"), &sub(1)));
-        race.0.insert(filter("b/longer-than-a-symbol/#"), sub(2));
-        leaver.join().unwrap();
-        assert_eq!(race.ids("b/longer-than-a-symbol"), [2]);
-        assert_eq!(race.0.stats().interned_levels, 1);
-    });
+    race(
+        SPREAD,
+        |world| world.add("a/longer-than-a-symbol/#", 1),
+        [
+            |world| world.add("b/longer-than-a-symbol/#", 2),
+            |world| _ = world.remove("a/longer-than-a-symbol/#", 1),
+        ],
+        |world| {
+            assert_eq!(world.ids("b/longer-than-a-symbol"), [2]);
+            assert_eq!(world.trie.stats().interned_levels, 1);
+        },
+    );
 }
 
 #[test]
-fn a_write_and_a_read_during_a_table_copy() {
+fn a_read_and_a_write_during_a_table_copy() {
     // The table is full, so whichever insert comes first copies it.
-    model(u64::MAX, &[("a/1", 1)], |race| {
-        let other = race.meanwhile(|trie| _ = trie.insert(filter("a/2"), sub(2)));
-        assert_eq!(race.ids("a/1"), [1]);
-        race.0.insert(filter("a/3"), sub(3));
-        other.join().unwrap();
-        assert_eq!(["a/1", "a/2", "a/3"].map(|topic| race.ids(topic)), [[1], [2], [3]]);
-    });
+    let read_and_write: Step = |world| {
+        assert_eq!(world.ids("a/1"), [1]);
+        world.add("a/3", 3);
+    };
+    race(
+        SPREAD,
+        |world| world.add("a/1", 1),
+        [read_and_write, |world| world.add("a/2", 2)],
+        |world| assert_eq!(["a/1", "a/2", "a/3"].map(|topic| world.ids(topic)), [[1], [2], [3]]),
+    );
 }
 
 #[test]
 fn a_leaf_changes_form_under_a_reader() {
-    model(u64::MAX, &[("a/b", 1)], |race| {
-        let writer = race.meanwhile(|trie| {
-            // Copied twice as it grows, and then appended to.
-            (2..=4).for_each(|id| _ = trie.insert(filter("a/b"), sub(id)));
-        });
-        let ids = race.ids("a/b");
+    let read: Step = |world| {
+        let ids = world.ids("a/b");
         assert!(!ids.is_empty() && [1, 2, 3, 4].starts_with(&ids), "{ids:?}");
-        writer.join().unwrap();
-    });
+    };
+    // Copied twice as it grows, and then appended to.
+    let grow: Step = |world| (2..=4).for_each(|id| world.add("a/b", id));
+    race(SPREAD, |world| world.add("a/b", 1), [read, grow], read);
 }
 
 #[test]
 fn a_replacement_is_seen_once() {
-    // There is room for one more entry, so the first replacement appends and the second copies.
-    model(u64::MAX, &[("a/b", 1), ("a/b", 2), ("a/b", 3)], |race| {
-        let writer = race.meanwhile(|trie| {
-            (1..=2).for_each(|version| _ = trie.insert(filter("a/b"), Sub { id: 2, version }));
-        });
-        assert_eq!(race.ids("a/b"), [1, 2, 3]);
-        writer.join().unwrap();
-        assert_eq!(race.0.remove(filter("a/b"), &sub(2)).unwrap().version, 2);
-    });
+    // The first replacement appends, and the second copies.
+    let replace: Step = |world| {
+        (1..=2).for_each(|version| _ = world.trie.insert(filter("a/+"), Sub { id: 2, version }));
+    };
+    race(
+        SPREAD,
+        three_on_one_filter,
+        [|world| assert_eq!(world.ids("a/b"), [1, 2, 3]), replace],
+        |world| assert_eq!(world.remove("a/+", 2).unwrap().version, 2),
+    );
 }
 
 #[test]
 fn a_slot_is_reused_under_a_reader() {
     // The third leaf has overflowed the bucket that the first leaves and the fourth takes.
-    model(COLLIDING, &[("+/1", 1), ("+/2", 2), ("+/3", 3)], |race| {
-        let writer = race.meanwhile(|trie| {
-            trie.remove(filter("+/1"), &sub(1));
-            trie.insert(filter("+/4"), sub(4));
-        });
-        assert!(matches!(race.ids("a/1")[..], [] | [1]));
-        assert_eq!(race.ids("a/3"), [3]);
-        writer.join().unwrap();
-    });
+    let fill: Step = |world| (1..=3).for_each(|id| world.add(&format!("+/{id}"), id));
+    let reuse: Step = |world| {
+        world.remove("+/1", 1);
+        world.add("+/4", 4);
+    };
+    let read: Step = |world| {
+        assert!(matches!(world.ids("a/1")[..], [] | [1]));
+        assert_eq!(world.ids("a/3"), [3]);
+    };
+    race(COLLIDING, fill, [read, reuse], read);
 }
 
 #[test]
 fn a_removal_moves_a_standing_subscriber() {
     // The second removal compacts the leaf, which moves the third value to the front.
-    model(u64::MAX, &[("a/b", 1), ("a/b", 2), ("a/b", 3)], |race| {
-        let writer =
-            race.meanwhile(|trie| (1..=2).for_each(|id| _ = trie.remove(filter("a/b"), &sub(id))));
-        assert_eq!(race.ids("a/b").iter().filter(|&&id| id == 3).count(), 1);
-        writer.join().unwrap();
-    });
+    race(
+        SPREAD,
+        three_on_one_filter,
+        [
+            |world| assert_eq!(world.ids("a/b").iter().filter(|&&id| id == 3).count(), 1),
+            |world| (1..=2).for_each(|id| _ = world.remove("a/+", id)),
+        ],
+        |world| assert_eq!(world.ids("a/b"), [3]),
+    );
 }
 
-/// Fills a cache during `write`, and expects `after` from each match that starts once it is over.
-fn expect_fresh_cache(race: &Race, write: fn(&Trie<Sub>), after: &[u32]) {
-    let over = Arc::new(AtomicBool::new(false));
-    let signal = Arc::clone(&over);
-    let writer = race.meanwhile(move |trie| {
-        write(trie);
-        signal.store(true, Ordering::Release);
-    });
-    let mut matcher = race.0.matcher_with_cache(1024);
-    let mut check = || {
-        let (is_over, mut ids) = (over.load(Ordering::Acquire), Vec::new());
-        matcher.for_each_match(name("a/b"), |value| ids.push(value.id));
-        assert!(!is_over || ids == after, "{ids:?}");
-    };
-    check();
-    writer.join().unwrap();
-    check();
+fn fill_cache(world: &World) {
+    world.cached_ids("a/b");
 }
 
 #[test]
 fn an_insert_invalidates_a_cache_that_is_being_filled() {
-    model(u64::MAX, &[], |race| {
-        expect_fresh_cache(race, |trie| _ = trie.insert(filter("a/+"), sub(1)), &[1]);
-    });
-}
-
-#[test]
-fn a_literal_invalidates_a_cache_that_is_being_filled() {
-    model(u64::MAX, &[], |race| {
-        expect_fresh_cache(race, |trie| _ = trie.insert(filter("a/b"), sub(1)), &[1]);
-    });
+    let inserts: [Step; 2] = [|world| world.add("a/+", 1), |world| world.add("a/b", 1)];
+    for insert in inserts {
+        race(SPREAD, nothing, [fill_cache, insert], |world| {
+            assert_eq!(world.cached_ids("a/b"), [1]);
+        });
+    }
 }
 
 #[test]
 fn a_removal_invalidates_a_cache_that_is_being_filled() {
-    model(u64::MAX, &[("+/b", 1)], |race| {
-        expect_fresh_cache(race, |trie| _ = trie.remove(filter("+/b"), &sub(1)), &[]);
-    });
+    race(
+        SPREAD,
+        |world| world.add("+/b", 1),
+        [fill_cache, |world| _ = world.remove("+/b", 1)],
+        |world| assert_eq!(world.cached_ids("a/b"), []),
+    );
 }
 
 #[test]
 fn the_loser_of_two_removals_leaves_no_stale_cache() {
-    model(u64::MAX, &[("a/+/c", 1)], |race| {
-        let mut matcher = race.0.matcher_with_cache(1024);
-        matcher.for_each_match(name("a/b/c"), |_| ());
-        let other = race.meanwhile(|trie| _ = trie.remove(filter("a/+/c"), &sub(1)));
-        race.0.remove(filter("a/+/c"), &sub(1));
-        matcher.for_each_match(name("a/b/c"), |value| panic!("{value:?} was removed"));
-        other.join().unwrap();
-    });
+    let warm: Step = |world| {
+        world.add("a/+/#", 1);
+        fill_cache(world);
+    };
+    let remove_and_read: Step = |world| {
+        world.remove("a/+/#", 1);
+        assert_eq!(world.cached_ids("a/b"), []);
+    };
+    race(SPREAD, warm, [remove_and_read, |world| _ = world.remove("a/+/#", 1)], nothing);
 }
