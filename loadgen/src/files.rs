@@ -51,7 +51,8 @@ impl Workload {
         let rows = source.rows().skip(header.map_or(0, |header| header + 1));
         source.refuse_other_separators(rows.clone())?;
 
-        let (mut numbers, mut subscribers) = (AHashMap::new(), 0);
+        // Sized once: memory freed as it grew would be reused, and flatter the router's growth.
+        let (mut numbers, mut subscribers) = (AHashMap::with_capacity(rows.clone().count()), 0);
         for (line, row) in rows.clone() {
             let (subscriber, text) = columns(row);
             if text.contains('\t') {
@@ -73,6 +74,18 @@ impl Workload {
             subscribers += usize::from(number == subscribers);
             self.subscribe(number, filter);
         }
+        let is_swapped = |&(_, row): &Row<'_>| {
+            let (subscriber, filter) = columns(row);
+            subscriber.is_some_and(|subscriber| subscriber.contains('/') && !filter.contains('/'))
+        };
+        if let Some((line, _)) = rows.clone().find(is_swapped) {
+            let doubt = "the columns look swapped, and are read as subscriber<TAB>filter";
+            self.warnings.push(source.message(line, doubt));
+        }
+        if subscribers == 0 {
+            self.warnings
+                .push(format!("{}: no subscription, so nothing will match", source.path.display()));
+        }
         self.warnings.extend(source.doubts(rows.map(|(line, row)| (line, columns(row).1))));
         Ok(())
     }
@@ -90,13 +103,20 @@ impl Workload {
     }
 }
 
+/// Spreadsheets pad a row with empty cells.
 fn columns(row: &str) -> (Option<&str>, &str) {
-    row.split_once('\t').map_or((None, row), |(subscriber, filter)| (Some(subscriber), filter))
+    row.split_once('\t').map_or((None, row), |(subscriber, filter)| {
+        (Some(subscriber), filter.trim_end_matches('\t'))
+    })
 }
 
 /// Whether a cell is one of these, whatever its case, spaces, quotes or underscores.
 fn is_heading(cell: &str, headings: &[&str]) -> bool {
     headings.contains(&cell.replace([' ', '\t', '"', '_', '-'], "").to_lowercase().as_str())
+}
+
+fn is_in_quotes(text: &str) -> bool {
+    text.starts_with('"') && text.ends_with('"')
 }
 
 /// A line's number, from 1, and its text.
@@ -145,7 +165,8 @@ impl<'a> Source<'a> {
     }
 
     fn invalid(&self, line: usize, what: &str, text: &str, cause: impl Display) -> InputError {
-        self.error(line, format_args!("{} is not a valid {what}: {cause}", quoted(text)))
+        let hint = if is_in_quotes(text) { "; save the file without quotes" } else { "" };
+        self.error(line, format_args!("{} is not a valid {what}: {cause}{hint}", quoted(text)))
     }
 
     /// `7,plant/#` is a valid filter, but a file of nothing else is surely two columns.
@@ -184,7 +205,7 @@ impl<'a> Source<'a> {
                 is_heading(text, TOPIC_HEADINGS)
                     || (text.trim().contains(' ') && !text.contains('/'))
             }),
-            anywhere("is in quotes", |text| text.starts_with('"') && text.ends_with('"')),
+            anywhere("is in quotes", is_in_quotes),
             anywhere("starts or ends with white space", |text| text.trim() != text),
             anywhere("starts with a byte-order mark", |text| text.starts_with('\u{feff}')),
             anywhere("holds a tab", |text| text.trim().contains('\t')),

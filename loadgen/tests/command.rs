@@ -68,6 +68,7 @@ fn files_as_people_save_them_read_like_clean_ones() {
         |text| text.trim_end().to_owned(),
     ];
     let mut files = Vec::from(savings.map(|save| (save(SUBSCRIPTIONS), save(TOPICS))));
+    files.push((SUBSCRIPTIONS.replace("door\nbob", "door\t\t\nbob"), TOPICS.to_owned()));
     for top in ["subscriber\tfilter\n", "Our subscriptions\t\n\nClient ID\tTopic Filter\r\n"] {
         files.push((format!("{top}{SUBSCRIPTIONS}"), TOPICS.to_owned()));
     }
@@ -92,14 +93,26 @@ fn a_doubtful_topic_is_used_untrimmed_with_a_warning() {
 }
 
 #[test]
+fn doubtful_subscriptions_get_a_warning() {
+    for (subscriptions, warning) in
+        [("a/+\tann\n", "s.tsv:1: the columns look swapped"), ("", "s.tsv: no subscription")]
+    {
+        let output = replay(subscriptions, "a/b", &["--match-only", "--json", "-"]);
+        expect(&report(&output), json!({"matches": 0}));
+        assert!(stderr(&output).contains(warning), "{}", stderr(&output));
+    }
+}
+
+#[test]
 fn a_bad_line_gets_its_file_line_and_cause() {
-    let cases: [(&[u8], &[u8], &str); 11] = [
+    let cases: [(&[u8], &[u8], &str); 12] = [
         (
             b"1\ta\n\n2\ta/#/b\n",
             b"a",
             "s.tsv:3: \"a/#/b\" is not a valid filter: '#' must be the last level (at byte 2)",
         ),
         (b"1\t\n", b"a", "s.tsv:1: \"\" is not a valid filter: it is empty"),
+        (b"1\t\"a/+\"\n", b"a", "save the file without quotes"),
         (b"\ta\n", b"a", "s.tsv:1: no subscriber"),
         (b"1\ta\t0\n", b"a", "s.tsv:1: more than one tab"),
         (b"1,a/b\n2,a/+\n", b"a", "s.tsv:1: the columns seem to be separated by ','"),

@@ -59,7 +59,7 @@ impl<P> Inbox<P> {
         if state.generation != generation {
             return Err(DropReason::SessionEnded);
         }
-        let bytes = state.bytes.saturating_add(delivery.envelope.size);
+        let bytes = state.bytes.saturating_add(delivery.size());
         let has_bytes = bytes <= state.max_bytes || state.queue.is_empty();
         if state.queue.len() >= state.max_messages || !has_bytes {
             return Err(DropReason::InboxFull);
@@ -88,7 +88,7 @@ impl<P> Inbox<P> {
         }
         let count = limit.min(state.queue.len());
         for delivery in state.queue.drain(..count) {
-            state.bytes = state.bytes.saturating_sub(delivery.envelope.size);
+            state.bytes = state.bytes.saturating_sub(delivery.size());
             take(delivery);
         }
         if state.queue.is_empty() && state.queue.capacity() > KEPT_CAPACITY {

@@ -18,9 +18,7 @@ pub trait Payload: Send + Sync + 'static {
     fn size(&self) -> usize;
 
     /// Whether the application's data has no bytes, whatever else the type carries.
-    fn is_empty(&self) -> bool {
-        self.size() == 0
-    }
+    fn is_empty(&self) -> bool;
 }
 
 macro_rules! payload_by_length {
@@ -28,6 +26,10 @@ macro_rules! payload_by_length {
         impl Payload for $type {
             fn size(&self) -> usize {
                 self.len()
+            }
+
+            fn is_empty(&self) -> bool {
+                self.size() == 0
             }
         }
     )*};
@@ -108,6 +110,11 @@ pub struct Delivery<P = Bytes> {
 }
 
 impl<P> Delivery<P> {
+    /// The bytes that it counts for in an inbox.
+    pub(crate) fn size(&self) -> usize {
+        self.envelope.size.saturating_add(size_of_val(self.subscription_ids()))
+    }
+
     /// The name that it was published to.
     pub fn topic(&self) -> &TopicName {
         &self.envelope.topic

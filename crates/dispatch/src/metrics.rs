@@ -9,6 +9,7 @@ use std::time::Duration;
 use ::metrics::{
     Unit, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram,
 };
+use parking_lot::Mutex;
 
 use crate::{DropReason, RouterStats};
 
@@ -49,7 +50,7 @@ const GAUGES: &[Reading<usize>] = &[
     ("topicroute_subscriptions", "Subscriptions of open sessions.", |s| s.subscriptions),
 ];
 
-/// Moves the recorder's figures by what has changed. Nothing keeps a handle, since one made before
+/// Moves the recorder's counters by what has changed. Nothing keeps a handle, since one made before
 /// the recorder was installed would stay silent.
 pub(crate) fn report(before: &RouterStats, now: &RouterStats) {
     for &(name, help, read) in COUNTERS {
@@ -61,9 +62,12 @@ pub(crate) fn report(before: &RouterStats, now: &RouterStats) {
         let dropped = now.dropped_for(reason) - before.dropped_for(reason);
         counter!(DROPPED, "reason" => reason.as_str()).increment(dropped);
     }
-    for &(name, help, read) in GAUGES {
+    // A gauge is the sum over the process's routers, and is set whole for the same reason.
+    static TOTALS: Mutex<[usize; GAUGES.len()]> = Mutex::new([0; GAUGES.len()]);
+    for (&(name, help, read), total) in GAUGES.iter().zip(TOTALS.lock().iter_mut()) {
+        *total = *total + read(now) - read(before);
         describe_gauge!(name, Unit::Count, help);
-        gauge!(name).increment(read(now) as f64 - read(before) as f64);
+        gauge!(name).set(*total as f64);
     }
     for (name, unit, help) in [
         (MATCH_DURATION, Unit::Seconds, "Time to match one topic, sampled."),

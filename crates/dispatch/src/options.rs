@@ -23,8 +23,8 @@ impl SessionOptions {
         self
     }
 
-    /// Sets the most bytes of topics and payloads that may wait. An empty inbox takes one message
-    /// of any size, so that none is too large ever to be delivered.
+    /// Sets the most bytes of topics, payloads and subscription identifiers that may wait. An empty
+    /// inbox takes one message of any size, so that none is too large ever to be delivered.
     #[must_use]
     pub const fn max_inbox_bytes(mut self, bytes: usize) -> Self {
         self.inbox_bytes = bytes;

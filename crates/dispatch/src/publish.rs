@@ -25,14 +25,14 @@ const KEPT_ROUTES: usize = 1 << 16;
 const GROUP: usize = 16;
 
 /// What became of one message.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Debug)]
 #[non_exhaustive]
 pub struct Published {
     /// Subscriptions that matched.
     pub matches: usize,
-    /// Sessions whose inbox took a copy.
+    /// Copies that an inbox took.
     pub reached: usize,
-    /// Sessions whose copy was dropped. [`RouterStats`](crate::RouterStats) has the reasons.
+    /// Copies that were dropped. [`RouterStats`](crate::RouterStats) has the reasons.
     pub dropped: usize,
 }
 
@@ -61,6 +61,8 @@ impl<P: Payload> Publisher<P> {
     /// Publishes `messages` in order, and gives `outcome` the index and the result of each.
     ///
     /// With many different topics this is faster than one at a time, as their matches overlap.
+    /// Messages are read and matched up to 16 ahead, so the iterator should not block, and each
+    /// publish counts as starting with this call: it may not see a change that `outcome` makes.
     pub fn publish_batch<'a>(
         &mut self,
         messages: impl IntoIterator<Item = Message<'a, P>>,
@@ -172,7 +174,7 @@ impl<P: Payload> Core<P> {
         sample: Option<Sample>,
         tally: &Tally,
     ) -> Published {
-        let mut published = Published { matches: routes.len(), ..Published::default() };
+        let mut published = Published { matches: routes.len(), reached: 0, dropped: 0 };
         if routes.is_empty() {
             tally.unmatched.add(1);
         } else {

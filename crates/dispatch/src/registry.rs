@@ -50,12 +50,13 @@ impl<P> Registry<P> {
         self.directory.lock().members.len()
     }
 
-    /// Adds a session. The caller must end the one that it displaces, which comes second.
+    /// Adds a session, and has `end` end any that it displaces.
     pub(crate) fn admit(
         &self,
         client_id: &str,
         options: &SessionOptions,
-    ) -> Result<(Arc<Member>, Option<Arc<Member>>), OpenError> {
+        end: impl FnOnce(&Member),
+    ) -> Result<Arc<Member>, OpenError> {
         let client_id: Arc<str> = client_id.into();
         let mut directory = self.directory.lock();
         let members = &directory.members;
@@ -71,7 +72,14 @@ impl<P> Registry<P> {
             filters: Mutex::new(Some(AHashSet::new())),
         });
         let displaced = directory.members.insert(client_id, Arc::clone(&member));
-        Ok((member, displaced))
+        // Whoever displaces this session in turn waits here, and so finds every older one ended.
+        let taking_over = member.filters.lock();
+        drop(directory);
+        if let Some(displaced) = displaced {
+            end(&displaced);
+        }
+        drop(taking_over);
+        Ok(member)
     }
 
     /// Forgets a session whose inbox has been closed.

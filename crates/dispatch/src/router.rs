@@ -70,12 +70,8 @@ impl<P: Payload> Router<P> {
     /// Opens a session with no subscriptions and an empty inbox. If `client_id` has one already,
     /// that one ends, and calls on its handle fail from then on.
     pub fn open(&self, client_id: &str, options: SessionOptions) -> Result<Session<P>, OpenError> {
-        let (member, displaced) = self.core.registry.admit(client_id, &options)?;
-        let session = Session::new(Arc::clone(&self.core), member);
-        if let Some(displaced) = displaced {
-            self.core.end(&displaced);
-        }
-        Ok(session)
+        let member = self.core.registry.admit(client_id, &options, |older| self.core.end(older))?;
+        Ok(Session::new(Arc::clone(&self.core), member))
     }
 
     /// Puts one copy of `message` in the inbox of each session with a matching subscription.

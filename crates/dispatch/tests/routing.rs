@@ -17,6 +17,10 @@ impl Payload for Number {
     fn size(&self) -> usize {
         96
     }
+
+    fn is_empty(&self) -> bool {
+        false
+    }
 }
 
 const PLAIN: SubscriptionOptions = SubscriptionOptions::new();
@@ -123,7 +127,7 @@ fn a_warm_publisher_follows_subscribe_and_unsubscribe() {
 fn dollar_names_are_the_brokers_and_groups_are_refused() {
     let router = Router::new();
     let (mut all, mut system) = (open(&router, "a", &["+/#"]), open(&router, "c", &["$SYS/#"]));
-    assert_eq!(router.publish(message("$SYS/load", 1)), Err(PublishError::ReservedTopic));
+    assert_eq!(router.publish(message("$SYS/load", 1)).unwrap_err(), PublishError::ReservedTopic);
     router.publish(message("$SYS/load", 2).by_broker()).unwrap();
     assert_eq!((numbers(&mut all), numbers(&mut system)), (vec![], vec![2]));
     assert_eq!((router.stats().refused, router.stats().publishes), (1, 1));
@@ -172,6 +176,33 @@ fn an_inbox_is_bounded_in_bytes_but_takes_one_message_of_any_size() {
             assert!(numbers(&mut session).into_iter().eq(0..fitting));
         }
     }
+}
+
+#[test]
+fn subscription_ids_count_towards_an_inboxs_bytes() {
+    let router = Router::new();
+    let mut session = open_with(&router, "a", &[], SessionOptions::new().max_inbox_bytes(207));
+    session.subscribe(filter("feed"), PLAIN.id(SubscriptionId::new(1))).unwrap();
+    (0..2).for_each(|n| _ = router.publish(message("feed", n)));
+    assert_eq!(numbers(&mut session), [0]);
+}
+
+#[test]
+fn racing_takeovers_leave_one_session_and_fence_each_older_one() {
+    let router = Router::<Number>::new();
+    let take_over = || {
+        let mut previous = router.open("a", SessionOptions::new()).unwrap();
+        for _ in 0..20_000 {
+            let next = router.open("a", SessionOptions::new()).unwrap();
+            assert!(previous.subscribe(filter("feed"), PLAIN).is_err());
+            previous = next;
+        }
+        previous
+    };
+    let mut last =
+        thread::scope(|scope| [(); 3].map(|()| scope.spawn(take_over)).map(|t| t.join().unwrap()));
+    assert_eq!(last.iter_mut().filter_map(|session| session.try_recv().ok()).count(), 1);
+    assert_eq!(router.stats().sessions, 1);
 }
 
 #[test]
@@ -297,9 +328,12 @@ fn metrics_follow_the_stats_and_the_clock() {
     let (start, reads) = (Instant::now(), AtomicU32::new(0));
     let clock = move || start + Duration::from_secs(1) * reads.fetch_add(1, Relaxed);
 
+    let router = Router::builder().clock(clock).build();
+    let mut session = open(&router, "a", &["feed", "+"]);
+    // With no recorder yet, which must not leave the gauges short.
+    router.maintain();
+
     ::metrics::with_local_recorder(&recorder, || {
-        let router = Router::builder().clock(clock).build();
-        let mut session = open(&router, "a", &["feed", "+"]);
         let _full = open_with(&router, "b", &["feed"], SessionOptions::new().max_inbox_messages(0));
         for n in 0..6400 {
             router.publish(message("feed", n)).unwrap();
@@ -325,6 +359,7 @@ fn metrics_follow_the_stats_and_the_clock() {
         ] {
             assert_eq!(value(name), expected, "{name}");
         }
+        drop((session, router));
     });
     assert_eq!(value("topicroute_subscriptions"), 0.0, "a dropped router leaves the gauges");
 }

@@ -34,10 +34,11 @@
 //!
 //! - A publish that starts after `subscribe` returns is routed to that session. One that starts
 //!   after `unsubscribe` returns is not.
-//! - A session gets one copy of a message, however its subscriptions overlap or change meanwhile.
-//! - Messages that one thread publishes reach each session in that order.
-//! - Publishing never waits for a subscriber. A copy that finds the inbox full is dropped, and
-//!   every dropped copy is counted with its [`DropReason`].
+//! - A session's plain (not `$share`) subscriptions yield one copy of a message, however they
+//!   overlap or change meanwhile.
+//! - One thread's messages on one topic at one QoS reach a plain subscriber in order.
+//! - Publishing never waits for a subscriber. By default a copy that finds the inbox full is
+//!   dropped, and every dropped copy is counted with its [`DropReason`].
 
 #![forbid(unsafe_code)]
 

@@ -15,8 +15,9 @@ use crate::walk::{GROUP, Walk};
 /// One worker's way into a [`Trie`](crate::Trie): scratch space, and a cache of recent topics.
 ///
 /// Keep one for each thread, not for each connection. The cache is never stale, and steps aside
-/// while topics do not repeat. Between calls a matcher holds its cache and up to 1 MiB of scratch
-/// space, or more until the next call after a wider match. It keeps the trie's contents alive.
+/// while topics do not repeat. Between calls a matcher holds its cache and up to 512 KiB of
+/// scratch space; what a wider match needed is freed at the next walk. It keeps the trie's contents
+/// alive.
 pub struct Matcher<V: Copy + 'static> {
     tree: Arc<Tree<V>>,
     cache: Cache<V>,
@@ -57,7 +58,8 @@ impl<V: Copy> Matcher<V> {
     /// Matches many topics, faster than one at a time because their cache misses overlap.
     ///
     /// `visit` gets a topic's index in `topics` and a value. All of one topic's values come before
-    /// any of the next one's. Sixteen topics are enough for the whole gain.
+    /// any of the next one's. Sixteen topics are enough for the whole gain. Every topic's match
+    /// counts as starting with this call, so it may not see a change that `visit` makes.
     pub fn for_each_match_in_batch<T: AsRef<TopicName>>(
         &mut self,
         topics: &[T],

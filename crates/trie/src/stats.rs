@@ -6,9 +6,9 @@ pub struct TrieStats {
     pub subscriptions: usize,
     /// Different filters.
     pub filters: usize,
-    /// One for each filter, and one for each prefix that leads to a filter's last two levels.
+    /// One for each filter, and the inner nodes that lead to them.
     pub nodes: usize,
-    /// Different levels stored apart from the nodes, which are those of more than 16 bytes.
+    /// Different levels that are too long for a node, and so are stored once, apart.
     pub interned_levels: usize,
     /// Bytes in use, without the allocator's overhead and removed nodes that wait to be freed.
     pub bytes: usize,

@@ -24,7 +24,7 @@ pub struct Trie<V> {
 }
 
 impl<V: Copy + Eq + Hash + 'static> Trie<V> {
-    /// An empty trie, of about 70 KiB.
+    /// An empty trie, of about 80 KiB.
     pub fn new() -> Self {
         Self::with_keys(Keys::random())
     }
@@ -57,8 +57,8 @@ impl<V: Copy + Eq + Hash + 'static> Trie<V> {
 
     /// Calls `visit` with the value of each subscription that matches `topic`, in no set order.
     ///
-    /// This has no cache, and works on the stack. It allocates only for a name of over 22 levels
-    /// or one that meets over a hundred filters; a [`Matcher`] keeps that memory for the next call.
+    /// This has no cache, and works on the stack. It allocates only for a name of over 20 levels,
+    /// or one that meets over 60 branches or 120 filters. A [`Matcher`] keeps that memory.
     pub fn for_each_match(&self, topic: &TopicName, visit: impl FnMut(V)) {
         Walk::new().run(&self.tree, &[topic], &sync::pin()).values(0).for_each(visit);
     }

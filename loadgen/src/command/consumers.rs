@@ -31,6 +31,10 @@ impl Payload for Probe {
     fn size(&self) -> usize {
         size_of::<Self>()
     }
+
+    fn is_empty(&self) -> bool {
+        false
+    }
 }
 
 /// What some consumers have seen.

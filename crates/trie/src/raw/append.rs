@@ -1,9 +1,13 @@
 //! Appends to a `SmallVec` with its length in a register, and with no branch on whether to.
 
+use std::marker::PhantomData;
+
 use smallvec::{Array, SmallVec};
 
 pub(crate) struct Appender<'v, A: Array<Item: Copy>> {
-    vector: &'v mut SmallVec<A>,
+    /// Not a reference: moving one would invalidate the pointers below, into its inline storage.
+    vector: *mut SmallVec<A>,
+    borrows: PhantomData<&'v mut SmallVec<A>>,
     /// The first item that `take` has not given.
     front: *mut A::Item,
     /// The vector's spare room. All before `next` is written, though its length may not yet say so.
@@ -15,8 +19,10 @@ impl<'v, A: Array<Item: Copy>> Appender<'v, A> {
     #[inline(always)]
     pub(crate) fn new(vector: &'v mut SmallVec<A>) -> Self {
         const { assert!(size_of::<A::Item>() > 0) };
-        let (next, end) = spare_room(vector);
-        Self { vector, front: next, next, end }
+        let vector = std::ptr::from_mut(vector);
+        // SAFETY: the pointer has just been made from an exclusive borrow.
+        let (next, end) = spare_room(unsafe { &mut *vector });
+        Self { vector, borrows: PhantomData, front: next, next, end }
     }
 
     #[inline(always)]
@@ -43,8 +49,8 @@ impl<'v, A: Array<Item: Copy>> Appender<'v, A> {
     pub(crate) fn push_if(&mut self, keep: bool, item: A::Item) {
         if self.next == self.end {
             let waiting = self.next.addr() - self.front.addr();
-            // SAFETY: with no room left, the whole capacity is written.
-            (self.next, self.end) = unsafe { grow(self.vector) };
+            // SAFETY: the vector is still borrowed, and with no room left, all of it is written.
+            (self.next, self.end) = unsafe { grow(&mut *self.vector) };
             self.front = self.next.wrapping_byte_sub(waiting);
         }
         // SAFETY: `next` is before `end`, and so within the vector's capacity.
@@ -59,8 +65,8 @@ impl<A: Array<Item: Copy>> Drop for Appender<'_, A> {
     #[inline(always)]
     fn drop(&mut self) {
         let spare = (self.end.addr() - self.next.addr()) / size_of::<A::Item>();
-        // SAFETY: all before `next` is written.
-        unsafe { self.vector.set_len(self.vector.capacity() - spare) }
+        // SAFETY: the vector is still borrowed, and all before `next` is written.
+        unsafe { (*self.vector).set_len((*self.vector).capacity() - spare) }
     }
 }
 

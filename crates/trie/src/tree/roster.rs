@@ -20,11 +20,13 @@ pub(crate) struct Roster<V> {
     subscriptions: usize,
     /// By the leaf's address.
     crowds: AHashMap<usize, Positions<V>>,
+    /// The capacity of those leaves, which stands in for that of their maps.
+    crowd_capacity: usize,
 }
 
 impl<V> Default for Roster<V> {
     fn default() -> Self {
-        Self { subscriptions: 0, crowds: AHashMap::new() }
+        Self { subscriptions: 0, crowds: AHashMap::new(), crowd_capacity: 0 }
     }
 }
 
@@ -34,10 +36,7 @@ impl<V> Roster<V> {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        fn map_bytes<K, T>(map: &AHashMap<K, T>) -> usize {
-            map.capacity() * (size_of::<(K, T)>() + 1) * 8 / 7
-        }
-        map_bytes(&self.crowds) + self.crowds.values().map(map_bytes).sum::<usize>()
+        self.crowd_capacity * (size_of::<(V, u32)>() + 1)
     }
 }
 
@@ -131,9 +130,13 @@ fn rebuild<'g, K: Key, V: Copy + Eq + Hash>(
     let new = stripe.replace(old, old.successor(&values, capacity));
     if old.capacity() > SCANNED {
         stripe.crowds.remove(&old.address());
+        stripe.crowd_capacity -= old.capacity();
     }
     match positions {
-        Some(positions) => drop(stripe.crowds.insert(new.address(), positions)),
+        Some(positions) => {
+            stripe.crowds.insert(new.address(), positions);
+            stripe.crowd_capacity += capacity;
+        }
         None if stripe.crowds.len() * 4 < stripe.crowds.capacity() => stripe.crowds.shrink_to_fit(),
         None => {}
     }
