@@ -18,7 +18,7 @@ const DELIVERY_LATENCY: &str = "topicroute_delivery_latency_seconds";
 const FANOUT: &str = "topicroute_fanout_size";
 const DROPPED: &str = "topicroute_dropped_total";
 
-/// Each histogram's name and bucket bounds. A Prometheus exporter needs them, or it serves summaries.
+/// Each histogram's name and bucket bounds. Without them an exporter serves summaries.
 pub const HISTOGRAM_BUCKETS: &[(&str, &[f64])] = &[
     (
         MATCH_DURATION,

@@ -3,7 +3,8 @@
 //! Sockets, packet ids, QoS handshakes, authentication and timers stay with the broker.
 //!
 //! ```
-//! use topicroute::{Message, Router, SessionOptions, SubscriptionFilter, SubscriptionOptions, TopicName};
+//! use topicroute::{Message, Router, SessionOptions, SubscriptionOptions};
+//! use topicroute::{SubscriptionFilter, TopicName};
 //!
 //! let router = Router::new();
 //! let mut session = router.open("dashboard", SessionOptions::new())?;

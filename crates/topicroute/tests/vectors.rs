@@ -1,4 +1,4 @@
-//! Facts in JSON Lines files, such as those from other MQTT projects' tests, which are kept outside.
+//! Facts from other MQTT projects' tests, in JSON Lines files that are kept outside the project.
 
 use std::{env, fs};
 

@@ -120,7 +120,7 @@ impl<V: Copy> Cache<V> {
         }
     }
 
-    /// Remembers values that were read after `stamp` was taken, unless they would crowd out the rest.
+    /// Remembers values that were read after `stamp` was taken, unless there are too many.
     pub(crate) fn put(
         &mut self,
         hash: u64,

@@ -2,7 +2,8 @@
 //!
 //! A filter can match a name only if the levels before its first wildcard are a prefix of the
 //! name. So a change bumps the counter for that prefix, and a name depends on one counter for each
-//! of its own prefixes, and on one for the literal filter with its own text. Changes to other devices' filters leave its counters alone, collisions aside.
+//! of its own prefixes, and on one for the literal filter with its own text. Changes to other
+//! devices' filters leave its counters alone, collisions aside.
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 

@@ -70,7 +70,7 @@ impl<H: Head> Block<H> {
 
 impl<H: Head> Drop for Block<H> {
     fn drop(&mut self) {
-        // SAFETY: the block owns the allocation, and `item_count` gives the layout it was made with.
+        // SAFETY: the block owns the allocation, and `item_count` gives its layout.
         unsafe { alloc::dealloc(self.0.as_ptr().cast(), layout(&*self.node())) }
     }
 }

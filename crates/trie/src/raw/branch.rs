@@ -2,7 +2,8 @@
 //!
 //! A branch has no table of its own. Its children are in the trie's indexes under the hash of their
 //! path, and point back to it. It keeps summaries of them, which end most searches before they
-//! touch an index. A summary may claim too much, since removals leave it alone, but never too little.
+//! touch an index. A summary may claim too much, since removals leave it alone, but never too
+//! little.
 
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};

@@ -27,6 +27,6 @@ pub(crate) use block::{Block, Node};
 pub(crate) use branch::{Anchor, Branch, LeafSummary};
 pub(crate) use index::{Index, Locked};
 pub(crate) use leaf::{Key, Leaf, Values};
-pub(crate) use reuse::{Borrowing, Reusable};
+pub(crate) use reuse::{Borrowing, Reusable, recycle};
 pub(crate) use symbol::Text;
 pub(crate) use tail::Tail;

@@ -1,5 +1,18 @@
 //! Keeps the capacity of buffers whose contents borrow from a single call.
 
+use smallvec::{Array, SmallVec};
+
+/// A buffer that one unusually wide walk has grown past this is freed, not kept.
+const KEPT_BYTES: usize = 128 << 10;
+
+#[inline(always)]
+pub(crate) fn recycle<A: Array>(buffer: &mut SmallVec<A>) {
+    buffer.clear();
+    if buffer.capacity() > KEPT_BYTES / size_of::<A::Item>() {
+        buffer.shrink_to_fit();
+    }
+}
+
 /// Buffers of borrowed things. `For<'a>` must be `Self` with `'a` in place of `'static`.
 pub(crate) trait Borrowing: 'static {
     type For<'a>;

@@ -1,27 +1,21 @@
-//! Finds the leaves that match a group of names.
-//!
-//! At a million filters a match costs what its cache misses cost. So each lookup takes three
-//! passes over all the live paths: ask for the bucket, read it and ask for the node, and check the
-//! node. The misses of a wide match, or of a batch, then overlap.
+//! The part of a walk that is in the tree: down the branches, and then to their leaves.
 
 use smallvec::SmallVec;
 use topicroute_topic::TopicName;
 
+use super::GROUP;
+use super::hits::Found;
 use crate::level::{self, LeafHash, Level};
-use crate::raw::{Appender, Borrowing, Branch, Leaf, LeafSummary, Node, Reusable, Tail, Values};
+use crate::raw::{self, Appender, Borrowing, Branch, Leaf, LeafSummary, Node, Tail};
 use crate::shape::Shape;
 use crate::sync::Guard;
-use crate::tree::literal::{self, Literal};
 use crate::tree::{LEAF_LEVELS, Tree};
 
-/// The most names in one walk: enough to keep the memory system busy.
-pub(crate) const GROUP: usize = 16;
+/// Levels ahead of the first name's, which stand in for padding and for the way to an anchor.
+const LEAD: usize = LEAF_LEVELS + 1;
 
-/// A buffer that one unusually wide walk has grown past this is freed, not kept.
-const KEPT_BYTES: usize = 128 << 10;
-
-/// Ends a name's list of hits.
-const NO_HIT: u32 = u32::MAX;
+/// The levels of each name, after the lead.
+pub(super) type Levels<'g> = SmallVec<[Level<'g>; 24]>;
 
 /// A branch that one name has reached, and the two or more levels that the name has left.
 #[derive(Clone, Copy)]
@@ -45,136 +39,21 @@ struct Probe<'g, V> {
     name: u8,
 }
 
-/// A name that may be a literal filter's text.
-#[derive(Clone, Copy)]
-struct Lookup<'g, V> {
-    text: &'g [u8],
-    hash: u64,
-    guess: Option<Node<'g, Leaf<Literal, V>>>,
-    name: u8,
-}
-
-#[derive(Clone, Copy)]
-struct Hit<'g, V> {
-    values: Values<'g, V>,
-    /// The name's next hit.
-    next: u32,
-}
-
 /// What the walk through the tree has yet to do.
-pub(crate) struct Queues<'g, V> {
+pub(super) struct Search<'g, V> {
     visits: SmallVec<[Visit<'g>; 64]>,
     probes: SmallVec<[Probe<'g, V>; 128]>,
 }
 
-/// What each name of a group has matched.
-pub(crate) struct Hits<'g, V> {
-    hits: SmallVec<[Hit<'g, V>; 128]>,
-    firsts: [u32; GROUP],
-}
-
-/// Levels ahead of the first name's, to stand in for padding and for the level that led to an anchor.
-const LEAD: usize = LEAF_LEVELS + 1;
-
-/// The levels of each name, after the lead.
-type Levels<'g> = SmallVec<[Level<'g>; 24]>;
-
-/// Scratch space. It starts on the stack, and keeps what it grows to for the next walk.
-pub(crate) struct Walk<V: Copy + 'static> {
-    levels: Reusable<Levels<'static>>,
-    queues: Reusable<Queues<'static, V>>,
-    hits: Reusable<Hits<'static, V>>,
-}
-
-impl<V: Copy> Walk<V> {
+impl<'g, V: Copy> Search<'g, V> {
     #[inline(always)]
-    pub(crate) fn new() -> Self {
-        Self {
-            levels: Reusable::new(SmallVec::new()),
-            queues: Reusable::new(Queues { visits: SmallVec::new(), probes: SmallVec::new() }),
-            hits: Reusable::new(Hits { hits: SmallVec::new(), firsts: [NO_HIT; GROUP] }),
-        }
+    pub(super) fn new() -> Self {
+        Self { visits: SmallVec::new(), probes: SmallVec::new() }
     }
 
-    /// Matches up to [`GROUP`] names.
-    #[inline]
-    pub(crate) fn run<'g>(
-        &'g mut self,
-        tree: &'g Tree<V>,
-        names: &[&'g TopicName],
-        guard: &'g Guard,
-    ) -> &'g Hits<'g, V> {
-        let hits = self.hits.lend();
-        let mut found =
-            Found { count: 0, hits: Appender::new(&mut hits.hits), firsts: &mut hits.firsts };
-        let literals = &tree.literals;
-
-        let mut lookups = SmallVec::<[Lookup<'g, V>; GROUP]>::new();
-        for (name, text) in (0..).zip(names.iter().map(|name| name.as_str().as_bytes())) {
-            if literals.may_have(text) {
-                let hash = tree.keys.hash_text(text);
-                literals.leaves.prefetch(hash, guard);
-                lookups.push(Lookup { text, hash, guess: None, name });
-            }
-        }
-        let queues = (!tree.is_bare(guard)).then(|| {
-            let (levels, queues) = (self.levels.lend(), self.queues.lend());
-            queues.search(tree, names, levels, guard);
-            queues
-        });
-        for lookup in &mut lookups {
-            lookup.guess = literals.leaves.guess(lookup.hash, guard);
-        }
-        if let Some(queues) = queues {
-            queues.resolve_probes(tree, &mut found, guard);
-        }
-        for &Lookup { text, hash, guess, name } in &lookups {
-            if let Some(leaf) = literals.leaves.confirm(guess, hash, guard, literal::has(text)) {
-                found.add(name, leaf.values());
-            }
-        }
-        drop(found);
-        hits
-    }
-}
-
-struct Found<'a, 'g, V: Copy> {
-    hits: Appender<'a, [Hit<'g, V>; 128]>,
-    firsts: &'a mut [u32; GROUP],
-    count: u32,
-}
-
-impl<'g, V: Copy> Found<'_, 'g, V> {
-    #[inline(always)]
-    fn add(&mut self, name: u8, values: Values<'g, V>) {
-        let next = std::mem::replace(&mut self.firsts[usize::from(name) % GROUP], self.count);
-        self.hits.push(Hit { values, next });
-        self.count += 1;
-    }
-}
-
-impl<'g, V: Copy> Hits<'g, V> {
-    /// The leaves that match the name at this index.
-    #[inline(always)]
-    pub(crate) fn leaves(&self, name: usize) -> impl Iterator<Item = Values<'g, V>> {
-        let (hits, mut next) = (&self.hits[..], self.firsts[name]);
-        std::iter::from_fn(move || {
-            let hit = hits.get(next as usize)?;
-            next = hit.next;
-            Some(hit.values)
-        })
-    }
-
-    #[inline(always)]
-    pub(crate) fn values(&self, name: usize) -> impl Iterator<Item = V> {
-        self.leaves(name).flat_map(Values::iter)
-    }
-}
-
-impl<'g, V: Copy> Queues<'g, V> {
     /// Goes down the branches, a level of every name at a time, and gathers the probes.
     #[inline(never)]
-    fn search(
+    pub(super) fn descend(
         &mut self,
         tree: &'g Tree<V>,
         names: &[&'g TopicName],
@@ -193,6 +72,8 @@ impl<'g, V: Copy> Queues<'g, V> {
                     visits.push(Visit { branch, guessed_from: None, levels, name });
                 }
             }
+            let root = tree.anchor(topic.starts_with_dollar(), 0, guard);
+            tree.branches.prefetch(level::extend(root.path_hash(), levels[start].hash), guard);
             start = end;
         }
 
@@ -240,7 +121,7 @@ impl<'g, V: Copy> Queues<'g, V> {
     }
 
     #[inline(always)]
-    fn resolve_probes(
+    pub(super) fn resolve_probes(
         &mut self,
         tree: &'g Tree<V>,
         found: &mut Found<'_, 'g, V>,
@@ -321,39 +202,21 @@ fn gather<'g, V: Copy, const ENDS_IN_HASH: bool>(
     offer([true, true]);
 }
 
-#[inline(always)]
-fn empty<A: smallvec::Array>(buffer: &mut SmallVec<A>) {
-    buffer.clear();
-    if buffer.capacity() > KEPT_BYTES / size_of::<A::Item>() {
-        buffer.shrink_to_fit();
-    }
-}
-
 impl Borrowing for Levels<'static> {
     type For<'g> = Levels<'g>;
 
     #[inline(always)]
     fn empty(&mut self) {
-        empty(self);
+        raw::recycle(self);
     }
 }
 
-impl<V: Copy> Borrowing for Queues<'static, V> {
-    type For<'g> = Queues<'g, V>;
+impl<V: Copy> Borrowing for Search<'static, V> {
+    type For<'g> = Search<'g, V>;
 
     #[inline(always)]
     fn empty(&mut self) {
-        empty(&mut self.visits);
-        empty(&mut self.probes);
-    }
-}
-
-impl<V: Copy> Borrowing for Hits<'static, V> {
-    type For<'g> = Hits<'g, V>;
-
-    #[inline(always)]
-    fn empty(&mut self) {
-        empty(&mut self.hits);
-        self.firsts = [NO_HIT; GROUP];
+        raw::recycle(&mut self.visits);
+        raw::recycle(&mut self.probes);
     }
 }
