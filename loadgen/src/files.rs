@@ -32,9 +32,12 @@ impl Workload {
     /// Reads `subscriber<TAB>filter` lines and a file of one topic name a line, both UTF-8 and up
     /// to 4 GiB. A line with no tab is a filter with a subscriber of its own.
     pub fn read(subscriptions: &Path, topics: &Path) -> Result<Self, InputError> {
+        // Nothing large is freed until the end. An allocator would keep that memory resident and
+        // reuse it, which would hide part of the growth that a run then measures.
+        let (subscriptions, topics) = (Source::open(subscriptions)?, Source::open(topics)?);
         let mut workload = Self::default();
-        workload.read_subscriptions(&Source::open(subscriptions)?)?;
-        workload.read_topics(&Source::open(topics)?)?;
+        workload.read_topics(&topics)?;
+        workload.read_subscriptions(&subscriptions)?;
         Ok(workload)
     }
 
@@ -51,7 +54,6 @@ impl Workload {
         let rows = source.rows().skip(header.map_or(0, |header| header + 1));
         source.refuse_other_separators(rows.clone())?;
 
-        // Sized once: memory freed as it grew would be reused, and flatter the router's growth.
         let (mut numbers, mut subscribers) = (AHashMap::with_capacity(rows.clone().count()), 0);
         for (line, row) in rows.clone() {
             let (subscriber, text) = columns(row);

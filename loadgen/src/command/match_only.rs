@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use anyhow::Result;
 use hdrhistogram::Histogram;
-use topicroute::trie::Trie;
-use topicroute::{TopicFilter, TopicName};
+use topicroute::trie::{Matcher, Trie};
+use topicroute::{TopicError, TopicFilter, TopicName};
 use topicroute_loadgen::Workload;
 
 use super::plan::Plan;
@@ -17,10 +17,12 @@ use super::{memory, progress};
 /// Reading the clock costs more than a cached match, so one call in this many is timed.
 const TIMED_EVERY: usize = 251;
 
+#[derive(Clone, Copy, Default)]
 struct Count {
     matches: u64,
     matched_topics: u64,
-    latency: Histogram<u64>,
+    /// Of the subscribers, so that each has to be read.
+    sum: u64,
 }
 
 pub(super) fn run(workload: &Workload, plan: &Plan) -> Result<Report> {
@@ -35,10 +37,14 @@ pub(super) fn run(workload: &Workload, plan: &Plan) -> Result<Report> {
 
     let topics: Vec<&str> = workload.topics().collect();
     let started = Instant::now();
-    let counts: Result<Vec<Count>> = thread::scope(|scope| {
+    let counts: Result<Vec<_>> = thread::scope(|scope| {
         let spawn = |share| scope.spawn(move || match_all(trie, share, plan.batch));
-        let workers: Vec<_> = plan.shares(&topics).map(spawn).collect();
-        workers.into_iter().map(|worker| worker.join().expect("matching does not panic")).collect()
+        // This thread takes a share, since waking an idle core would tell on a short run.
+        let mut shares = plan.shares(&topics);
+        let own = shares.next().unwrap_or_default();
+        let others: Vec<_> = shares.map(spawn).collect();
+        let joined = others.into_iter().map(|other| other.join().expect("matching does not panic"));
+        std::iter::once(match_all(trie, own, plan.batch)).chain(joined).collect()
     });
     let elapsed = started.elapsed();
 
@@ -51,45 +57,70 @@ pub(super) fn run(workload: &Workload, plan: &Plan) -> Result<Report> {
         distinct_topics: report::count_distinct(topics.iter()),
         ..Totals::default()
     };
-    for count in counts? {
+    for (count, its_latency) in counts? {
         totals.matches += count.matches;
         totals.unmatched -= count.matched_topics;
-        latency += count.latency;
+        latency += its_latency;
     }
     Ok(Report::new(plan, totals, elapsed, resident_growth, &latency))
 }
 
-fn match_all<'t>(trie: &Trie<u64>, topics: &[&'t str], batch: usize) -> Result<Count> {
+fn match_all(trie: &Trie<u64>, topics: &[&str], batch: usize) -> Result<(Count, Histogram<u64>)> {
     let (mut matcher, mut names) = (trie.matcher(), Vec::with_capacity(batch));
-    let (mut matches, mut matched_topics, mut sum) = (0, 0, 0_u64);
-    let mut latency = report::latency_histogram();
-    let mut match_batch = |texts: &[&'t str]| -> Result<()> {
-        let mut previous = usize::MAX;
-        let mut read = |index: usize, subscriber: u64| {
-            matches += 1;
-            matched_topics += u64::from(index != previous);
-            (previous, sum) = (index, sum.wrapping_add(subscriber));
-        };
-        if let [text] = texts {
-            matcher.for_each_match(TopicName::new(text)?, |subscriber| read(0, subscriber));
-        } else {
-            names.clear();
-            for text in texts {
-                names.push(TopicName::new(text)?);
-            }
-            matcher.for_each_match_in_batch(&names, read);
-        }
-        Ok(())
-    };
+    let (mut count, mut latency) = (Count::default(), report::latency_histogram());
     for stretch in topics.chunks(batch * TIMED_EVERY) {
-        let mut started = Some(Instant::now());
-        for texts in stretch.chunks(batch) {
-            match_batch(texts)?;
-            if let Some(started) = started.take() {
-                latency.saturating_record(started.elapsed().as_nanos() as u64 / texts.len() as u64);
-            }
-        }
+        let mut match_part = |texts, count| match batch {
+            1 => match_singly(&mut matcher, texts, count),
+            _ => match_in_batches(&mut matcher, texts, batch, &mut names, count),
+        };
+        let (timed, rest) = stretch.split_at(batch.min(stretch.len()));
+        let started = Instant::now();
+        count = match_part(timed, count)?;
+        latency.saturating_record(started.elapsed().as_nanos() as u64 / timed.len() as u64);
+        count = match_part(rest, count)?;
     }
-    black_box(sum);
-    Ok(Count { matches, matched_topics, latency })
+    Ok((black_box(count), latency))
+}
+
+impl Count {
+    #[inline]
+    fn read(&mut self, subscriber: u64) {
+        self.matches += 1;
+        self.sum = self.sum.wrapping_add(subscriber);
+    }
+}
+
+fn match_singly(
+    matcher: &mut Matcher<u64>,
+    texts: &[&str],
+    mut count: Count,
+) -> Result<Count, TopicError> {
+    for text in texts {
+        let before = count.matches;
+        matcher.for_each_match(TopicName::new(text)?, |subscriber| count.read(subscriber));
+        count.matched_topics += u64::from(count.matches > before);
+    }
+    Ok(count)
+}
+
+fn match_in_batches<'t>(
+    matcher: &mut Matcher<u64>,
+    texts: &[&'t str],
+    batch: usize,
+    names: &mut Vec<&'t TopicName>,
+    mut count: Count,
+) -> Result<Count, TopicError> {
+    for texts in texts.chunks(batch) {
+        names.clear();
+        for text in texts {
+            names.push(TopicName::new(text)?);
+        }
+        let mut previous = usize::MAX;
+        matcher.for_each_match_in_batch(names, |index, subscriber| {
+            count.read(subscriber);
+            count.matched_topics += u64::from(index != previous);
+            previous = index;
+        });
+    }
+    Ok(count)
 }
