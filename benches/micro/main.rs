@@ -27,6 +27,16 @@ fn deep_topic(number: u64, depth: usize) -> String {
     (2..depth).fold(format!("site/unit-{number}"), |topic, level| format!("{topic}/level-{level}"))
 }
 
+/// A filter for that topic alone. The `#` keeps it in the tree, where a short literal would not go.
+fn deep_filter(number: u64, depth: usize) -> String {
+    deep_topic(number, depth) + "/#"
+}
+
+/// A thousand filters of this depth.
+fn deep_trie(depth: usize) -> Trie<u64> {
+    trie_of(&Vec::from_iter((0..1000).map(|number| deep_filter(number, depth))))
+}
+
 /// Each filter's value is its place in the list.
 fn trie_of(filters: &[String]) -> Trie<u64> {
     let trie = Trie::new();

@@ -3,7 +3,7 @@ use std::cell::LazyCell;
 use criterion::{Bencher, BenchmarkId, Criterion, Throughput};
 use topicroute::trie::{Matcher, Trie};
 
-use crate::{DEPTHS, MILLION, deep_topic, filter, name, trie_of};
+use crate::{DEPTHS, MILLION, deep_topic, deep_trie, filter, name, trie_of};
 
 /// Coprime with the sizes here, so that it visits every topic, far from the order of insertion.
 const STRIDE: usize = 7919;
@@ -12,7 +12,7 @@ pub(crate) fn bench(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("match");
     for depth in DEPTHS {
         let topics = Vec::from_iter((0..1000).map(|number| deep_topic(number, depth)));
-        let trie = trie_of(&topics);
+        let trie = deep_trie(depth);
         group.bench_function(BenchmarkId::new("depth, walked", depth), |bencher| {
             match_each(bencher, trie.matcher_with_cache(0), &topics);
         });
@@ -23,7 +23,8 @@ pub(crate) fn bench(criterion: &mut Criterion) {
 
     let siblings = LazyCell::new(|| {
         let topics = Vec::from_iter((0..MILLION).map(|number| format!("device-{number}")));
-        (trie_of(&topics), topics)
+        let filters = Vec::from_iter(topics.iter().map(|topic| format!("{topic}/#")));
+        (trie_of(&filters), topics)
     });
     group.bench_function("a million siblings at the root", |bencher| {
         match_each(bencher, siblings.0.matcher(), &siblings.1);

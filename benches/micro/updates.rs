@@ -2,13 +2,13 @@ use std::cell::LazyCell;
 
 use criterion::{BatchSize, BenchmarkId, Criterion, SamplingMode, Throughput};
 
-use crate::{DEPTHS, MILLION, deep_topic, filter, trie_of};
+use crate::{DEPTHS, MILLION, deep_filter, deep_trie, filter, trie_of};
 
 pub(crate) fn bench(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("insert and remove");
     for depth in DEPTHS {
-        let trie = trie_of(&Vec::from_iter((0..1000).map(|number| deep_topic(number, depth))));
-        let newcomer = deep_topic(1000, depth);
+        let trie = deep_trie(depth);
+        let newcomer = deep_filter(1000, depth);
         group.bench_function(BenchmarkId::new("depth", depth), |bencher| {
             bencher.iter(|| {
                 assert!(trie.insert(filter(&newcomer), 0).is_none());
@@ -23,7 +23,7 @@ pub(crate) fn bench(criterion: &mut Criterion) {
         .throughput(Throughput::Elements(MILLION))
         .sampling_mode(SamplingMode::Flat)
         .sample_size(10);
-    let sibling: fn(u64) -> String = |number| format!("device-{number}");
+    let sibling: fn(u64) -> String = |number| format!("device-{number}/#");
     let same = |_| "feed/+".to_owned();
     for (label, text) in [("siblings at the root", sibling), ("subscribers on one filter", same)] {
         let filters = LazyCell::new(|| Vec::from_iter((0..MILLION).map(text)));
