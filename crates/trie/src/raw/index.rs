@@ -35,6 +35,7 @@ pub(crate) struct Usage {
 
 /// The whole path's hash picks the stripe, so a common prefix does not put writers on one lock.
 #[inline(always)]
+#[cfg_attr(loom, expect(clippy::modulo_one))]
 fn stripe_of(hash: u64) -> usize {
     (hash >> 56) as usize % STRIPES
 }
