@@ -18,6 +18,13 @@ fn routes(filter: &str, name: &str) -> bool {
 }
 
 #[test]
+fn a_shared_filter_has_its_ordinary_meaning() {
+    let reached =
+        ["+/#", "$share/g/#", "$share/h/$SYS/#"].map(|filter| routes(filter, "$SYS/load"));
+    assert_eq!(reached, [false, false, true]);
+}
+
+#[test]
 #[ignore = "needs a folder of .jsonl files in TOPICROUTE_VECTORS"]
 fn every_fact_holds() {
     let mut facts = 0;

@@ -64,8 +64,8 @@ pub(super) struct Replay {
     /// One topic name a line
     #[arg(long, value_name = "FILE")]
     pub(super) topics: PathBuf,
-    /// Stop after the trie: time topic text in, every matching subscriber out
-    #[arg(long, conflicts_with = "metrics_addr")]
+    /// Stop after the trie: time topic text in, every matching subscriber out. Serves no metrics
+    #[arg(long)]
     pub(super) match_only: bool,
     /// The most topics in one call
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = from_one_to(65_536))]
