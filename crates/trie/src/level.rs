@@ -147,7 +147,7 @@ impl LeafHash {
     #[inline(always)]
     pub(crate) fn new(parent: u64, levels: [u64; 2], shape: Shape) -> Self {
         let hash = |at: usize| if shape.pluses()[at] { 0 } else { levels[at] };
-        let ending = extend(parent, hash(1) ^ (1 + shape.number()));
+        let ending = extend(parent, hash(1) ^ (1 + u64::from(shape.0)));
         Self { ending, whole: ending ^ hash(0) }
     }
 }

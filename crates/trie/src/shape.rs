@@ -27,11 +27,6 @@ impl Shape {
         self.0 & Self::ENDS_IN_HASH != 0
     }
 
-    #[inline(always)]
-    pub(crate) fn number(self) -> u64 {
-        self.0.into()
-    }
-
     /// Its place in a set of shapes.
     #[inline(always)]
     pub(crate) fn bit(self) -> u32 {

@@ -39,8 +39,8 @@ impl Stamps {
     /// Records a change, already made, to the filter in the tree with these levels before any `#`.
     pub(crate) fn bump_prefix(&self, levels: &[Level<'_>]) {
         let prefix = levels.iter().take_while(|level| !level.is_plus()).take(DEPTH);
-        let path = prefix.map(|level| level.hash).reduce(level::extend);
-        self.bump(path.map_or(ROOT, counter_for));
+        let mut path = 0;
+        self.bump(prefix.fold(ROOT, |_, level| descend(&mut path, level)));
     }
 
     /// Records a change, already made, to the literal filter whose text has this hash.
@@ -57,11 +57,11 @@ impl Stamps {
     pub(crate) fn take(&self, keys: &Keys, name: &TopicName, hash: u64) -> Stamp {
         let mut counters = [ROOT; DEPTH + 2];
         counters[DEPTH] = counter_for(hash);
-        let (mut slots, mut path) = (counters[..DEPTH].iter_mut(), None);
+        let (mut slots, mut path) = (counters[..DEPTH].iter_mut(), 0);
         keys.for_each_level(name.as_str(), name.levels(), |level| {
-            let longer =
-                *path.insert(path.map_or(level.hash, |path| level::extend(path, level.hash)));
-            slots.next().into_iter().for_each(|slot| *slot = counter_for(longer));
+            if let Some(slot) = slots.next() {
+                *slot = descend(&mut path, &level);
+            }
         });
         Stamp { counters, sum: self.sum(&counters) }
     }
@@ -81,6 +81,12 @@ impl Stamps {
     fn counter(&self, counter: u16) -> &AtomicU64 {
         &self.0[usize::from(counter) % COUNTERS]
     }
+}
+
+/// Adds a level to a prefix's hash, and gives the longer prefix's counter.
+fn descend(path: &mut u64, level: &Level<'_>) -> u16 {
+    *path = level::extend(*path, level.hash);
+    counter_for(*path)
 }
 
 fn counter_for(hash: u64) -> u16 {

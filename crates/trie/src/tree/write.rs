@@ -50,10 +50,6 @@ impl<'t> Path<'t> {
         self.levels.last_chunk().expect("a short filter is padded")
     }
 
-    fn leaf_hash(&self, parent: u64) -> LeafHash {
-        LeafHash::new(parent, self.leaf_levels().map(|level| level.hash), self.shape)
-    }
-
     fn own_levels(&self) -> &[Level<'t>] {
         &self.levels[self.padding..]
     }
@@ -66,13 +62,13 @@ impl<V: Copy + Eq + Hash> Tree<V> {
             return self.literals.insert(text, self.keys.hash_text(text), value, &self.stamps);
         }
         let (path, guard) = (&Path::new(filter, &self.keys), &sync::pin());
-        let hash = self.locate(path, guard);
+        let leaf_hash @ LeafHash { whole: hash, .. } = self.locate(path, guard);
         let parent = self.retain_parent(path, guard);
         let (levels, shape) = (path.leaf_levels(), path.shape);
 
         let mut stripe = self.leaves.lock(hash, guard);
         let Some(leaf) = stripe.find(hash, |leaf| leaf.is(parent, levels, shape)) else {
-            parent.claim_leaf(path.leaf_hash(parent.path_hash()), shape);
+            parent.claim_leaf(leaf_hash, shape);
             let tail = Tail::new(parent, levels, &self.texts, guard);
             roster::found(&mut stripe, Leaf::block(tail, shape.0, hash, &[value], 1));
             self.stamps.bump_prefix(path.own_levels());
@@ -91,7 +87,7 @@ impl<V: Copy + Eq + Hash> Tree<V> {
             return self.literals.remove(text, self.keys.hash_text(text), value, &self.stamps);
         }
         let (path, guard) = (&Path::new(filter, &self.keys), &sync::pin());
-        let hash = self.locate(path, guard);
+        let hash = self.locate(path, guard).whole;
 
         // The lock comes first even when the filter turns out to be absent: the writer that
         // removed it may not yet have bumped its stamp.
@@ -110,12 +106,12 @@ impl<V: Copy + Eq + Hash> Tree<V> {
     }
 
     /// The hash of the filter's leaf. It starts loading the buckets that the write will need.
-    fn locate(&self, path: &Path<'_>, guard: &Guard) -> u64 {
+    fn locate(&self, path: &Path<'_>, guard: &Guard) -> LeafHash {
         let anchor = self.anchor(path.starts_with_dollar, path.padding, guard);
         let extend = |hash, level: &Level<'_>| level::extend(hash, level.hash);
         let parent = path.branch_levels().iter().fold(anchor.path_hash(), extend);
-        let hash = path.leaf_hash(parent).whole;
-        self.leaves.prefetch(hash, guard);
+        let hash = LeafHash::new(parent, path.leaf_levels().map(|level| level.hash), path.shape);
+        self.leaves.prefetch(hash.whole, guard);
         for level in path.levels.iter().filter(|level| level.is_long()) {
             self.texts.prefetch(level.hash, guard);
         }
