@@ -1,4 +1,5 @@
-//! A concurrent index from MQTT topic filters to small values.
+//! Concurrent indexes for MQTT. [`Trie`] finds the filters that match a topic, and [`TopicIndex`]
+//! the stored topics that match a filter.
 //!
 //! ```
 //! use topicroute_topic::{TopicFilter, TopicName};
@@ -41,10 +42,12 @@ mod stats;
 mod sync;
 #[cfg(test)]
 mod tests;
+mod topics;
 mod tree;
 mod trie;
 mod walk;
 
 pub use matcher::Matcher;
 pub use stats::{CacheStats, TrieStats};
+pub use topics::{Cursor, TopicIndex};
 pub use trie::Trie;
