@@ -67,7 +67,7 @@ impl Workload {
                 .map_err(|cause| source.invalid(line, "filter", text, cause))?;
             if filter.share_name().is_some() {
                 return Err(
-                    source.error(line, "shared subscriptions ($share/...) are not supported")
+                    source.error(line, "shared subscriptions ($share/...) cannot be replayed")
                 );
             }
             let number = subscriber.map_or(subscribers, |subscriber| {

@@ -4,73 +4,17 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use crossbeam_utils::CachePadded;
-use topicroute_trie::TrieStats;
+use parking_lot::Mutex;
+use topicroute_trie::CacheStats;
+
+use crate::unmatched::RecentTopics;
+use crate::{DropReason, PublishError, RouterStats};
 
 /// Threads beyond this many share their counts with an earlier one.
 const STRIPES: usize = 64;
 
-/// Why a copy never reached its subscriber.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum DropReason {
-    /// The inbox was at its limit of messages or bytes.
-    InboxFull,
-    /// The session ended, before the copy reached its inbox or while it waited there.
-    SessionEnded,
-}
-
-impl DropReason {
-    /// Every reason.
-    pub const ALL: &[Self] = &[Self::InboxFull, Self::SessionEnded];
-
-    /// The value of the `reason` label in metrics.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::InboxFull => "inbox_full",
-            Self::SessionEnded => "session_ended",
-        }
-    }
-}
-
-/// What a router holds, and has done since it was built.
-///
-/// When nothing is under way, `copies` is `deliveries` plus [`dropped`](Self::dropped) plus what
-/// waits in inboxes. Otherwise the counts are read one by one, and may disagree a little.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct RouterStats {
-    /// Open sessions.
-    pub sessions: usize,
-    /// Their subscriptions.
-    pub subscriptions: usize,
-    /// Messages routed, to anyone or no one.
-    pub publishes: u64,
-    /// Messages refused with a [`PublishError`](crate::PublishError).
-    pub refused: u64,
-    /// Messages routed that matched no subscription.
-    pub unmatched: u64,
-    /// Pairs of a message and a subscription that it matched.
-    pub matches: u64,
-    /// What those came to once each session's were merged.
-    pub copies: u64,
-    /// Copies that sessions have received.
-    pub deliveries: u64,
-    /// The index of subscriptions.
-    pub trie: TrieStats,
-    drops: [u64; DropReason::ALL.len()],
-}
-
-impl RouterStats {
-    /// Copies dropped for any reason.
-    pub fn dropped(&self) -> u64 {
-        self.drops.iter().sum()
-    }
-
-    /// Copies dropped for this reason.
-    pub fn dropped_for(&self, reason: DropReason) -> u64 {
-        self.drops[reason as usize]
-    }
-}
+/// How many threads have counted anything, for any router.
+static THREADS: AtomicUsize = AtomicUsize::new(0);
 
 #[derive(Default)]
 pub(crate) struct Counter(AtomicU64);
@@ -81,55 +25,110 @@ impl Counter {
     pub(crate) fn add(&self, count: usize) -> u64 {
         self.0.fetch_add(count as u64, Relaxed)
     }
+
+    #[inline]
+    pub(crate) fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
 }
 
 #[derive(Default)]
 pub(crate) struct Tally {
     pub(crate) publishes: Counter,
-    pub(crate) refused: Counter,
+    pub(crate) published_bytes: Counter,
     pub(crate) unmatched: Counter,
     pub(crate) matches: Counter,
     pub(crate) copies: Counter,
     pub(crate) deliveries: Counter,
+    /// Memory that copies took as they entered inboxes, and gave back as they left.
+    pub(crate) charged: Counter,
+    pub(crate) released: Counter,
+    pub(crate) replays: Counter,
+    pub(crate) hand_backs: Counter,
+    pub(crate) backpressured: Counter,
+    pub(crate) overflow_disconnects: Counter,
+    pub(crate) retained_expired: Counter,
+    pub(crate) subscribes: Counter,
+    pub(crate) unsubscribes: Counter,
+    pub(crate) cache_hits: Counter,
+    pub(crate) cache_misses: Counter,
+    pub(crate) cache_bypassed: Counter,
+    pub(crate) unmatched_topics: Mutex<RecentTopics>,
     drops: [Counter; DropReason::ALL.len()],
+    refusals: [Counter; PublishError::REASONS.len()],
 }
 
 impl Tally {
     pub(crate) fn drops(&self, reason: DropReason) -> &Counter {
         &self.drops[reason as usize]
     }
+
+    /// Counts `error`, and passes it on.
+    pub(crate) fn refuse(&self, error: PublishError) -> PublishError {
+        self.refusals[error.reason()].add(1);
+        error
+    }
 }
 
-pub(crate) struct Counters([CachePadded<Tally>; STRIPES]);
+pub(crate) struct Counters(Box<[CachePadded<Tally>]>);
 
 impl Counters {
     pub(crate) fn new() -> Self {
-        Self(std::array::from_fn(|_| CachePadded::default()))
+        Self((0..STRIPES).map(|_| CachePadded::default()).collect())
     }
 
     /// This thread's counts.
     #[inline]
     pub(crate) fn local(&self) -> &Tally {
-        static THREADS: AtomicUsize = AtomicUsize::new(0);
         thread_local!(static THREAD: usize = THREADS.fetch_add(1, Relaxed));
         &self.0[THREAD.with(|thread| thread % STRIPES)]
     }
 
-    pub(crate) fn stats(&self, sessions: usize, trie: TrieStats) -> RouterStats {
-        let sum = |pick: &dyn Fn(&Tally) -> &Counter| {
-            self.0.iter().map(|tally| pick(tally).0.load(Relaxed)).sum()
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Tally> {
+        self.0.iter().take(THREADS.load(Relaxed)).map(|tally| &**tally)
+    }
+
+    fn sum(&self, pick: impl Fn(&Tally) -> &Counter) -> u64 {
+        self.all().fold(0, |sum, tally| sum.wrapping_add(pick(tally).get()))
+    }
+
+    /// What inboxes hold, as the budget counts it. Releases are read last, so traffic that passes
+    /// meanwhile can make the figure too low, but never too high.
+    pub(crate) fn queued_bytes(&self) -> usize {
+        let charged = self.sum(|tally| &tally.charged);
+        let held = charged.wrapping_sub(self.sum(|tally| &tally.released));
+        held.cast_signed().max(0) as usize
+    }
+
+    /// The stats that these counts give, with the rest left at zero.
+    pub(crate) fn stats(&self) -> RouterStats {
+        let mut cache = CacheStats::default();
+        cache.hits = self.sum(|tally| &tally.cache_hits);
+        cache.misses = self.sum(|tally| &tally.cache_misses);
+        cache.bypassed = self.sum(|tally| &tally.cache_bypassed);
+        let mut stats = RouterStats {
+            queued_bytes: self.queued_bytes(),
+            publishes: self.sum(|tally| &tally.publishes),
+            published_bytes: self.sum(|tally| &tally.published_bytes),
+            unmatched: self.sum(|tally| &tally.unmatched),
+            matches: self.sum(|tally| &tally.matches),
+            copies: self.sum(|tally| &tally.copies),
+            deliveries: self.sum(|tally| &tally.deliveries),
+            replays: self.sum(|tally| &tally.replays),
+            hand_backs: self.sum(|tally| &tally.hand_backs),
+            backpressured: self.sum(|tally| &tally.backpressured),
+            overflow_disconnects: self.sum(|tally| &tally.overflow_disconnects),
+            retained_expired: self.sum(|tally| &tally.retained_expired),
+            subscribes: self.sum(|tally| &tally.subscribes),
+            unsubscribes: self.sum(|tally| &tally.unsubscribes),
+            cache,
+            drops: std::array::from_fn(|reason| self.sum(|tally| &tally.drops[reason])),
+            refusals: std::array::from_fn(|reason| self.sum(|tally| &tally.refusals[reason])),
+            ..RouterStats::default()
         };
-        RouterStats {
-            sessions,
-            subscriptions: trie.subscriptions,
-            publishes: sum(&|tally| &tally.publishes),
-            refused: sum(&|tally| &tally.refused),
-            unmatched: sum(&|tally| &tally.unmatched),
-            matches: sum(&|tally| &tally.matches),
-            copies: sum(&|tally| &tally.copies),
-            deliveries: sum(&|tally| &tally.deliveries),
-            trie,
-            drops: std::array::from_fn(|reason| sum(&|tally| &tally.drops[reason])),
-        }
+        stats.refused = stats.refusals.iter().sum();
+        stats.queued = stats.copies.saturating_sub(stats.deliveries + stats.dropped()) as usize;
+        stats.subscriptions = stats.subscribes.saturating_sub(stats.unsubscribes) as usize;
+        stats
     }
 }

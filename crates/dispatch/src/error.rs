@@ -1,5 +1,11 @@
 //! Each error's docs give the MQTT 5.0 reason code that a broker would answer with.
 
+use std::fmt;
+
+use bytes::Bytes;
+
+use crate::Delivery;
+
 /// Why a session could not be opened.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -11,6 +17,9 @@ pub enum OpenError {
         /// The most sessions allowed.
         limit: usize,
     },
+    /// A saved session was not restored, since its client id has a session already.
+    #[error("the client id has a session already")]
+    AlreadyOpen,
 }
 
 /// Why a handle no longer works. Its connection should close.
@@ -20,6 +29,13 @@ pub enum SessionEnded {
     /// The same client id has been opened again (0x8E).
     #[error("the session was taken over by a newer one with the same client id")]
     TakenOver,
+    /// The inbox overflowed under [`Overflow::Disconnect`](crate::Overflow::Disconnect) (0x97).
+    /// The handle can still detach or end the session.
+    #[error("the session's inbox overflowed")]
+    Overflowed,
+    /// [`Router::end`](crate::Router::end) ended the session (0x98).
+    #[error("the broker ended the session")]
+    ByBroker,
 }
 
 /// Why a subscription was not made.
@@ -36,17 +52,96 @@ pub enum SubscribeError {
         /// The most subscriptions allowed.
         limit: usize,
     },
-    /// The filter starts with `$share/`, and this router has no shared groups (0x9E).
+    /// The filter starts with `$share/`, and [`max_groups`](crate::RouterBuilder::max_groups) is 0
+    /// (0x9E).
     #[error("this router does not support shared subscriptions")]
     SharedUnsupported,
+    /// The group is new, and the router has [`max_groups`](crate::RouterBuilder::max_groups) (0x97).
+    #[error("the router has reached its limit of {limit} shared groups")]
+    #[non_exhaustive]
+    TooManyGroups {
+        /// The most groups allowed.
+        limit: usize,
+    },
+    /// No Local was asked of a shared subscription, which is a protocol error (0x82).
+    #[error("a shared subscription cannot have No Local")]
+    NoLocalOnShared,
+    /// The [subscribe hook](crate::RouterBuilder::authorize_subscribe) said no (0x87).
+    #[error("the subscription is not authorized")]
+    NotAuthorized,
 }
 
-/// Why a message was not routed.
+/// Why a message was neither routed nor stored.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum PublishError {
-    /// The name starts with `$`, and the message is not
-    /// [the broker's own](crate::Message::by_broker) (0x90).
-    #[error("only the broker may publish to a name that starts with '$'")]
+    /// The name starts with `$`, the [policy](crate::DollarPolicy) reserves it, and the message is
+    /// not [the broker's own](crate::Message::by_broker) (0x90).
+    #[error("only the broker may publish to this name, which starts with '$'")]
     ReservedTopic,
+    /// The [publish hook](crate::RouterBuilder::authorize_publish) said no (0x87).
+    #[error("the publish is not authorized")]
+    NotAuthorized,
+    /// Retaining it would pass [`max_retained_messages`](crate::RouterBuilder::max_retained_messages)
+    /// or [`max_retained_bytes`](crate::RouterBuilder::max_retained_bytes) (0x97).
+    #[error("the store of retained messages is full, at {messages} messages or {bytes} bytes")]
+    #[non_exhaustive]
+    RetainedFull {
+        /// The most messages allowed.
+        messages: usize,
+        /// The most bytes allowed.
+        bytes: usize,
+    },
+}
+
+impl PublishError {
+    /// The values of the `reason` label in metrics.
+    pub(crate) const REASONS: [&str; 3] = ["reserved_topic", "not_authorized", "retained_full"];
+
+    /// Its place in [`Self::REASONS`].
+    pub(crate) fn reason(&self) -> usize {
+        match self {
+            Self::ReservedTopic => 0,
+            Self::NotAuthorized => 1,
+            Self::RetainedFull { .. } => 2,
+        }
+    }
+}
+
+/// Why [`Router::hand_back`](crate::Router::hand_back) moved nothing. A held copy is still held.
+#[derive(thiserror::Error)]
+#[error("{kind}")]
+#[non_exhaustive]
+pub struct HandBackError<P = Bytes> {
+    /// The cause.
+    pub kind: HandBackErrorKind,
+    /// The copy, as it was.
+    pub delivery: Delivery<P>,
+}
+
+impl<P> fmt::Debug for HandBackError<P> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("HandBackError").field("kind", &self.kind).finish_non_exhaustive()
+    }
+}
+
+/// The cause of a [`HandBackError`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum HandBackErrorKind {
+    /// The copy is for a plain subscription.
+    #[error("the copy is not a shared group's")]
+    NotShared,
+    /// It is a QoS 2 copy that an earlier connection may have begun to deliver.
+    #[error("a QoS 2 delivery that has begun cannot move")]
+    Begun,
+    /// It was held, but has since been settled, dropped, moved, or given to a newer connection.
+    #[error("the copy is no longer this connection's")]
+    Gone,
+    /// It has been handed back 16 times, so it is likely that no member can deliver it.
+    #[error("the copy has been handed back too often")]
+    TooOften,
+    /// No other member has room for it and may receive it.
+    #[error("no other member of the group can take the copy")]
+    NoMember,
 }

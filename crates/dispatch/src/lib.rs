@@ -4,26 +4,58 @@
 //! for a subscriber, and works from any thread. Embedders add the `topicroute` crate, which
 //! re-exports this one and has the guide.
 
+// A thread takes locks in this order, and skips any that it does not need: a stripe of client ids,
+// a session's subscriptions, a retained topic's turn, the backlog's upkeep, the directory of
+// groups, one group, one inbox. Every other lock is held alone at the end of that line.
+
 #![forbid(unsafe_code)]
 
+mod alias;
+mod backlog;
+mod backpressure;
+mod blocking;
+mod builder;
 mod clock;
 mod counters;
+mod delivery;
+mod effects;
+mod envelope;
 mod error;
+mod group;
 mod inbox;
+mod inspect;
+mod interest;
 mod message;
 pub mod metrics;
 mod options;
+mod persist;
+mod policy;
 mod publish;
-mod registry;
+mod retained;
 mod route;
 mod router;
 mod session;
+mod stats;
+mod unmatched;
 
+pub use alias::{Alias, AliasError, InboundAliases, OutboundAliases};
+pub use backpressure::Backpressure;
+pub use builder::RouterBuilder;
 pub use clock::Clock;
-pub use counters::{DropReason, RouterStats};
-pub use error::{OpenError, PublishError, SessionEnded, SubscribeError};
-pub use message::{Delivery, Message, Payload, QoS};
-pub use options::{SessionOptions, SubscriptionId, SubscriptionOptions};
-pub use publish::{Published, Publisher};
-pub use router::{Router, RouterBuilder};
-pub use session::{Session, Subscribed, Unsubscribed};
+pub use delivery::{Delivery, Receipt};
+pub use error::{
+    HandBackError, HandBackErrorKind, OpenError, PublishError, SessionEnded, SubscribeError,
+};
+pub use group::{Pick, Strategy};
+pub use inspect::Subscriber;
+pub use interest::{FeedEnded, Interest, InterestFeed};
+pub use message::{Audience, Message, Payload, QoS};
+pub use options::{Overflow, RetainHandling, SessionOptions, SubscriptionId, SubscriptionOptions};
+pub use persist::{SavedCopy, SavedMessage, SavedReplay, SavedSession};
+pub use policy::{DeliveryRequest, DollarPolicy, PublishRequest, SubscribeRequest};
+pub use publish::{Published, Publisher, Recipient};
+pub use route::SessionKey;
+pub use router::Router;
+pub use session::{Detached, Session, Subscribed, Unsubscribed};
+pub use stats::{DropReason, RouterStats};
+pub use unmatched::UnmatchedTopic;

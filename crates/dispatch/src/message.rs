@@ -1,23 +1,19 @@
-//! A message on its way in, and its copies on their way out.
+//! A message on its way in.
 
-use std::fmt;
-use std::sync::Arc;
-use std::time::Instant;
+use std::time::Duration;
 
 use bytes::Bytes;
-use smallvec::SmallVec;
-use topicroute_topic::{TopicName, TopicNameBuf};
-
-use crate::SubscriptionId;
+use topicroute_topic::{SubscriptionFilter, TopicName};
 
 /// What a message carries: bytes, or the embedder's own type with its properties.
 ///
-/// The router never copies or clones a payload. All of a message's deliveries share it.
+/// Routing never copies or clones a payload. All of a message's deliveries share it.
 pub trait Payload: Send + Sync + 'static {
     /// The bytes that it counts for in an inbox. The router asks once.
     fn size(&self) -> usize;
 
-    /// Whether the application's data has no bytes, whatever else the type carries.
+    /// Whether the application's data has no bytes, whatever else the type carries. A retained
+    /// message with none deletes the stored one.
     fn is_empty(&self) -> bool;
 }
 
@@ -62,87 +58,109 @@ impl QoS {
     }
 }
 
-/// A message to publish. Its topic is copied only if someone subscribes to it.
+/// Which of the matching subscriptions a message is for. A cluster sends each kind its own way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Audience<'a> {
+    /// Plain subscribers, and every shared group.
+    #[default]
+    Everyone,
+    /// Plain subscribers only.
+    Plain,
+    /// Only the group with this whole `$share/NAME/FILTER`. The message is never stored.
+    Group(&'a SubscriptionFilter),
+}
+
+/// A message to publish. Its topic is copied only if it is delivered or retained.
 #[derive(Clone, Debug)]
 pub struct Message<'a, P = Bytes> {
-    pub(crate) topic: &'a TopicName,
+    pub(crate) header: Header<'a>,
     pub(crate) payload: P,
+}
+
+/// All of a message but its payload.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Header<'a> {
+    pub(crate) topic: &'a TopicName,
+    pub(crate) sender: Option<&'a str>,
+    pub(crate) lifetime: Option<Duration>,
+    pub(crate) audience: Audience<'a>,
     pub(crate) qos: QoS,
+    pub(crate) retain: bool,
     pub(crate) is_brokers: bool,
 }
 
-impl<'a, P> Message<'a, P> {
-    /// A client's message, at QoS 0.
-    pub fn new(topic: &'a TopicName, payload: P) -> Self {
-        Self { topic, payload, qos: QoS::AtMostOnce, is_brokers: false }
+impl Header<'_> {
+    /// Whether both messages go to the same subscriptions, and neither is stored.
+    #[inline]
+    pub(crate) fn is_routed_like(&self, other: &Header<'_>) -> bool {
+        (self.topic, self.sender, self.audience) == (other.topic, other.sender, other.audience)
+            && !self.is_stored()
+            && !other.is_stored()
     }
 
-    /// Sets the QoS that it was published with.
+    /// Whether publishing changes the topic's retained message.
+    pub(crate) fn is_stored(&self) -> bool {
+        self.retain && !matches!(self.audience, Audience::Group(_))
+    }
+}
+
+impl<'a, P> Message<'a, P> {
+    /// A client's message for everyone, at QoS 0, that is not retained and never expires.
+    pub fn new(topic: &'a TopicName, payload: P) -> Self {
+        let header = Header {
+            topic,
+            sender: None,
+            lifetime: None,
+            audience: Audience::Everyone,
+            qos: QoS::AtMostOnce,
+            retain: false,
+            is_brokers: false,
+        };
+        Self { header, payload }
+    }
+
+    /// Names the client that published it, for No Local, hooks and
+    /// [`PublisherHash`](crate::Strategy::PublisherHash). It needs no session, so a will has one too.
     #[must_use]
-    pub fn qos(mut self, qos: QoS) -> Self {
-        self.qos = qos;
+    pub fn sender(mut self, client_id: &'a str) -> Self {
+        self.header.sender = Some(client_id);
         self
     }
 
     /// Marks it as the broker's own, which may have a name that starts with `$`.
     #[must_use]
     pub fn by_broker(mut self) -> Self {
-        self.is_brokers = true;
+        self.header.is_brokers = true;
         self
     }
-}
 
-/// What all the copies of one message share.
-pub(crate) struct Envelope<P> {
-    pub(crate) topic: TopicNameBuf,
-    pub(crate) payload: P,
-    /// The topic's bytes and the payload's.
-    pub(crate) size: usize,
-    /// When the publish began, if it is one of those sampled.
-    pub(crate) sampled_at: Option<Instant>,
-}
-
-/// One session's copy of a message, for all of its subscriptions that match.
-pub struct Delivery<P = Bytes> {
-    pub(crate) envelope: Arc<Envelope<P>>,
-    pub(crate) subscription_ids: SmallVec<[SubscriptionId; 4]>,
-    pub(crate) qos: QoS,
-}
-
-impl<P> Delivery<P> {
-    /// The bytes that it counts for in an inbox.
-    pub(crate) fn size(&self) -> usize {
-        self.envelope.size.saturating_add(size_of_val(self.subscription_ids()))
+    /// Sets the QoS that it was published with.
+    #[must_use]
+    pub fn qos(mut self, qos: QoS) -> Self {
+        self.header.qos = qos;
+        self
     }
 
-    /// The name that it was published to.
-    pub fn topic(&self) -> &TopicName {
-        &self.envelope.topic
+    /// Sets RETAIN: the message replaces the one stored for its topic, or deletes it if
+    /// [empty](Payload::is_empty).
+    #[must_use]
+    pub fn retain(mut self, retain: bool) -> Self {
+        self.header.retain = retain;
+        self
     }
 
-    /// The payload, which every copy shares.
-    pub fn payload(&self) -> &P {
-        &self.envelope.payload
+    /// Sets how long after the publish its copies may wait, and it may stay retained.
+    #[must_use]
+    pub fn expires_in(mut self, lifetime: impl Into<Option<Duration>>) -> Self {
+        self.header.lifetime = lifetime.into();
+        self
     }
 
-    /// The lower of the published QoS and the highest that a matching subscription was granted.
-    pub fn qos(&self) -> QoS {
-        self.qos
-    }
-
-    /// The identifier of each matching subscription that has one, in no set order.
-    pub fn subscription_ids(&self) -> &[SubscriptionId] {
-        &self.subscription_ids
-    }
-}
-
-impl<P: fmt::Debug> fmt::Debug for Delivery<P> {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_struct("Delivery")
-            .field("topic", &self.topic())
-            .field("payload", self.payload())
-            .field("qos", &self.qos)
-            .field("subscription_ids", &self.subscription_ids)
-            .finish()
+    /// Confines it to some of the subscriptions that match.
+    #[must_use]
+    pub fn audience(mut self, audience: Audience<'a>) -> Self {
+        self.header.audience = audience;
+        self
     }
 }

@@ -2,32 +2,101 @@ use std::num::NonZeroU32;
 
 use crate::QoS;
 
-/// The limits of one session.
+/// What a full inbox does about one more copy. Whatever is dropped is counted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Overflow {
+    /// Drops the copy that arrives.
+    #[default]
+    DropNewest,
+    /// Drops the oldest QoS 0 copy, which may be the one that arrives, or else the oldest.
+    DropOldest,
+    /// Drops the oldest copy that has a newer one on its topic, or else the oldest.
+    KeepLatest,
+    /// Drops the copy that arrives, and fails the handle with
+    /// [`Overflowed`](crate::SessionEnded::Overflowed). What waits is kept for a resume.
+    Disconnect,
+    /// Past the [soft limit](SessionOptions::soft_limit_percent), gives publishers a
+    /// [`Backpressure`](crate::Backpressure) to wait on, unless the session is detached. At the
+    /// hard limit, drops the copy that arrives.
+    Backpressure,
+}
+
+/// The limits and habits of one session. Resuming it replaces them.
 #[derive(Clone, Debug)]
 pub struct SessionOptions {
-    pub(crate) inbox_messages: usize,
-    pub(crate) inbox_bytes: usize,
+    pub(crate) inbox: InboxOptions,
     pub(crate) subscriptions: usize,
+    pub(crate) detaches_on_drop: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct InboxOptions {
+    pub(crate) bytes: usize,
+    pub(crate) messages: u32,
+    pub(crate) overflow: Overflow,
+    pub(crate) soft_percent: u8,
+    pub(crate) holds: bool,
 }
 
 impl SessionOptions {
     /// An inbox of 65,536 messages and 64 MiB, and 1,048,576 subscriptions. None of it is reserved.
     pub const fn new() -> Self {
-        Self { inbox_messages: 1 << 16, inbox_bytes: 64 << 20, subscriptions: 1 << 20 }
+        let inbox = InboxOptions {
+            bytes: 64 << 20,
+            messages: 1 << 16,
+            overflow: Overflow::DropNewest,
+            soft_percent: 50,
+            holds: false,
+        };
+        Self { inbox, subscriptions: 1 << 20, detaches_on_drop: false }
     }
 
-    /// Sets the most copies that may wait. One more is dropped, and counted.
+    /// Sets the most copies in the inbox, waiting or held, up to 2³¹.
     #[must_use]
     pub const fn max_inbox_messages(mut self, messages: usize) -> Self {
-        self.inbox_messages = messages;
+        self.inbox.messages = if messages < 1 << 31 { messages as u32 } else { 1 << 31 };
         self
     }
 
-    /// Sets the most bytes of topics, payloads and subscription identifiers that may wait. An empty
+    /// Sets the most bytes of topics, payloads and subscription identifiers in the inbox. An empty
     /// inbox takes one message of any size, so that none is too large ever to be delivered.
     #[must_use]
     pub const fn max_inbox_bytes(mut self, bytes: usize) -> Self {
-        self.inbox_bytes = bytes;
+        self.inbox.bytes = bytes;
+        self
+    }
+
+    /// Sets what happens at those limits.
+    #[must_use]
+    pub const fn overflow(mut self, overflow: Overflow) -> Self {
+        self.inbox.overflow = overflow;
+        self
+    }
+
+    /// Sets the share of either limit past which [`Overflow::Backpressure`] begins: 50 by default,
+    /// and 99 at most. It ends at half that share. Leave room above it for one message from each
+    /// publisher. Below it, the inbox takes a message of any size.
+    #[must_use]
+    pub const fn soft_limit_percent(mut self, percent: u8) -> Self {
+        self.inbox.soft_percent = if percent < 100 { percent } else { 99 };
+        self
+    }
+
+    /// Keeps each QoS 1 and 2 copy in the inbox after it is received, until it is
+    /// [settled](crate::Session::settle). A resumed session gets these again, and an ended one
+    /// passes them to its groups. Without this, receiving a copy settles it.
+    #[must_use]
+    pub const fn hold_until_settled(mut self, holds: bool) -> Self {
+        self.inbox.holds = holds;
+        self
+    }
+
+    /// Makes dropping the handle detach the session, and not end it, so that it outlives a
+    /// connection's task that is cancelled or panics.
+    #[must_use]
+    pub const fn detach_on_drop(mut self, detaches: bool) -> Self {
+        self.detaches_on_drop = detaches;
         self
     }
 
@@ -45,17 +114,57 @@ impl Default for SessionOptions {
     }
 }
 
-/// The options of one subscription.
+/// When subscribing replays the retained messages. It never does for a shared subscription.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[repr(u8)]
+pub enum RetainHandling {
+    /// On every subscribe.
+    #[default]
+    Always = 0,
+    /// Only if the subscription is new.
+    IfNew = 1,
+    /// Never.
+    Never = 2,
+}
+
+impl RetainHandling {
+    /// The option with this number, if it is 0, 1 or 2.
+    pub const fn new(number: u8) -> Option<Self> {
+        match number {
+            0 => Some(Self::Always),
+            1 => Some(Self::IfNew),
+            2 => Some(Self::Never),
+            _ => None,
+        }
+    }
+}
+
+/// The options of one subscription. Each field has a method that sets it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct SubscriptionOptions {
-    pub(crate) qos: QoS,
-    pub(crate) id: Option<SubscriptionId>,
+    /// The granted QoS.
+    pub qos: QoS,
+    /// The Subscription Identifier.
+    pub id: Option<SubscriptionId>,
+    /// No Local.
+    pub no_local: bool,
+    /// Retain As Published.
+    pub retain_as_published: bool,
+    /// Retain Handling.
+    pub retain_handling: RetainHandling,
 }
 
 impl SubscriptionOptions {
-    /// QoS 0, and no identifier.
+    /// What MQTT 3.1.1 has at QoS 0: no identifier, no flag, and a replay on every subscribe.
     pub const fn new() -> Self {
-        Self { qos: QoS::AtMostOnce, id: None }
+        Self {
+            qos: QoS::AtMostOnce,
+            id: None,
+            no_local: false,
+            retain_as_published: false,
+            retain_handling: RetainHandling::Always,
+        }
     }
 
     /// Sets the granted QoS, the highest at which this subscription's copies are delivered.
@@ -69,6 +178,27 @@ impl SubscriptionOptions {
     #[must_use]
     pub fn id(mut self, id: impl Into<Option<SubscriptionId>>) -> Self {
         self.id = id.into();
+        self
+    }
+
+    /// Withholds messages whose [sender](crate::Message::sender) is this client, retained ones too.
+    #[must_use]
+    pub const fn no_local(mut self, no_local: bool) -> Self {
+        self.no_local = no_local;
+        self
+    }
+
+    /// Makes live copies keep the RETAIN flag that they were published with.
+    #[must_use]
+    pub const fn retain_as_published(mut self, keeps_flag: bool) -> Self {
+        self.retain_as_published = keeps_flag;
+        self
+    }
+
+    /// Sets when subscribing replays the retained messages.
+    #[must_use]
+    pub const fn retain_handling(mut self, handling: RetainHandling) -> Self {
+        self.retain_handling = handling;
         self
     }
 }

@@ -1,43 +1,113 @@
-//! What the trie holds for each subscription.
+//! What the trie holds for each subscription, and the other ways to point at a session.
 
 use std::hash::{Hash, Hasher};
 
 use crate::{QoS, SubscriptionId, SubscriptionOptions};
 
-/// Where a session's inbox is. The generation keeps a late copy from the slot's next session.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Address {
+/// Names one session of one router, from its opening to its end, resumes included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SessionKey {
+    pub(crate) slot: u32,
+    /// Keeps a late copy from the slot's next session.
+    pub(crate) generation: u32,
+}
+
+impl SessionKey {
+    /// A small number that no other session has while this one lasts, fit to index a `Vec`. A later
+    /// session reuses it, so keep the whole key beside the value and compare that.
+    pub fn index(self) -> usize {
+        self.slot as usize
+    }
+}
+
+/// One attachment to the session in a slot. Each open and resume there takes a new number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Connection {
+    pub(crate) slot: u32,
+    pub(crate) number: u32,
+}
+
+/// Names a shared group, from its first member's coming to its last one's going.
+#[derive(Clone, Copy)]
+pub(crate) struct GroupKey {
     pub(crate) slot: u32,
     pub(crate) generation: u32,
 }
 
-/// An address and options in 12 bytes. Routes are equal when they lead to the same session, so
-/// subscribing again replaces the options.
+/// A session and its options, or a group, in 12 bytes. Routes are equal when they lead to the same
+/// place, so subscribing again replaces the options.
 #[derive(Clone, Copy)]
 pub(crate) struct Route {
-    pub(crate) address: Address,
-    /// The identifier or zero, and the QoS above it.
+    generation: u32,
+    slot: u32,
+    /// The identifier or zero, and above it the QoS and the two flags.
     options: u32,
 }
 
 impl Route {
-    pub(crate) fn new(address: Address, options: SubscriptionOptions) -> Self {
-        let id = options.id.map_or(0, SubscriptionId::get);
-        Self { address, options: (options.qos as u32) << SubscriptionId::BITS | id }
+    /// Set in a group's slot, so that groups sort after sessions.
+    const GROUP: u32 = 1 << 31;
+    const NO_LOCAL: u32 = 1 << 30;
+    const KEEPS_RETAIN: u32 = 1 << 31;
+
+    pub(crate) fn new(session: SessionKey, options: SubscriptionOptions) -> Self {
+        let options = options.id.map_or(0, SubscriptionId::get)
+            | (options.qos as u32) << SubscriptionId::BITS
+            | if options.no_local { Self::NO_LOCAL } else { 0 }
+            | if options.retain_as_published { Self::KEEPS_RETAIN } else { 0 };
+        Self { slot: session.slot, generation: session.generation, options }
     }
 
+    pub(crate) fn to_group(group: GroupKey) -> Self {
+        Self { slot: group.slot | Self::GROUP, generation: group.generation, options: 0 }
+    }
+
+    /// Where it leads, as one number to sort by.
+    #[inline]
+    pub(crate) fn target(self) -> u64 {
+        u64::from(self.slot) << 32 | u64::from(self.generation)
+    }
+
+    #[inline]
+    pub(crate) fn is_group(self) -> bool {
+        self.slot & Self::GROUP != 0
+    }
+
+    #[inline]
+    pub(crate) fn session(self) -> SessionKey {
+        SessionKey { slot: self.slot, generation: self.generation }
+    }
+
+    pub(crate) fn group(self) -> GroupKey {
+        GroupKey { slot: self.slot & !Self::GROUP, generation: self.generation }
+    }
+
+    #[inline]
     pub(crate) fn qos(self) -> QoS {
-        QoS::new((self.options >> SubscriptionId::BITS) as u8).expect("it was packed from a QoS")
+        QoS::new((self.options >> SubscriptionId::BITS & 3) as u8)
+            .expect("it was packed from a QoS")
     }
 
+    #[inline]
     pub(crate) fn id(self) -> Option<SubscriptionId> {
         SubscriptionId::new(self.options % (1 << SubscriptionId::BITS))
+    }
+
+    #[inline]
+    pub(crate) fn is_no_local(self) -> bool {
+        self.options & Self::NO_LOCAL != 0
+    }
+
+    #[inline]
+    pub(crate) fn keeps_retain(self) -> bool {
+        self.options & Self::KEEPS_RETAIN != 0
     }
 }
 
 impl PartialEq for Route {
+    #[inline]
     fn eq(&self, other: &Self) -> bool {
-        self.address == other.address
+        self.target() == other.target()
     }
 }
 
@@ -45,6 +115,6 @@ impl Eq for Route {}
 
 impl Hash for Route {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.address.hash(state);
+        self.target().hash(state);
     }
 }

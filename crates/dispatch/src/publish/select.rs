@@ -1,0 +1,161 @@
+//! From a topic's matches to the sessions and groups that get one copy each.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use topicroute_topic::TopicName;
+
+use crate::counters::Tally;
+use crate::message::Header;
+use crate::route::Route;
+use crate::router::Core;
+use crate::{Audience, DeliveryRequest, DropReason, QoS, SessionKey, SubscriptionId};
+
+/// The routes that apply to a message. Each session's are side by side.
+#[derive(Clone, Copy)]
+pub(super) struct Selection<'a> {
+    pub(super) plain: &'a [Route],
+    pub(super) groups: &'a [Route],
+    /// Whether there were none to pick from.
+    is_unmatched: bool,
+}
+
+impl<'a> Selection<'a> {
+    pub(super) fn len(&self) -> usize {
+        self.plain.len() + self.groups.len()
+    }
+
+    /// Counts the publish of one message of this size.
+    #[inline]
+    pub(super) fn count(&self, topic: &TopicName, size: usize, tally: &Tally) {
+        tally.publishes.add(1);
+        tally.published_bytes.add(size);
+        if self.is_unmatched {
+            tally.unmatched.add(1);
+            tally.unmatched_topics.lock().note(topic);
+        } else {
+            tally.matches.add(self.len());
+        }
+    }
+
+    #[inline]
+    pub(super) fn sessions(&self) -> impl Iterator<Item = &'a [Route]> {
+        self.plain.chunk_by(Route::eq)
+    }
+}
+
+/// What a session's overlapping subscriptions come to [MQTT-3.3.4-2, -3, -4].
+pub(super) struct Merged {
+    pub(super) qos: QoS,
+    pub(super) retain: bool,
+    pub(super) ids: SmallVec<[SubscriptionId; 4]>,
+}
+
+impl Merged {
+    /// For a message published with `qos` and `retain`.
+    #[inline]
+    pub(super) fn new(routes: &[Route], qos: QoS, retain: bool) -> Self {
+        let mut merged = Self { qos: QoS::AtMostOnce, retain: false, ids: SmallVec::new() };
+        for route in routes {
+            merged.qos = merged.qos.max(route.qos().min(qos));
+            merged.retain |= retain && route.keeps_retain();
+            if let Some(id) = route.id() {
+                merged.ids.push(id);
+            }
+        }
+        merged
+    }
+}
+
+/// Puts each session's routes side by side, and the groups last.
+///
+/// Sorting them all would cost about as much as the match. Overlap is rare, so a sieve on the low
+/// bits of the slot finds the few routes that may share a session, and only those are sorted.
+#[inline]
+fn arrange(routes: &mut [Route]) {
+    const WORDS: usize = 64;
+    const FEW: usize = 6;
+    let mut alone = 0;
+    if (FEW..WORDS * 64).contains(&routes.len()) {
+        let (mut seen, mut again) = ([0_u64; WORDS], [0_u64; WORDS]);
+        let mesh = |route: Route| {
+            let slot = route.session().index();
+            (slot / 64 % WORDS, 1_u64 << (slot % 64))
+        };
+        for (word, bit) in routes.iter().copied().map(mesh) {
+            again[word] |= seen[word] & bit;
+            seen[word] |= bit;
+        }
+        for position in 0..routes.len() {
+            let (word, bit) = mesh(routes[position]);
+            if again[word] & bit == 0 && !routes[position].is_group() {
+                if alone != position {
+                    routes.swap(alone, position);
+                }
+                alone += 1;
+            }
+        }
+    }
+    routes[alone..].sort_unstable_by_key(|route| route.target());
+}
+
+impl<P> Core<P> {
+    /// Picks out the routes that apply to a message.
+    #[inline]
+    pub(super) fn select<'a>(&self, header: &Header<'_>, routes: &'a mut [Route]) -> Selection<'a> {
+        let is_unmatched = routes.is_empty();
+        arrange(routes);
+        let groups = routes.iter().rev().take_while(|route| route.is_group()).count();
+        let (plain, groups) = routes.split_at_mut(routes.len() - groups);
+        let (plain, groups) = match header.audience {
+            Audience::Everyone => (self.without_local(plain, header.sender), &*groups),
+            Audience::Plain => (self.without_local(plain, header.sender), &[][..]),
+            Audience::Group(name) => {
+                let is_named = |route: &&Route| {
+                    self.groups.lock(route.group()).is_some_and(|group| group.name() == name)
+                };
+                (&[][..], groups.iter().find(is_named).map_or(&[][..], std::slice::from_ref))
+            }
+        };
+        Selection { plain, groups, is_unmatched }
+    }
+
+    /// Leaves out the sender's own No Local subscriptions, before any merging [MQTT-3.8.3-3].
+    #[inline]
+    fn without_local<'a>(&self, routes: &'a mut [Route], sender: Option<&str>) -> &'a [Route] {
+        let Some(sender) = sender else { return routes };
+        let mut kept = 0;
+        for position in 0..routes.len() {
+            let route = routes[position];
+            if !(route.is_no_local() && self.belongs_to(route.session(), sender)) {
+                routes[kept] = route;
+                kept += 1;
+            }
+        }
+        &routes[..kept]
+    }
+
+    fn belongs_to(&self, session: SessionKey, client_id: &str) -> bool {
+        let inbox = self.sessions.inbox(session.slot).lock();
+        inbox.key() == session && **inbox.client_id() == *client_id
+    }
+
+    /// Asks the delivery hook, if there is one, about a plain copy.
+    #[inline]
+    pub(super) fn authorize(
+        &self,
+        session: SessionKey,
+        topic: &TopicName,
+        payload: &P,
+    ) -> Result<(), DropReason> {
+        let Some(allows) = &self.policy.delivery else { return Ok(()) };
+        let client_id = {
+            let inbox = self.sessions.inbox(session.slot).lock();
+            (inbox.key() == session).then(|| Arc::clone(inbox.client_id()))
+        };
+        let client_id = &*client_id.ok_or(DropReason::SessionEnded)?;
+        let request =
+            DeliveryRequest { client_id, session, topic, payload, group: None, is_replay: false };
+        if allows(&request) { Ok(()) } else { Err(DropReason::NotAuthorized) }
+    }
+}

@@ -1,0 +1,78 @@
+//! One session's own list of its subscriptions, which is what makes ending it cheap.
+
+use ahash::AHashMap;
+use topicroute_topic::{SubscriptionFilter, SubscriptionFilterBuf};
+
+use crate::SubscriptionOptions;
+
+type Filters = AHashMap<SubscriptionFilterBuf, SubscriptionOptions>;
+
+#[derive(Default)]
+pub(crate) struct Subscriptions {
+    pub(super) limit: usize,
+    /// Most sessions have one plain subscription, and so need no table.
+    first: Option<(SubscriptionFilterBuf, SubscriptionOptions)>,
+    more: Option<Box<More>>,
+}
+
+/// Shared ones are apart, since attaching and detaching have to visit them and no others.
+#[derive(Default)]
+struct More {
+    plain: Filters,
+    shared: Filters,
+}
+
+impl More {
+    fn table(&mut self, filter: &SubscriptionFilter) -> &mut Filters {
+        if filter.share_name().is_some() { &mut self.shared } else { &mut self.plain }
+    }
+}
+
+impl Subscriptions {
+    pub(super) fn len(&self) -> usize {
+        let more = self.more.as_ref().map_or(0, |more| more.plain.len() + more.shared.len());
+        usize::from(self.first.is_some()) + more
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&SubscriptionFilter, SubscriptionOptions)> {
+        let more = self.more.iter().flat_map(|more| more.plain.iter().chain(&more.shared));
+        let first = self.first.iter().map(|(filter, options)| (filter, options));
+        first.chain(more).map(|(filter, options)| (&**filter, *options))
+    }
+
+    pub(super) fn groups(&self) -> impl Iterator<Item = &SubscriptionFilter> {
+        self.more.iter().flat_map(|more| more.shared.keys()).map(|name| &**name)
+    }
+
+    pub(crate) fn get_mut(
+        &mut self,
+        filter: &SubscriptionFilter,
+    ) -> Option<&mut SubscriptionOptions> {
+        match &mut self.first {
+            Some((first, options)) if **first == *filter => Some(options),
+            _ => self.more.as_mut()?.table(filter).get_mut(filter),
+        }
+    }
+
+    /// For a filter that it does not have.
+    pub(super) fn add(&mut self, filter: &SubscriptionFilter, options: SubscriptionOptions) {
+        if self.first.is_none() && filter.share_name().is_none() {
+            self.first = Some((filter.to_owned(), options));
+        } else {
+            self.more.get_or_insert_default().table(filter).insert(filter.to_owned(), options);
+        }
+    }
+
+    pub(super) fn remove(&mut self, filter: &SubscriptionFilter) -> bool {
+        if self.first.take_if(|(first, _)| **first == *filter).is_some() {
+            return true;
+        }
+        let Some(table) = self.more.as_mut().map(|more| more.table(filter)) else { return false };
+        let was_there = table.remove(filter).is_some();
+        if table.len() * 4 < table.capacity() {
+            table.shrink_to_fit();
+        }
+        self.more.take_if(|more| more.plain.is_empty() && more.shared.is_empty());
+        was_there
+    }
+}

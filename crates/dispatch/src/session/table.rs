@@ -1,0 +1,113 @@
+//! Which sessions exist, and the slot where each one's inbox and subscriptions are.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use ahash::{AHashMap, RandomState};
+use crossbeam_utils::CachePadded;
+use parking_lot::{Mutex, MutexGuard};
+
+use super::subscriptions::Subscriptions;
+use crate::OpenError;
+use crate::inbox::Inbox;
+
+const STRIPES: usize = 64;
+
+/// The slot of each client id in one stripe.
+pub(crate) type Names = AHashMap<Arc<str>, u32>;
+
+pub(crate) struct Sessions<P> {
+    /// Slots never move, so a publisher reaches an inbox without a shared lock.
+    inboxes: boxcar::Vec<Mutex<Inbox<P>>>,
+    /// Apart from the inboxes, since publishers never read them.
+    subscriptions: boxcar::Vec<Mutex<Subscriptions>>,
+    /// Slots are added under this lock too.
+    free_slots: Mutex<Vec<u32>>,
+    names: Box<[CachePadded<Mutex<Names>>]>,
+    keys: RandomState,
+    limit: usize,
+    pub(crate) count: AtomicUsize,
+    pub(crate) detached: AtomicUsize,
+}
+
+impl<P> Sessions<P> {
+    /// Leaves slot numbers to spare for the sessions that are ending.
+    const MOST: usize = 1 << 30;
+
+    pub(crate) fn new(limit: usize) -> Self {
+        Self {
+            inboxes: boxcar::Vec::new(),
+            subscriptions: boxcar::Vec::new(),
+            free_slots: Mutex::default(),
+            names: (0..STRIPES).map(|_| CachePadded::default()).collect(),
+            keys: RandomState::new(),
+            limit: limit.min(Self::MOST),
+            count: AtomicUsize::new(0),
+            detached: AtomicUsize::new(0),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn inbox(&self, slot: u32) -> &Mutex<Inbox<P>> {
+        &self.inboxes[slot as usize]
+    }
+
+    /// Starts to fetch an inbox that is about to be locked. Taking a lock waits for its cache
+    /// line and for all that came before, while plain reads overlap with other work.
+    #[inline]
+    pub(crate) fn prefetch(&self, slot: u32) {
+        std::hint::black_box(self.inbox(slot).is_locked());
+    }
+
+    /// Its lock is held for every change to a session's subscriptions or connection, and while the
+    /// trie and the groups change to agree.
+    pub(crate) fn subscriptions(&self, slot: u32) -> MutexGuard<'_, Subscriptions> {
+        self.subscriptions[slot as usize].lock()
+    }
+
+    /// For a slot number that may have come from another router.
+    pub(crate) fn has_slot(&self, slot: u32) -> bool {
+        self.subscriptions.get(slot as usize).is_some()
+    }
+
+    /// The stripe that `client_id` belongs in.
+    pub(crate) fn names(&self, client_id: &str) -> MutexGuard<'_, Names> {
+        self.names[self.keys.hash_one(client_id) as usize % STRIPES].lock()
+    }
+
+    /// Runs `finish` while no slot can be added, unless there are more than `count` already.
+    pub(crate) fn unless_grown<T>(&self, count: u32, finish: impl FnOnce() -> T) -> Option<T> {
+        let _no_growth = self.free_slots.lock();
+        (!self.has_slot(count)).then(finish)
+    }
+
+    /// Counts one more client id, if the limit allows.
+    pub(crate) fn count_in(&self) -> Result<(), OpenError> {
+        let more = |count: usize| (count < self.limit).then_some(count + 1);
+        match self.count.fetch_update(Relaxed, Relaxed, more) {
+            Ok(_) => Ok(()),
+            Err(_) => Err(OpenError::TooManySessions { limit: self.limit }),
+        }
+    }
+
+    pub(crate) fn forget(&self, mut names: MutexGuard<'_, Names>, client_id: &str) {
+        names.remove(client_id);
+        if names.len() * 8 < names.capacity() && names.capacity() > 16 {
+            names.shrink_to_fit();
+        }
+        self.count.fetch_sub(1, Relaxed);
+    }
+
+    pub(crate) fn take_slot(&self) -> u32 {
+        let mut free_slots = self.free_slots.lock();
+        free_slots.pop().unwrap_or_else(|| {
+            self.inboxes.push_with(|slot| Mutex::new(Inbox::vacant(slot as u32)));
+            self.subscriptions.push(Mutex::default()) as u32
+        })
+    }
+
+    pub(crate) fn free_slot(&self, slot: u32) {
+        self.free_slots.lock().push(slot);
+    }
+}

@@ -1,0 +1,55 @@
+//! What sessions leave behind, by the allocator's own count. It is one test, as the count is global.
+
+use std::alloc::System;
+
+use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
+use topicroute_dispatch::{Message, QoS, Router, SessionOptions, SubscriptionOptions};
+use topicroute_topic::{SubscriptionFilter, TopicName};
+
+#[global_allocator]
+static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+
+/// The bytes in use once the router has done its upkeep.
+fn settled_bytes(router: &Router<&'static str>) -> isize {
+    (0..100).for_each(|_| router.maintain());
+    let stats = ALLOCATOR.stats();
+    stats.bytes_allocated as isize - stats.bytes_deallocated as isize
+}
+
+#[test]
+fn ended_sessions_and_drained_inboxes_give_their_memory_back() {
+    let (router, options) = (Router::new(), SubscriptionOptions::new().qos(QoS::AtLeastOnce));
+    let holding = SessionOptions::new().hold_until_settled(true);
+    let visit = |n: usize| {
+        let (session, topic) =
+            (router.open(&n.to_string(), holding.clone()).unwrap(), format!("inbox/{n}/reply"));
+        let message = |payload| Message::new(TopicName::new(&topic).unwrap(), payload).retain(true);
+        router.publish(message("stored")).unwrap();
+        for text in [&topic, &format!("$share/{n}/{topic}")] {
+            session.subscribe(SubscriptionFilter::new(text).unwrap(), options).unwrap();
+        }
+        assert_eq!(router.publish(message("")).unwrap().reached, 2);
+    };
+    (0..1000).for_each(visit);
+    let (trie, bytes) = (router.stats().trie, settled_bytes(&router));
+    (1000..101_000).for_each(visit);
+    assert_eq!(router.stats().trie, trie);
+    assert!(settled_bytes(&router) - bytes < 4096);
+
+    let mut sessions =
+        Vec::from_iter((0..1000).map(|n| router.open(&n.to_string(), holding.clone()).unwrap()));
+    sessions.iter().for_each(|session| {
+        _ = session.subscribe(SubscriptionFilter::new("feed").unwrap(), options)
+    });
+    let idle = settled_bytes(&router);
+    (0..100).for_each(|_| {
+        _ = router.publish(Message::new(TopicName::new("feed").unwrap(), "x").qos(QoS::AtLeastOnce))
+    });
+    assert!(settled_bytes(&router) - idle > 1_000_000);
+    for session in &mut sessions {
+        while let Some(copy) = session.try_recv().unwrap() {
+            session.settle(copy.receipt().unwrap()).unwrap();
+        }
+    }
+    assert!(settled_bytes(&router) - idle < 4096);
+}

@@ -1,0 +1,123 @@
+//! Export and restore.
+
+use super::*;
+
+fn restore(
+    router: &Router<Number>,
+    sessions: impl IntoIterator<Item = SavedSession<Number>>,
+) -> Vec<Result<Detached, OpenError>> {
+    let mut results = Vec::new();
+    let options = HOLDING.max_inbox_messages(2).max_subscriptions(1);
+    router.restore_sessions(
+        sessions.into_iter().map(|saved| (saved, options.clone())),
+        |_, result| results.push(result),
+    );
+    results
+}
+
+#[test]
+fn a_restored_router_exports_and_delivers_as_the_original_would() {
+    let clock = TestClock::new();
+    let (old, new) = (clock.builder().build(), clock.builder().max_groups(0).build());
+    for n in 0..5 {
+        let message = Message::new(name(["r/0", "r/1", "r/2", "r/3", "$r"][n]), Number(n as u64));
+        old.publish(
+            message.retain(true).qos(AtLeastOnce).sender("s").by_broker().expires_in(seconds(99)),
+        )
+        .unwrap();
+    }
+    let mut session = reliable(&old, "a", "r/+", HOLDING);
+    for (text, id) in [("live/+", 1), ("live/#", 2), ("$share/g/live/x", 3)] {
+        session
+            .subscribe(filter(text), PLAIN.qos(AtLeastOnce).id(SubscriptionId::new(id)))
+            .unwrap();
+    }
+    old.publish(message("live/x", 10).qos(ExactlyOnce).expires_in(seconds(30))).unwrap();
+    session.subscribe(filter("r/3"), PLAIN).unwrap();
+    send(&old, "live/y", [11], AtMostOnce);
+    for () in [(); 2] {
+        next(&mut session);
+    }
+    clock.advance(10);
+
+    old.export_retained().for_each(|message| new.store_retained(&message).unwrap());
+    assert!(restore(&new, old.export_sessions())[0].is_ok());
+    assert!(new.export_retained().eq(old.export_retained()) && new.stats().retained == 5);
+    assert_eq!(new.export_session("a").unwrap(), old.export_session("a").unwrap());
+    assert_eq!((new.stats().detached_sessions, new.export_session("b")), (1, None));
+
+    let [from_old, from_new] = [&old, &new].map(|router| {
+        let mut session = router.resume("a", HOLDING).unwrap();
+        send(router, "live/x", [12], AtMostOnce);
+        let copies = Vec::from_iter(std::iter::from_fn(|| session.try_recv().unwrap()));
+        assert!(copies.iter().map(|copy| copy.payload().0).eq([0, 1, 2, 3, 10, 10, 3, 11, 12, 12]));
+        assert_balanced(router);
+        Vec::from_iter(copies.iter().map(|copy| {
+            format!("{copy:?} {} {:?}", copy.is_redelivery(), copy.time_left(clock.now()))
+        }))
+    });
+    assert_eq!(from_old, from_new);
+}
+
+#[test]
+fn a_session_that_cannot_be_restored_does_not_stop_the_rest() {
+    let router = Router::builder().max_sessions(2).build();
+    let live = open(&router, "a", &["feed"]);
+    let results = restore(&router, ["a", "b", "c"].map(SavedSession::new));
+    assert!(matches!(
+        results[..],
+        [Err(OpenError::AlreadyOpen), Ok(_), Err(OpenError::TooManySessions { .. })]
+    ));
+    assert!(live.queued().is_ok() && router.end_detached(results[1].clone().unwrap()));
+}
+
+#[test]
+fn odd_records_lose_no_copy() {
+    let (router, mut saved) = (Router::new(), SavedSession::new("a"));
+    for (n, receipt) in [(0, Some(9)), (1, Some(9)), (2, None), (3, Some(2))] {
+        let mut copy = SavedCopy::new(Arc::new(SavedMessage::new(name("t").to_owned(), Number(n))));
+        (copy.qos, copy.receipt) = (AtLeastOnce, receipt.and_then(Receipt::new));
+        saved.copies.push(copy);
+    }
+    saved.subscriptions = vec![(filter("$share/g/t").to_owned(), PLAIN.no_local(true)); 2];
+    saved.replays =
+        ["absent", "$share/g/t"].map(|text| SavedReplay::new(filter(text).to_owned())).into();
+    retain(&router, "t", 7);
+    restore(&router, [saved]);
+    assert_eq!(numbers(&mut router.resume("a", HOLDING).unwrap()), [0, 1, 2, 3]);
+    assert_balanced(&router);
+}
+
+#[test]
+fn a_large_message_stays_one_message() {
+    let [old, new] = [(); 2].map(|()| Router::builder().memory_budget(2 << 20).build());
+    (0..100).for_each(|n| _ = open(&old, &n.to_string(), &["firmware"]).detach());
+    send(&old, "firmware", [LARGE], AtMostOnce);
+    restore(&new, old.export_sessions());
+    assert_eq!((new.stats().queued, new.stats().queued_bytes), (100, old.stats().queued_bytes));
+}
+
+#[test]
+fn an_export_under_traffic_has_each_lasting_session_once_with_its_copies_in_order() {
+    let (router, done) = (Router::new(), AtomicBool::new(false));
+    let options = inbox_of(50, Overflow::DropOldest);
+    let _lasting = Vec::from_iter(
+        (0..20).map(|n| open_with(&router, &format!("s{n}"), &["feed"], options.clone())),
+    );
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            for n in 0..20_000 {
+                let _passing = open(&router, "passing", &["feed"]);
+                send(&router, "feed", [n], AtMostOnce);
+            }
+            done.store(true, Relaxed);
+        });
+        while !done.load(Relaxed) {
+            let lasting = router.export_sessions().filter(|saved| saved.client_id != "passing");
+            let in_order = |saved: &SavedSession<Number>| {
+                saved.copies.is_sorted_by(|a, b| a.message.payload.0 + 1 == b.message.payload.0)
+            };
+            assert_eq!(lasting.filter(in_order).count(), 20);
+        }
+    });
+}
