@@ -4,12 +4,11 @@
 use mqtt_topic_engine::topic_matcher::{Len, TopicMatcherNode};
 use mqtt_topic_engine::{CacheStrategy, TopicPath, TopicPatternPath};
 use parking_lot::RwLock;
+use topicroute_benches::engine::{Engine, Subscribers};
 use zenoh_keyexpr::keyexpr;
 use zenoh_keyexpr::keyexpr_tree::{
     IKeyExprTree, IKeyExprTreeMut, IKeyExprTreeNode, IKeyExprTreeNodeMut, KeBoxTree,
 };
-
-use crate::engine::Engine;
 
 const VALID: &str = "the peer accepts the workload";
 
@@ -33,31 +32,17 @@ impl Engine for Rmqtt {
     }
 }
 
-/// A filter's subscribers, for engines that leave the container to the caller. A list is quickest
-/// on these workloads, where few filters have many.
 #[derive(Default)]
-pub(crate) struct Subscribers(pub(crate) Vec<u64>);
+struct Counted(Subscribers);
 
-impl Subscribers {
-    pub(crate) fn add(&mut self, subscriber: u64) {
-        if !self.0.contains(&subscriber) {
-            self.0.push(subscriber);
-        }
-    }
-
-    pub(crate) fn remove(&mut self, subscriber: u64) {
-        self.0.retain(|&other| other != subscriber);
-    }
-}
-
-impl Len for Subscribers {
+impl Len for Counted {
     fn len(&self) -> usize {
-        self.0.len()
+        self.0.0.len()
     }
 }
 
 #[derive(Default)]
-pub(crate) struct TopicEngine(RwLock<TopicMatcherNode<Subscribers>>);
+pub(crate) struct TopicEngine(RwLock<TopicMatcherNode<Counted>>);
 
 fn pattern(filter: &str) -> TopicPatternPath {
     TopicPatternPath::new_from_string(filter, CacheStrategy::NoCache).expect(VALID)
@@ -65,17 +50,17 @@ fn pattern(filter: &str) -> TopicPatternPath {
 
 impl Engine for TopicEngine {
     fn subscribe(&mut self, filter: &str, subscriber: u64) {
-        self.0.write().get_or_create_subscription_table(&pattern(filter)).add(subscriber);
+        self.0.write().get_or_create_subscription_table(&pattern(filter)).0.add(subscriber);
     }
 
     fn unsubscribe(&mut self, filter: &str, subscriber: u64) {
-        let remove = |subscribers: &mut Subscribers| subscribers.remove(subscriber);
+        let remove = |subscribers: &mut Counted| subscribers.0.remove(subscriber);
         self.0.write().update_node(pattern(filter).slice(), remove).expect(VALID);
     }
 
     fn matches(&mut self, topic: &str, visit: impl FnMut(u64)) {
         let (tree, topic) = (self.0.read(), TopicPath::new(topic).expect(VALID));
-        tree.find_by_path(&topic).into_iter().flat_map(|found| &found.0).copied().for_each(visit);
+        tree.find_by_path(&topic).into_iter().flat_map(|found| &found.0.0).copied().for_each(visit);
     }
 }
 
@@ -117,7 +102,7 @@ impl Engine for Zenoh {
         let (mut tree, key) = (self.0.write(), keyexpr::new(filter).expect(VALID));
         let subscribers = tree.weight_at_mut(key).expect(VALID);
         subscribers.remove(subscriber);
-        if subscribers.is_empty() {
+        if subscribers.0.is_empty() {
             tree.remove(key);
         }
     }

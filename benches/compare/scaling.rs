@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use topicroute::trie::Trie;
+use topicroute_benches::engine::{Digest, Engine, filter, name, time_passes, timed_topics};
+use topicroute_benches::textbook::Textbook;
 use topicroute_loadgen::{Scenario, Workload};
 
-use crate::engine::{Digest, Engine, filter, name, time_passes, timed_topics};
 use crate::table::Table;
-use crate::textbook::Textbook;
 use crate::{Args, Part};
 
 const CHANGES_A_SECOND: u32 = 100_000;
@@ -119,13 +119,13 @@ fn tabulate_pair(
     rounds: impl Iterator<Item = (f64, f64)>,
 ) {
     let (together, apart) = rounds.unzip();
-    table.ratio(label.clone(), against, together);
-    table.ratio(format!("{label} on separate tries"), against, apart);
+    table.ratios.add(label.clone(), against, together);
+    table.ratios.add(format!("{label} on separate tries"), against, apart);
 }
 
 fn readers(args: &Args, scenario: Scenario, table: &mut Table) -> Result<()> {
     eprintln!("{}: two matching threads", scenario.name());
-    let workload = args.workload(scenario)?;
+    let workload = args.inputs.workload(scenario)?;
     let tries = [load(&workload), load(&workload)];
     // The second thread is half a pass ahead, or one would fetch each node for the other.
     let passes = [0, 1].map(|core| {
@@ -134,7 +134,7 @@ fn readers(args: &Args, scenario: Scenario, table: &mut Table) -> Result<()> {
         topics.rotate_left(ahead);
         Pass::new(&workload, topics)
     });
-    let rounds = (0..args.rounds).map(|_| {
+    let rounds = (0..args.inputs.rounds).map(|_| {
         let alone = [0, 1].map(|core| on_core(core, || passes[core].time(&tries[0])));
         let together = speed_up(alone, |core| passes[core].time(&tries[0]));
         (together, speed_up(alone, |core| passes[core].time(&tries[core])))
@@ -150,7 +150,7 @@ fn readers(args: &Args, scenario: Scenario, table: &mut Table) -> Result<()> {
 
 fn writers(args: &Args, table: &mut Table) -> Result<()> {
     eprintln!("exact: two writers");
-    let workload = args.workload(Scenario::Exact)?;
+    let workload = args.inputs.workload(Scenario::Exact)?;
     let all: Vec<(usize, &str)> = workload.subscriptions().collect();
     let halves = <[_; 2]>::from(all.split_at(all.len() / 2));
     // Seconds for each subscription, to make it and then remove it.
@@ -163,7 +163,7 @@ fn writers(args: &Args, table: &mut Table) -> Result<()> {
         started.elapsed().as_secs_f64() / share.len() as f64
     };
     let tries = [Trie::new(), Trie::new()];
-    let rounds = (0..args.rounds).map(|_| {
+    let rounds = (0..args.inputs.rounds).map(|_| {
         let alone = [0, 1].map(|core| on_core(core, || time(&tries[0], &all)));
         let together = speed_up(alone, |core| time(&tries[0], halves[core]));
         (together, speed_up(alone, |core| time(&tries[core], halves[core])))
@@ -175,7 +175,7 @@ fn writers(args: &Args, table: &mut Table) -> Result<()> {
 fn churn(args: &Args, scenario: Scenario, table: &mut Table) -> Result<()> {
     eprintln!("{}: matching during changes", scenario.name());
     let (workload, strangers) =
-        (args.workload(scenario)?, Workload::generate(Scenario::Fleet, 0.01, u64::MAX));
+        (args.inputs.workload(scenario)?, Workload::generate(Scenario::Fleet, 0.01, u64::MAX));
     let trie = load(&workload);
     let pass = Pass::new(&workload, timed_topics(&workload, scenario));
     let devices =
@@ -184,7 +184,7 @@ fn churn(args: &Args, scenario: Scenario, table: &mut Table) -> Result<()> {
     let mut changes = changes.cycle();
 
     let mut kept = Vec::new();
-    for _ in 0..args.rounds {
+    for _ in 0..args.inputs.rounds {
         let quiet = on_core(0, || pass.time(&trie));
         let (busy, rate) = thread::scope(|scope| {
             let reader = spawn_on(scope, 0, || pass.time(&trie));
@@ -208,7 +208,7 @@ fn churn(args: &Args, scenario: Scenario, table: &mut Table) -> Result<()> {
         ensure!(rate > 0.9 * f64::from(CHANGES_A_SECOND), "only {rate:.0} changes a second");
         kept.push(quiet / busy);
     }
-    table.ratio(
+    table.ratios.add(
         format!("`{}`, during 100,000 changes a second", scenario.name()),
         "no changes",
         kept,
@@ -223,6 +223,7 @@ fn size(args: &Args, table: &mut Table) {
     let [small, large] = workloads
         .each_ref()
         .map(|workload| Pass::new(workload, timed_topics(workload, Scenario::Fleet)));
-    let rounds = (0..args.rounds).map(|_| large.time(&tries[1]) / small.time(&tries[0])).collect();
-    table.ratio("`fleet`, time a match at 10 million".to_owned(), "1 million", rounds);
+    let rounds =
+        (0..args.inputs.rounds).map(|_| large.time(&tries[1]) / small.time(&tries[0])).collect();
+    table.ratios.add("`fleet`, time a match at 10 million".to_owned(), "1 million", rounds);
 }

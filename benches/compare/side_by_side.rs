@@ -2,10 +2,11 @@
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
+use topicroute_benches::engine::Digest;
+use topicroute_benches::ratios::median;
 use topicroute_loadgen::Scenario;
 
-use crate::engine::Digest;
-use crate::table::{Table, median};
+use crate::table::Table;
 use crate::worker::{Kind, Task, Worker};
 use crate::{Args, Part};
 
@@ -75,8 +76,8 @@ fn take_turns(args: &Args, workers: &mut [Worker], tasks: &[Task]) -> Result<Vec
         }));
     }
     let (mut agreed, mut running) = (None, vec![true; workers.len()]);
-    for round in 1..=args.rounds {
-        eprintln!("  round {round} of {}", args.rounds);
+    for round in 1..=args.inputs.rounds {
+        eprintln!("  round {round} of {}", args.inputs.rounds);
         for series in all.iter_mut().filter(|series| running[series.worker]) {
             let outcome = workers[series.worker].run(series.task)?;
             let expected = match series.task {
@@ -111,6 +112,10 @@ fn tabulate(table: &mut Table, label: String, all: &[Series], our_task: Task, th
     let ours = all.iter().find(|series| series.kind == Kind::Topicroute && series.task == our_task);
     if let (Some(ours), Some(peer)) = (ours, best_peer(all, their_task)) {
         let pairs = peer.nanoseconds.iter().zip(&ours.nanoseconds);
-        table.ratio(label, peer.kind.name(), pairs.map(|(theirs, ours)| theirs / ours).collect());
+        table.ratios.add(
+            label,
+            peer.kind.name(),
+            pairs.map(|(theirs, ours)| theirs / ours).collect(),
+        );
     }
 }

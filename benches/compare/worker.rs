@@ -8,11 +8,11 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
-use sysinfo::{ProcessesToUpdate, System};
+use topicroute_benches::engine::{Digest, Engine, Ours, time_passes, timed_topics};
+use topicroute_benches::resident_bytes;
+use topicroute_benches::textbook::Textbook;
 use topicroute_loadgen::{Scenario, Workload};
 
-use crate::engine::{Digest, Engine, Ours, time_passes, timed_topics};
-use crate::textbook::Textbook;
 use crate::{Args, peers};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -62,7 +62,7 @@ impl Worker {
     pub(crate) fn start(args: &Args, kind: Kind, scenario: Scenario) -> Result<Self> {
         let mut command = Command::new(std::env::current_exe()?);
         command.args(["--worker", &kind.name(), "--workloads", scenario.name()]);
-        if let Some(files) = &args.files {
+        if let Some(files) = &args.inputs.files {
             command.arg("--files").arg(files);
         }
         let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
@@ -131,11 +131,4 @@ fn serve_engine<E: Engine>(workload: &Workload, topics: &[&str]) -> Result<()> {
     // Freeing a million nodes one by one would only keep the parent waiting.
     std::mem::forget(engine);
     Ok(())
-}
-
-fn resident_bytes() -> Result<f64> {
-    let (mut system, process) =
-        (System::new(), sysinfo::get_current_pid().map_err(anyhow::Error::msg)?);
-    system.refresh_processes(ProcessesToUpdate::Some(&[process]), false);
-    Ok(system.process(process).context("this process is not listed")?.memory() as f64)
 }

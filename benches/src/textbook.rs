@@ -3,11 +3,10 @@
 use ahash::AHashMap;
 use parking_lot::RwLock;
 
-use crate::engine::Engine;
-use crate::peers::Subscribers;
+use crate::engine::{Engine, Subscribers};
 
 #[derive(Default)]
-pub(crate) struct Textbook(RwLock<Node>);
+pub struct Textbook(RwLock<Node>);
 
 #[derive(Default)]
 struct Node {

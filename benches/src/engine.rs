@@ -12,7 +12,7 @@ const BATCH: usize = 16;
 /// A pass is repeated until it has taken this long, so that a quick one is not lost in the noise.
 const SHORTEST_RUN: Duration = Duration::from_millis(300);
 
-pub(crate) trait Engine: Default {
+pub trait Engine: Default {
     /// The engine's own spelling of a filter, made before the clock starts.
     fn spell(filter: &str) -> String {
         filter.to_owned()
@@ -35,21 +35,38 @@ pub(crate) trait Engine: Default {
     }
 }
 
+/// A filter's subscribers, for engines that leave the container to the caller. A list is quickest
+/// on these workloads, where few filters have many.
+#[derive(Default)]
+pub struct Subscribers(pub Vec<u64>);
+
+impl Subscribers {
+    pub fn add(&mut self, subscriber: u64) {
+        if !self.0.contains(&subscriber) {
+            self.0.push(subscriber);
+        }
+    }
+
+    pub fn remove(&mut self, subscriber: u64) {
+        self.0.retain(|&other| other != subscriber);
+    }
+}
+
 /// The topics of one pass.
-pub(crate) fn timed_topics(workload: &Workload, scenario: Scenario) -> Vec<&str> {
+pub fn timed_topics(workload: &Workload, scenario: Scenario) -> Vec<&str> {
     workload.topics().take(if scenario == Scenario::Wild { 100_000 } else { 1_000_000 }).collect()
 }
 
 /// Which topics reached which subscribers, in a form that does not depend on their order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Digest {
-    pub(crate) matches: u64,
+pub struct Digest {
+    pub matches: u64,
     sum: u64,
 }
 
 impl Digest {
     #[inline(always)]
-    pub(crate) fn add(&mut self, topic: usize, subscriber: u64) {
+    pub fn add(&mut self, topic: usize, subscriber: u64) {
         let pair = ((topic as u64) << 32 ^ subscriber).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         self.matches += 1;
         self.sum = self.sum.wrapping_add(pair ^ pair >> 29);
@@ -57,7 +74,7 @@ impl Digest {
 }
 
 /// Nanoseconds for each of the `count` topics in `pass`, and what the pass found.
-pub(crate) fn time_passes(count: usize, mut pass: impl FnMut(&mut Digest)) -> (f64, Digest) {
+pub fn time_passes(count: usize, mut pass: impl FnMut(&mut Digest)) -> (f64, Digest) {
     let (started, mut first) = (Instant::now(), None);
     let mut passes = 0;
     loop {
@@ -71,17 +88,17 @@ pub(crate) fn time_passes(count: usize, mut pass: impl FnMut(&mut Digest)) -> (f
     }
 }
 
-pub(crate) fn filter(text: &str) -> &TopicFilter {
+pub fn filter(text: &str) -> &TopicFilter {
     TopicFilter::new(text).expect("a workload's filters are valid")
 }
 
 #[inline(always)]
-pub(crate) fn name(text: &str) -> &TopicName {
+pub fn name(text: &str) -> &TopicName {
     TopicName::new(text).expect("a workload's topics are valid")
 }
 
 /// This project's trie, in its default configuration.
-pub(crate) struct Ours(Trie<u64>, Matcher<u64>);
+pub struct Ours(Trie<u64>, Matcher<u64>);
 
 impl Default for Ours {
     fn default() -> Self {
