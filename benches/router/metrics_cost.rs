@@ -41,11 +41,18 @@ pub(crate) fn measure(inputs: &Inputs, results: &mut Results) -> Result<()> {
     for shape in Shape::all() {
         eprintln!("Metrics, {}", shape.name);
         let (laps, mut rounds) = (shape.laps(SLICE), Vec::new());
-        for _ in 0..inputs.rounds {
+        for round in 0..usize::from(inputs.rounds) {
             let mut sides =
                 [Router::new(), Router::builder().sample_one_in(0).build()].map(Side::new);
-            for (number, filter) in shape.filters.iter().enumerate() {
-                sides.iter_mut().for_each(|side| side.subscribe(number, filter));
+            // Where a side's memory lands matters a little, so they take turns to be built first.
+            for side in [round % 2, 1 - round % 2] {
+                shape
+                    .filters
+                    .iter()
+                    .enumerate()
+                    .for_each(|(number, filter)| sides[side].subscribe(number, filter));
+                sides[side].run(&shape, laps);
+                sides[side].spent = Duration::ZERO;
             }
             for _ in 0..SLICES {
                 sides.iter_mut().for_each(|side| side.run(&shape, laps));

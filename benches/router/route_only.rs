@@ -35,8 +35,8 @@ pub(crate) fn measure(inputs: &Inputs, results: &mut Results) -> Result<()> {
             let (routing, recipients) = time_passes(topics.len(), |digest| {
                 for (index, topic) in topics.iter().enumerate() {
                     let routed = publisher.route(
-                        &Message::new(name(topic), "sixteen bytes..."),
-                        |recipient| {
+                        Message::new(name(topic), "sixteen bytes..."),
+                        |recipient, _| {
                             digest.add(index, recipient.session.index() as u64);
                         },
                     );

@@ -49,8 +49,8 @@ impl Backlog {
 }
 
 impl<P> Core<P> {
-    /// If the budget has run out, sheds from the largest inboxes until an eighth of it is free.
-    /// That eighth is what pays for a look at every listed inbox.
+    /// If the budget has run out, sheds from the largest inboxes until a margin is free.
+    /// That margin is what pays for a look at every listed inbox.
     #[cold]
     pub(crate) fn keep_to_budget(&self) {
         let budget = self.backlog.budget;
@@ -63,21 +63,24 @@ impl<P> Core<P> {
             if used <= budget {
                 return;
             }
-            let (mut largest, mut effects) = (BinaryHeap::new(), Effects::new(self));
+            let mut largest = BinaryHeap::new();
             listed.retain(|&slot| {
                 let mut inbox = self.sessions.inbox(slot).lock();
                 largest.extend(Some((inbox.weight(), slot)).filter(|&(weight, _)| weight > 0));
                 inbox.stays_listed()
             });
-            let excess = used - (budget - budget / 8);
-            while effects.released() < excess
+            let mut excess = used - budget + (budget / 8).min((1 << 20) + listed.len() * 512);
+            while excess > 0
                 && let Some((weight, slot)) = largest.pop()
             {
+                // Each step is counted as it ends, so other publishers soon find the budget kept.
+                let mut effects = Effects::new(self);
                 let mut inbox = self.sessions.inbox(slot).lock();
                 let floor = weight - weight.div_ceil(8);
                 while inbox.weight() > floor && effects.released() < excess {
                     inbox.shed_one(&mut effects);
                 }
+                excess = excess.saturating_sub(effects.released());
                 largest.extend(Some((inbox.weight(), slot)).filter(|&(weight, _)| weight > 0));
             }
         });

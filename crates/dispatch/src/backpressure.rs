@@ -11,6 +11,8 @@ use crate::blocking::block_on;
 ///
 /// The message has been routed already. Await this, or [block](Self::blocking_wait) on it, until
 /// each of their inboxes has drained to half its soft limit, or its session has detached or ended.
+/// A shared group asks only when no member has room, and only until any one has.
+///
 /// Dropping it is allowed, and loses copies only when an inbox reaches its hard limit.
 ///
 /// A task that both publishes and receives must go on receiving while it waits, since the inbox

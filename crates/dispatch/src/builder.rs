@@ -80,7 +80,8 @@ impl<P: Payload> RouterBuilder<P> {
     ///
     /// A copy counts for 64 bytes and its message's size, but a message of 256 bytes or more counts
     /// once for all its copies. The publish that finds the budget spent sheds from the largest
-    /// inboxes, each by its own [`Overflow`](crate::Overflow) order, until an eighth is free.
+    /// inboxes, each by its own [`Overflow`](crate::Overflow) order, until a margin is free: an
+    /// eighth of the budget, or less if that is over 1 MiB and few inboxes are in use.
     pub fn memory_budget(mut self, bytes: usize) -> Self {
         self.memory_budget = bytes;
         self
@@ -121,7 +122,7 @@ impl<P: Payload> RouterBuilder<P> {
     }
 
     /// Has `allows` decide on each copy before it enters an inbox, replays and hand-backs included.
-    /// A group passes over the members that it refuses, and may ask about one twice.
+    /// A group passes over the members that it refuses, and may ask about one more than once.
     ///
     /// It may run under a lock, so it must not call the router, and should not block.
     pub fn authorize_delivery(

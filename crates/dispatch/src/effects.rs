@@ -3,6 +3,7 @@
 //! Wakers, payloads' destructors and the metrics recorder are the embedder's code, and may be slow.
 //! So make an [`Effects`] before taking a lock: it is then dropped, and acts, after the guard.
 
+use std::sync::Arc;
 use std::task::Waker;
 use std::time::Instant;
 
@@ -31,7 +32,7 @@ struct Rare<P> {
     now: Option<Instant>,
     wakers: Vec<Waker>,
     stale_wakers: Vec<Waker>,
-    reliefs: Vec<Event>,
+    reliefs: Vec<Arc<Event>>,
     pressures: Vec<EventListener>,
     finished: Vec<Entry<P>>,
     enlisted: Vec<u32>,
@@ -131,7 +132,7 @@ impl<'a, P> Effects<'a, P> {
         self.rare().pressures.push(until);
     }
 
-    pub(crate) fn relieve(&mut self, publishers: Event) {
+    pub(crate) fn relieve(&mut self, publishers: Arc<Event>) {
         self.rare().reliefs.push(publishers);
     }
 

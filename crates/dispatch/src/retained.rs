@@ -206,7 +206,7 @@ impl<P> Core<P> {
 
     /// Reads the next page of a replay, and moves its cursor.
     pub(crate) fn read_replay(&self, turn: &mut ReplayTurn, client_id: &str) -> Page<P> {
-        let Replay { route, cursor, newest, arrived_live, .. } = &mut turn.replay;
+        let Replay { filter, route, cursor, newest, arrived_live } = &mut turn.replay;
         let mut copies = Vec::new();
         self.retained.index.read_page(cursor, turn.limit, |_, Stored { envelope, sender }| {
             let is_live = envelope.version > *newest || arrived_live.contains(&envelope.version);
@@ -215,6 +215,14 @@ impl<P> Core<P> {
                 copies.push(Entry { retain: true, ..Entry::new(envelope, *route) });
             }
         });
+        let mut bytes = 0;
+        if let Some(last) = copies.iter().position(|copy| {
+            bytes += copy.size();
+            bytes >= turn.bytes
+        }) {
+            copies.truncate(last + 1);
+            *cursor = Cursor::new(filter.filter()).after(Some(&copies[last].envelope.topic));
+        }
         let mut now = None;
         copies.retain(|copy| {
             !copy.envelope.has_expired(|| *now.get_or_insert_with(|| self.time.now()))

@@ -11,6 +11,7 @@ use crate::backlog::Backlog;
 use crate::clock::Time;
 use crate::counters::Counters;
 use crate::group::Groups;
+use crate::inbox::Link;
 use crate::interest::Feeds;
 use crate::metrics::{self, Sampling};
 use crate::policy::Policy;
@@ -112,7 +113,8 @@ impl<P: Payload> Router<P> {
     /// Ends a session that has expired, and says so, unless it has been resumed or ended since it
     /// gave `detached`. A timer that fires late can therefore do no harm.
     pub fn end_detached(&self, detached: Detached) -> bool {
-        self.core.sessions.has_slot(detached.0.slot) && self.core.end(detached.0)
+        self.core.sessions.has_slot(detached.0.slot)
+            && self.core.end(detached.0, |link| link == Link::Detached)
     }
 
     /// Puts one copy of `message` in the inbox of each session with a matching plain subscription,
@@ -122,15 +124,15 @@ impl<P: Payload> Router<P> {
             .publish(message, &mut Routes::new(), |topic, routes| self.core.find(topic, routes))
     }
 
-    /// Calls `visit` for each copy that [`publish`](Self::publish) would make, and makes none.
+    /// Calls `visit`, with the payload, for each copy that [`publish`](Self::publish) would make, and makes none.
     ///
     /// It is for a broker that keeps its own queues. Hooks, No Local and the groups' strategies
-    /// apply, but nothing is stored: [`store_retained`](Self::store_retained) does that. No lock is
-    /// held while `visit` runs.
+    /// apply, and a retained message is stored. For one of those `visit` runs in its topic's turn,
+    /// and must not call the router; otherwise no lock is held.
     pub fn route(
         &self,
-        message: &Message<'_, P>,
-        visit: impl FnMut(Recipient<'_>),
+        message: Message<'_, P>,
+        visit: impl FnMut(Recipient<'_>, &P),
     ) -> Result<Published, PublishError> {
         let find = |topic: &TopicName, routes: &mut Routes| self.core.find(topic, routes);
         self.core.name_recipients(message, &mut Routes::new(), find, visit)

@@ -19,7 +19,7 @@ pub enum DropReason {
     Expired,
     /// The delivery hook said no: for a group's copy, to every member.
     NotAuthorized,
-    /// The group had no member left to take it.
+    /// The group had no member, or none with a place for an ended member's copy.
     NoMember,
     /// The broker could not send it, and called [`Session::discard`](crate::Session::discard).
     Undeliverable,

@@ -8,6 +8,7 @@ mod strategy;
 use std::sync::Arc;
 
 use ahash::{AHashMap, RandomState};
+use event_listener::Event;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use topicroute_topic::{SubscriptionFilter, SubscriptionFilterBuf};
 use topicroute_trie::Trie;
@@ -41,6 +42,8 @@ pub(crate) struct Group<P> {
     via: Arc<Via>,
     roster: Roster,
     strategy: Strategy<P>,
+    /// The publishers that wait for any member to have room.
+    pressed: Arc<Event>,
 }
 
 #[derive(Default)]
@@ -105,6 +108,7 @@ impl<P> Groups<P> {
         let mut directory = self.directory.lock();
         if let Some(mut group) = directory.keys.get(name).and_then(|&key| self.lock(key)) {
             directory.members += usize::from(group.roster.insert(member));
+            group.pressed.notify(usize::MAX);
             return Ok(());
         }
         match limit {
@@ -115,7 +119,7 @@ impl<P> Groups<P> {
             _ => {}
         }
         let (via, strategy) = (Arc::new(Via::Group(name.to_owned())), (self.strategy_for)(name));
-        let mut group = Group { via, roster: Roster::default(), strategy };
+        let mut group = Group { via, roster: Roster::default(), strategy, pressed: Arc::default() };
         group.roster.insert(member);
         let add_slot = || self.slots.push(Mutex::new(Slot { generation: 0, group: None })) as u32;
         let number = directory.free_slots.pop().unwrap_or_else(add_slot);
@@ -137,6 +141,7 @@ impl<P> Groups<P> {
         directory.members -= 1;
         let Some(empty) = slot.group.take_if(|group| {
             group.roster.remove(session);
+            group.pressed.notify(usize::MAX);
             group.members().is_empty()
         }) else {
             return;
@@ -160,6 +165,7 @@ impl<P> Groups<P> {
     ) {
         if let Some(mut group) = self.find(name) {
             group.roster.set_attached(session, is_attached);
+            group.pressed.notify(usize::MAX);
         }
     }
 }

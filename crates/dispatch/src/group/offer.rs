@@ -26,8 +26,9 @@ pub(crate) struct Offer<'a, P> {
 pub(crate) enum Origin<'a> {
     /// A publish, by this sender.
     Publish(Option<&'a str>),
+    /// A member that has ended. Its backlog must not set off the others' overflow policies.
     EndedSession,
-    /// This member, if its session lasts. No full inbox is tried, since the copy can stay with it.
+    /// This member, if its session lasts. Only members with room are tried, since the copy can stay.
     HandBack(Option<SessionKey>),
 }
 
@@ -35,6 +36,8 @@ pub(crate) enum Origin<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Need {
     Room,
+    /// A place below its hard limit.
+    Place,
     Nothing,
 }
 
@@ -49,24 +52,54 @@ impl<P> Group<P> {
     ) -> Result<bool, DropReason> {
         let Offer { envelope, origin, moves, is_timed } = *offer;
         let sender = if let Origin::Publish(sender) = origin { sender } else { None };
-        self.find(&envelope.topic, &envelope.payload, sender, core, |member, via, need| {
-            let session = member.route.session();
-            if let Origin::HandBack(holder) = origin
-                && (holder == Some(session) || need != Need::Room)
-            {
-                return None;
+        let (is_queued, is_pressing) =
+            self.find(&envelope.topic, &envelope.payload, sender, core, |member, via, need| {
+                let session = member.route.session();
+                match origin {
+                    Origin::EndedSession if need == Need::Nothing => return None,
+                    Origin::HandBack(holder) if holder == Some(session) || need != Need::Room => {
+                        return None;
+                    }
+                    _ => {}
+                }
+                let mut inbox = core.sessions.inbox(session.slot).lock();
+                let size = envelope.size + size_of_val(member.route.id().as_slice());
+                let is_suited = match need {
+                    Need::Room => inbox.has_room(size, effects),
+                    Need::Place => inbox.can_take(size, effects),
+                    Need::Nothing => true,
+                };
+                is_suited.then(|| {
+                    let entry = Entry {
+                        via: Some(Arc::clone(via)),
+                        moves,
+                        is_timed,
+                        ..Entry::new(envelope, member.route)
+                    };
+                    (inbox.push(session, entry, effects), inbox.is_pressing())
+                })
+            })?;
+        if is_pressing && matches!(origin, Origin::Publish(_)) {
+            self.press(core, effects);
+        }
+        Ok(is_queued)
+    }
+
+    /// Unless some attached member has room, asks the publisher to wait until one has.
+    #[cold]
+    fn press(&self, core: &Core<P>, effects: &mut Effects<'_, P>) {
+        let (relief, [attached, _], mut will_relieve) =
+            (self.pressed.listen(), self.roster.tiers(), false);
+        for member in &self.members()[attached] {
+            let mut inbox = core.sessions.inbox(member.route.session().slot).lock();
+            if inbox.has_room(0, effects) {
+                return;
             }
-            let mut inbox = core.sessions.inbox(session.slot).lock();
-            let size = envelope.size + size_of_val(member.route.id().as_slice());
-            if need == Need::Room && !inbox.has_room(size, effects) {
-                return None;
-            }
-            let via = Some(Arc::clone(via));
-            let entry = Entry { via, moves, is_timed, ..Entry::new(envelope, member.route) };
-            let is_queued = inbox.push(session, entry, effects);
-            inbox.press(session, effects);
-            Some(is_queued)
-        })
+            will_relieve |= inbox.press_group(&self.pressed);
+        }
+        if will_relieve {
+            effects.press(relief);
+        }
     }
 
     /// Chooses a member for a broker that has its own queues, and so without regard to room.
@@ -96,7 +129,7 @@ impl<P> Group<P> {
             let pick = Pick { topic, payload, sender, members, sessions: &core.sessions };
             let last = self.roster.chosen.filter(|at| tier.contains(at)).map(|at| at - tier.start);
             let first = self.strategy.choose(&pick, last, &core.groups.keys);
-            for need in [Need::Room, Need::Nothing] {
+            for need in [Need::Room, Need::Place, Need::Nothing] {
                 for index in (first..members.len()).chain(0..first) {
                     let member = &members[index];
                     let request = || DeliveryRequest {

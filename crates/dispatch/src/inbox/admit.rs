@@ -1,5 +1,7 @@
 //! Copies coming in, and what a full inbox does about them.
 
+use std::sync::Arc;
+
 use event_listener::Event;
 
 use super::{Inbox, Link};
@@ -32,13 +34,29 @@ impl<P> Inbox<P> {
     #[inline]
     pub(crate) fn press(&mut self, session: SessionKey, effects: &mut Effects<'_, P>) {
         if self.is_pressing() && session == self.key {
-            effects.press(self.extras().pressed.get_or_insert_with(Event::new).listen());
+            effects.press(self.extras().pressed.get_or_insert_default().listen());
         }
     }
 
-    /// Whether a copy of this size would cost nothing else, and hold up no publisher further.
+    /// If it is past its soft limit, says so, and will notify a group's publishers of its relief.
+    pub(crate) fn press_group(&mut self, publishers: &Arc<Event>) -> bool {
+        let is_pressing = self.is_pressing();
+        if is_pressing
+            && !self.extras().pressed_groups.iter().any(|known| Arc::ptr_eq(known, publishers))
+        {
+            self.extras().pressed_groups.push(Arc::clone(publishers));
+        }
+        is_pressing
+    }
+
+    /// Whether a copy of this size would be queued, and cost no other copy its place.
+    pub(crate) fn can_take(&mut self, size: usize, effects: &mut Effects<'_, P>) -> bool {
+        self.link != Link::Overflowed && self.make_room(size, effects)
+    }
+
+    /// Whether it can take a copy of this size, and is not holding up publishers.
     pub(crate) fn has_room(&mut self, size: usize, effects: &mut Effects<'_, P>) -> bool {
-        self.link != Link::Overflowed && self.make_room(size, effects) && !self.is_pressing()
+        self.can_take(size, effects) && !self.is_pressing()
     }
 
     #[inline(always)]
@@ -48,11 +66,11 @@ impl<P> Inbox<P> {
         }
         self.count_in(&entry, effects);
         self.queue.push(entry, self.options.overflow);
-        effects.wake(self.waker.take());
+        effects.wake(self.waker.take_if(|_| self.wants_copies));
     }
 
     #[inline]
-    fn is_pressing(&self) -> bool {
+    pub(crate) fn is_pressing(&self) -> bool {
         self.options.overflow == Overflow::Backpressure
             && self.link == Link::Attached
             && self.is_past(self.options.soft_percent)
@@ -86,9 +104,16 @@ impl<P> Inbox<P> {
         self.fits(size)
     }
 
+    /// Whether a copy would fit if none waited.
+    fn could_fit(&self, size: usize) -> bool {
+        let (held, bytes) =
+            self.extras.as_ref().map_or((0, 0), |extras| (extras.held.len(), extras.held.bytes()));
+        held < self.options.messages as usize && (held == 0 || bytes + size <= self.options.bytes)
+    }
+
     #[cold]
     fn overflow(&mut self, entry: Entry<P>, effects: &mut Effects<'_, P>) -> bool {
-        if !self.options.overflow.evicts() {
+        if !self.options.overflow.evicts() || !self.could_fit(entry.size()) {
             self.disconnect_if_asked(effects);
             effects.discard(entry, DropReason::InboxFull);
             return false;

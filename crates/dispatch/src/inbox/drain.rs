@@ -45,15 +45,24 @@ impl<P> Inbox<P> {
         self.extras.as_ref().is_some_and(|extras| extras.held.is_any_due())
     }
 
-    /// The replay that stopped a drain, unless the held copies leave no room for its page.
+    /// The replay that stopped a drain, unless held copies take half the inbox. The other half is
+    /// for the live copies that wait behind it.
     #[inline]
     pub(crate) fn replay_turn(&self, credit: usize) -> Option<ReplayTurn> {
         let extras = self.extras.as_ref()?;
         let (&serial, (_, replay)) = extras.replays.pending.first_key_value()?;
-        let room = (self.options.messages.max(1) as usize).saturating_sub(extras.held.len());
-        let has_bytes = extras.held.bytes() < self.options.bytes.max(1);
-        let limit = credit.min(room);
-        (limit > 0 && has_bytes).then(|| ReplayTurn { serial, replay: replay.clone(), limit })
+        let room = |limit: usize, held: usize| match self.options.holds {
+            true => (limit / 2).max(1).saturating_sub(held),
+            false => usize::MAX,
+        };
+        let limit = credit.min(room(self.options.messages as usize, extras.held.len()));
+        let bytes = room(self.options.bytes, extras.held.bytes());
+        (limit > 0 && bytes > 0).then(|| ReplayTurn {
+            serial,
+            replay: replay.clone(),
+            limit,
+            bytes,
+        })
     }
 
     /// Hands out the page that was read for `turn`.
@@ -71,10 +80,11 @@ impl<P> Inbox<P> {
         }
     }
 
-    /// Leaves `waker` for the next change. Under the lock of a drain that found nothing, this
-    /// misses no wake-up.
+    /// Leaves `waker` for the next change of link, or copy if it `wants_copies`. Under the lock of
+    /// a drain that found nothing, this misses no wake-up.
     #[inline]
-    pub(crate) fn wait(&mut self, waker: &Waker, effects: &mut Effects<'_, P>) {
+    pub(crate) fn wait(&mut self, waker: &Waker, wants_copies: bool, effects: &mut Effects<'_, P>) {
+        self.wants_copies = wants_copies;
         if !self.waker.as_ref().is_some_and(|known| known.will_wake(waker))
             && let Some(stale) = self.waker.replace(waker.clone())
         {

@@ -64,6 +64,8 @@ pub(crate) struct Inbox<P> {
     extras: Option<Box<Extras<P>>>,
     link: Link,
     listing: Listing,
+    /// Whether the waker is for copies too, or only for a change of link.
+    wants_copies: bool,
     /// No waiting copy expires before this.
     first_expiry: Second,
     /// The first connection of this session.
@@ -77,7 +79,9 @@ struct Extras<P> {
     held: Held<P>,
     replays: Replays,
     /// The publishers that have been asked to wait.
-    pressed: Option<Event>,
+    pressed: Option<Arc<Event>>,
+    /// Those that wait for room with any member of a group.
+    pressed_groups: Vec<Arc<Event>>,
 }
 
 impl<P> Inbox<P> {
@@ -88,6 +92,7 @@ impl<P> Inbox<P> {
             first_connection: 0,
             link: Link::Vacant,
             listing: Listing::Unlisted,
+            wants_copies: false,
             options: SessionOptions::new().inbox,
             len: 0,
             bytes: 0,
@@ -167,13 +172,22 @@ impl<P> Inbox<P> {
 
     fn extras(&mut self) -> &mut Extras<P> {
         self.extras.get_or_insert_with(|| {
-            Box::new(Extras { held: Held::new(), replays: Replays::default(), pressed: None })
+            Box::new(Extras {
+                held: Held::new(),
+                replays: Replays::default(),
+                pressed: None,
+                pressed_groups: Vec::new(),
+            })
         })
     }
 
     fn relieve(&mut self, effects: &mut Effects<'_, P>) {
-        if let Some(publishers) = self.extras.as_mut().and_then(|extras| extras.pressed.take()) {
-            effects.relieve(publishers);
+        if let Some(Extras { pressed, pressed_groups, .. }) = self.extras.as_deref_mut() {
+            pressed
+                .take()
+                .into_iter()
+                .chain(pressed_groups.drain(..))
+                .for_each(|event| effects.relieve(event));
         }
     }
 
@@ -210,9 +224,10 @@ impl<P> Inbox<P> {
     fn announce_room(&mut self, effects: &mut Effects<'_, P>) {
         let Some(extras) = &self.extras else { return };
         if !extras.replays.is_empty() {
-            effects.wake(self.waker.take());
+            effects.wake(self.waker.take_if(|_| self.wants_copies));
         }
-        if extras.pressed.is_some() && !self.is_past(self.options.soft_percent / 2) {
+        let has_pressed = extras.pressed.is_some() || !extras.pressed_groups.is_empty();
+        if has_pressed && !self.is_past(self.options.soft_percent / 2) {
             self.relieve(effects);
         }
     }

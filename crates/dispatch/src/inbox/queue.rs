@@ -132,7 +132,7 @@ impl<P> Queue<P> {
     ) -> Vec<Entry<P>> {
         let mut removed =
             Vec::from_iter(std::iter::from_fn(|| self.pop_front_if(|_, first| unwanted(first))));
-        if self.messages_since(0).any(&unwanted) {
+        if self.messages().any(&unwanted) {
             self.rank(policy);
             let older = &mut self.side().older;
             let all = older.ranks().into_iter().flat_map(BTreeMap::values);
@@ -144,25 +144,23 @@ impl<P> Queue<P> {
         removed
     }
 
-    /// The messages of the copies from `place` on, in no set order.
-    pub(super) fn messages_since(&self, place: u64) -> impl Iterator<Item = &Envelope<P>> {
-        let older = self.side.iter().flat_map(|side| side.older.ranks());
-        let older =
-            older.flat_map(move |rank| rank.range(place..).map(|(_, entry)| &*entry.envelope));
-        let newer = self.newer.iter().skip(place.saturating_sub(self.start()) as usize);
-        older.chain(newer.map(|packed| &*packed.envelope))
+    /// The message of each copy, in no set order.
+    pub(super) fn messages(&self) -> impl Iterator<Item = &Envelope<P>> {
+        let older = self.side.iter().flat_map(|side| side.older.ranks()).flat_map(BTreeMap::values);
+        older.map(|entry| &*entry.envelope).chain(self.newer.iter().map(|packed| &*packed.envelope))
     }
 
-    /// Every copy, in order.
-    pub(super) fn to_vec(&self) -> Vec<Entry<P>> {
-        let older = self.side.iter().flat_map(|side| side.older.ranks()).flat_map(BTreeMap::values);
-        let mut entries = Vec::from_iter(older.cloned());
-        entries.sort_by_key(|entry| entry.place);
+    /// The copies from `place` on, in order.
+    pub(super) fn since(&self, place: u64) -> Vec<Entry<P>> {
         let mut vias = self.side.iter().flat_map(|side| &side.vias).cloned();
-        entries.extend(self.newer.iter().zip(self.start()..).map(|(packed, place)| {
+        let newer = self.newer.iter().rev().zip((place..self.end).rev()).map(|(packed, place)| {
             Packed { envelope: Arc::clone(&packed.envelope), ..*packed }
-                .unpack(place, || vias.next())
-        }));
+                .unpack(place, || vias.next_back())
+        });
+        let older = self.side.iter().flat_map(|side| side.older.ranks());
+        let older = older.flat_map(|rank| rank.range(place..).map(|(_, entry)| entry.clone()));
+        let mut entries = Vec::from_iter(newer.chain(older));
+        entries.sort_by_key(|entry| entry.place);
         entries
     }
 

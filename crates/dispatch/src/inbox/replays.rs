@@ -31,6 +31,8 @@ pub(crate) struct ReplayTurn {
     pub(crate) replay: Replay,
     /// The most copies that the page may have.
     pub(crate) limit: usize,
+    /// The page ends with the copy that reaches this many bytes.
+    pub(crate) bytes: usize,
 }
 
 #[derive(Default)]
@@ -85,14 +87,15 @@ impl<P> Inbox<P> {
         mut replay: Replay,
         effects: &mut Effects<'_, P>,
     ) {
-        let versions = self.queue.messages_since(place).map(|message| message.version);
+        let plain = self.queue.since(place).into_iter().filter(|entry| entry.group().is_none());
+        let versions = plain.map(|entry| entry.envelope.version);
         replay
             .arrived_live
             .extend(versions.filter(|version| (1..=replay.newest).contains(version)));
         let place = place.min(self.end());
         self.extras().replays.push(place, replay);
         self.touch(effects);
-        effects.wake(self.waker.take());
+        effects.wake(self.waker.take_if(|_| self.wants_copies));
     }
 
     pub(crate) fn cancel_replays(&mut self, filter: &SubscriptionFilter) {

@@ -4,6 +4,7 @@ use std::mem;
 use std::sync::Arc;
 
 use super::{Inbox, Queue, Replay};
+use crate::Receipt;
 use crate::clock::Second;
 use crate::delivery::Entry;
 use crate::effects::Effects;
@@ -15,17 +16,18 @@ pub(crate) struct Contents<P> {
     pub(crate) waiting: Vec<Entry<P>>,
     /// In order, each with the number of waiting copies ahead of it.
     pub(crate) replays: Vec<(usize, Replay)>,
+    pub(crate) next_receipt: u64,
 }
 
 impl<P> Inbox<P> {
     pub(crate) fn contents(&self) -> Contents<P> {
-        let waiting = self.queue.to_vec();
+        let waiting = self.queue.since(0);
         let held = self.extras.iter().flat_map(|extras| extras.held.iter()).cloned().collect();
         let replays = self.extras.iter().flat_map(|extras| extras.replays.pending.values());
         let replays = replays.map(|(place, replay)| {
             (waiting.partition_point(|entry| entry.place < *place), replay.clone())
         });
-        Contents { held, replays: replays.collect(), waiting }
+        Contents { held, replays: replays.collect(), waiting, next_receipt: self.next_receipt }
     }
 
     /// Fills an empty inbox, whatever its limits. Gives a place for each replay, which has the
@@ -35,8 +37,10 @@ impl<P> Inbox<P> {
         held: Vec<Entry<P>>,
         waiting: Vec<Entry<P>>,
         replays: impl Iterator<Item = usize>,
+        next_receipt: Receipt,
         effects: &mut Effects<'_, P>,
     ) -> Vec<u64> {
+        self.next_receipt = next_receipt.0;
         for entry in held {
             self.next_receipt = self.next_receipt.max(entry.place + 1);
             self.count_in(&entry, effects);

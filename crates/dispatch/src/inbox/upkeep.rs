@@ -35,7 +35,7 @@ impl<P> Inbox<P> {
         {
             self.discard(entry, DropReason::Expired, effects);
         }
-        let deadlines = self.queue.messages_since(0).filter_map(|message| message.deadline);
+        let deadlines = self.queue.messages().filter_map(|message| message.deadline);
         self.first_expiry =
             deadlines.map(|deadline| deadline.second).min().unwrap_or(Second::NEVER);
         self.queue.trim();

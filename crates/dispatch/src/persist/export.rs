@@ -72,7 +72,7 @@ impl<P: Payload + Clone> Router<P> {
     }
 
     fn export_slot(&self, slot: u32, exported: &mut Exported<P>) -> Option<SavedSession<P>> {
-        let (mut saved, Contents { held, waiting, replays }) = {
+        let (mut saved, Contents { held, waiting, replays, next_receipt }) = {
             let subscriptions = self.core.sessions.subscriptions(slot);
             let inbox = self.core.sessions.inbox(slot).lock();
             if matches!(inbox.link(), Link::Vacant | Link::Revoked) {
@@ -86,6 +86,7 @@ impl<P: Payload + Clone> Router<P> {
                 .extend(subscriptions.map(|(filter, options)| (filter.to_owned(), options)));
             (saved, contents)
         };
+        saved.next_receipt = Receipt(next_receipt);
         saved.subscriptions.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
 
         let now = self.core.time.now();

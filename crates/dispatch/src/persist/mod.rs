@@ -25,13 +25,21 @@ pub struct SavedSession<P = Bytes> {
     pub copies: Vec<SavedCopy<P>>,
     /// Its unfinished replays, in order.
     pub replays: Vec<SavedReplay>,
+    /// The receipt of its next held copy, so that none comes twice.
+    pub next_receipt: Receipt,
 }
 
 impl<P> SavedSession<P> {
     /// A session with nothing in it.
     pub fn new(client_id: impl Into<String>) -> Self {
         let client_id = client_id.into();
-        Self { client_id, subscriptions: Vec::new(), copies: Vec::new(), replays: Vec::new() }
+        Self {
+            client_id,
+            subscriptions: Vec::new(),
+            copies: Vec::new(),
+            replays: Vec::new(),
+            next_receipt: Receipt(0),
+        }
     }
 }
 

@@ -19,6 +19,9 @@ type Restored<P> = AHashMap<usize, (Arc<SavedMessage<P>>, Arc<Envelope<P>>)>;
 
 impl<P: Payload + Clone> Router<P> {
     /// Stores a retained message without routing it, or deletes its topic's if it is empty.
+    ///
+    /// It is for restoring, and asks no hook. Subscribers are not told, so one whose replay is
+    /// unfinished may get this value, and then an older one that waited live.
     pub fn store_retained(&self, message: &SavedMessage<P>) -> Result<(), PublishError> {
         let mut envelope = self.envelope(message);
         envelope.retain = true;
@@ -65,7 +68,7 @@ impl<P: Payload + Clone> Router<P> {
                 effects.tally.copies.add(saved.copies.len());
                 let places = saved.replays.iter().map(|replay| replay.copies_ahead);
                 let inbox = core.sessions.inbox(session.key.slot);
-                let places = inbox.lock().fill(held, waiting, places, effects);
+                let places = inbox.lock().fill(held, waiting, places, saved.next_receipt, effects);
                 for (filter, options) in &saved.subscriptions {
                     let options =
                         options.no_local(options.no_local && filter.share_name().is_none());

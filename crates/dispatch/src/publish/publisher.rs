@@ -51,8 +51,8 @@ impl<P: Payload> Publisher<P> {
     /// As [`Router::route`](crate::Router::route).
     pub fn route(
         &mut self,
-        message: &Message<'_, P>,
-        visit: impl FnMut(Recipient<'_>),
+        message: Message<'_, P>,
+        visit: impl FnMut(Recipient<'_>, &P),
     ) -> Result<Published, PublishError> {
         self.prepare(1);
         let find = |topic: &TopicName, routes: &mut Routes| {

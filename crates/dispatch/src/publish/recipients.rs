@@ -1,10 +1,13 @@
 //! Routing without inboxes, for a broker that keeps its own queues.
 
+use std::sync::Arc;
+
 use topicroute_topic::{SubscriptionFilter, TopicName};
 
-use super::select::Merged;
+use super::select::{Merged, Selection};
 use super::{Published, Routes, record};
-use crate::envelope::size_of_message;
+use crate::envelope::{Envelope, size_of_message};
+use crate::message::Header;
 use crate::route::Route;
 use crate::router::Core;
 use crate::{DropReason, Message, Payload, PublishError, QoS, SessionKey, SubscriptionId};
@@ -26,21 +29,46 @@ pub struct Recipient<'a> {
 }
 
 impl<P: Payload> Core<P> {
-    /// Names the recipients of one message, whose routes `find` appends.
+    /// Stores a message if it is retained, and names its recipients, whose routes `find` appends.
     #[inline]
     pub(crate) fn name_recipients(
         &self,
-        message: &Message<'_, P>,
+        message: Message<'_, P>,
         routes: &mut Routes,
-        find: impl FnOnce(&TopicName, &mut Routes),
-        mut visit: impl FnMut(Recipient<'_>),
+        mut find: impl FnMut(&TopicName, &mut Routes),
+        mut visit: impl FnMut(Recipient<'_>, &P),
     ) -> Result<Published, PublishError> {
-        let (tally, Message { header, payload }) = (self.counters.local(), message);
-        self.admit(message, tally)?;
-        let sample = self.time_match(tally, 1, || find(header.topic, routes));
-        let selection = self.select(header, routes);
-        selection.count(header.topic, size_of_message(header, payload), tally);
+        let tally = self.counters.local();
+        self.admit(&message, tally)?;
+        let Message { header, payload } = message;
+        let size = size_of_message(&header, &payload);
+        let mut name_all = |payload: &P| {
+            let sample = self.time_match(tally, 1, || find(header.topic, routes));
+            let selection = self.select(&header, routes);
+            selection.count(header.topic, size, tally);
+            let published = self.name_selected(&header, payload, selection, &mut visit);
+            record(sample, &published);
+            published
+        };
+        if !header.is_stored() {
+            return Ok(name_all(&payload));
+        }
+        let (envelope, mut published) =
+            (Envelope::new(&header, payload, size, &self.time), Published::new(0));
+        let mut route = |stored: &Arc<Envelope<P>>| published = name_all(&stored.payload);
+        self.retain(envelope, header.sender, Some(&mut route))
+            .map_err(|error| tally.refuse(error))?;
+        Ok(published)
+    }
 
+    #[inline]
+    fn name_selected(
+        &self,
+        header: &Header<'_>,
+        payload: &P,
+        selection: Selection<'_>,
+        visit: &mut impl FnMut(Recipient<'_>, &P),
+    ) -> Published {
         let mut name = |routes: &[Route], group: Option<&SubscriptionFilter>| {
             let (first, merged) = (routes[0], &mut None);
             let (session, id) = (first.session(), first.id());
@@ -50,12 +78,13 @@ impl<P: Payload> Core<P> {
                 let merged = merged.insert(Merged::new(routes, header.qos, header.retain));
                 (merged.qos, merged.retain, &merged.ids[..])
             };
-            visit(Recipient { session, qos, retain, subscription_ids, group });
+            visit(Recipient { session, qos, retain, subscription_ids, group }, payload);
         };
         let mut published = Published::new(selection.len());
         let mut count = |outcome: Result<(), DropReason>| {
             published.count(outcome.is_ok());
             if let Err(reason) = outcome {
+                let tally = self.counters.local();
                 tally.copies.add(1);
                 tally.drops(reason).add(1);
             }
@@ -69,7 +98,6 @@ impl<P: Payload> Core<P> {
             let chosen = group.and_then(|mut group| group.choose(header, payload, self));
             count(chosen.map(|(member, via)| name(&[member], via.group())));
         }
-        record(sample, &published);
-        Ok(published)
+        published
     }
 }

@@ -106,12 +106,12 @@ impl<P> Core<P> {
         Ok(())
     }
 
-    /// Ends the session whose latest connection this is, and says whether there was one.
-    pub(crate) fn end(&self, connection: Connection) -> bool {
+    /// Ends the session whose latest connection this is if its link `is_due`, and says whether it did.
+    pub(crate) fn end(&self, connection: Connection, is_due: fn(Link) -> bool) -> bool {
         let (slot, mut effects) = (connection.slot, Effects::new(self));
         let lock_if_current = || {
             let inbox = self.sessions.inbox(slot).lock();
-            (inbox.connection() == connection && inbox.link() != Link::Vacant).then_some(inbox)
+            (inbox.connection() == connection && is_due(inbox.link())).then_some(inbox)
         };
         let Some(client_id) = lock_if_current().map(|inbox| Arc::clone(inbox.client_id())) else {
             return false;

@@ -16,7 +16,7 @@ use self::lifecycle::Attachment;
 pub(crate) use self::lifecycle::Existing;
 pub use self::subscribe::{Subscribed, Unsubscribed};
 pub(crate) use self::table::Sessions;
-use crate::inbox::Inbox;
+use crate::inbox::{Inbox, Link};
 use crate::route::Connection;
 use crate::router::Core;
 use crate::{OpenError, SessionEnded, SessionKey, SessionOptions};
@@ -76,6 +76,12 @@ impl<P> Session<P> {
         self.core.detach(connection).map(|()| Detached(connection))
     }
 
+    /// What [`detach`](Self::detach) will give, for a handle that is to
+    /// [detach on drop](SessionOptions::detach_on_drop). It ends nothing until then.
+    pub fn when_detached(&self) -> Detached {
+        Detached(self.attachment.connection)
+    }
+
     /// Ends the session, at a cost in proportion to its own subscriptions and copies. Its groups'
     /// copies go to other members, except a QoS 2 one that is held; the rest are dropped.
     pub fn end(mut self) {
@@ -95,7 +101,7 @@ impl<P> Drop for Session<P> {
         let connection = self.attachment.connection;
         // The slot of a session that the broker has ended is freed by `end`, in either case.
         if !self.detaches_on_drop || self.core.detach(connection) == Err(SessionEnded::ByBroker) {
-            self.core.end(connection);
+            self.core.end(connection, |link| link != Link::Vacant);
         }
     }
 }

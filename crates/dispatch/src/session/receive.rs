@@ -1,7 +1,7 @@
 //! Receiving copies, and saying what became of them.
 
 use std::future::poll_fn;
-use std::task::{Poll, Waker};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use crate::blocking::block_on;
@@ -17,18 +17,31 @@ impl<P: Payload> Session<P> {
         .await
     }
 
-    /// Waits for a copy, appends as many as are ready up to `credit`, and says how many. With no
-    /// credit it returns at once. Cancelling the wait loses nothing.
+    /// Waits for a copy, appends as many as are ready up to `credit`, and says how many. Cancelling
+    /// the wait loses nothing.
+    ///
+    /// With no credit it waits until the handle fails, so a connection that cannot send still
+    /// learns of a takeover.
     pub async fn recv_batch(
         &mut self,
         into: &mut Vec<Delivery<P>>,
         credit: usize,
     ) -> Result<usize, SessionEnded> {
-        poll_fn(|context| {
-            let count = self.receive(credit, Some(context.waker()), |copy| into.push(copy))?;
-            if count > 0 || credit == 0 { Poll::Ready(Ok(count)) } else { Poll::Pending }
-        })
-        .await
+        poll_fn(|context| self.poll_recv_batch(context, into, credit)).await
+    }
+
+    /// [`recv_batch`](Self::recv_batch) for a state machine. Only the latest `context` is woken.
+    #[inline]
+    pub fn poll_recv_batch(
+        &mut self,
+        context: &mut Context<'_>,
+        into: &mut Vec<Delivery<P>>,
+        credit: usize,
+    ) -> Poll<Result<usize, SessionEnded>> {
+        match self.receive(credit, Some(context.waker()), |copy| into.push(copy)) {
+            Ok(0) => Poll::Pending,
+            done => Poll::Ready(done),
+        }
     }
 
     /// The next copy, if one is waiting.
@@ -124,7 +137,7 @@ impl<P: Payload> Session<P> {
             count += inbox.drain(credit - count, &mut take, &mut effects);
             let Some(mut turn) = inbox.replay_turn(credit - count) else {
                 if let (0, Some(waker)) = (count, waker) {
-                    inbox.wait(waker, &mut effects);
+                    inbox.wait(waker, credit > 0, &mut effects);
                 }
                 return Ok(count);
             };

@@ -243,8 +243,29 @@ fn a_copy_that_every_member_hands_back_stops_going_round() {
 #[test]
 fn a_group_presses_only_when_no_member_has_room() {
     let router = Router::new();
-    let _members = members::<2>(&router, &inbox_of(4, Overflow::Backpressure));
-    let results = Vec::from_iter((0..8).map(|n| router.publish(message("jobs", n)).unwrap()));
-    assert!(results.iter().map(|result| result.backpressure.is_some()).eq((0..8).map(|n| n >= 4)));
+    let mut members = members::<2>(&router, &inbox_of(4, Overflow::Backpressure));
+    let mut results = Vec::from_iter((0..8).map(|n| router.publish(message("jobs", n)).unwrap()));
+    assert!(results.iter().map(|result| result.backpressure.is_some()).eq((0..8).map(|n| n >= 5)));
     assert!(results.iter().all(|result| result.reached == 1));
+
+    // The last copy went to the second member, but room with either ends the wait.
+    let mut pressure = results.pop().unwrap().backpressure.unwrap();
+    next(&mut members[0]);
+    let late = router.publish(message("jobs", 8)).unwrap();
+    next(&mut members[0]);
+    let later = router.publish(message("jobs", 9)).unwrap();
+    assert_eq!([late.reached, later.reached], [1, 1], "a member at its hard limit is passed over");
+    assert!(!pressure.blocking_wait(Duration::ZERO));
+    numbers(&mut members[0]);
+    assert!(pressure.blocking_wait(Duration::ZERO));
+}
+
+#[test]
+fn an_ended_members_backlog_does_not_overflow_the_others() {
+    let router = Router::new();
+    let [leaver, mut stayer] = members(&router, &inbox_of(4, Overflow::Disconnect));
+    send(&router, "jobs", 0..6, AtMostOnce);
+    leaver.end();
+    assert_eq!(numbers(&mut stayer), [1, 3, 5, 0]);
+    assert_eq!(router.stats().dropped_for(DropReason::NoMember), 2);
 }

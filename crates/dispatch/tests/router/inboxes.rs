@@ -74,14 +74,18 @@ async fn a_cancelled_wait_loses_nothing_and_a_takeover_ends_a_wait() {
     let router = Router::new();
     let mut session = open(&router, "a", &["feed"]);
     assert!(tokio::time::timeout(Duration::ZERO, session.recv()).await.is_err());
-    assert_eq!(session.recv_batch(&mut Vec::new(), 0).await, Ok(0));
     router.publish(message("feed", 1)).unwrap();
     assert_eq!(session.recv().await.unwrap().payload(), &Number(1));
 
-    let waiting = tokio::spawn(async move { session.recv().await });
-    tokio::task::yield_now().await;
-    let _new = open(&router, "a", &[]);
-    assert_eq!(waiting.await.unwrap().unwrap_err(), SessionEnded::TakenOver);
+    // With no credit, a waiting copy does not end the wait either.
+    router.publish(message("feed", 2)).unwrap();
+    for credit in [0, 1] {
+        let waiting =
+            tokio::spawn(async move { session.recv_batch(&mut Vec::new(), credit).await });
+        tokio::task::yield_now().await;
+        session = open(&router, "a", &[]);
+        assert_eq!(waiting.await.unwrap(), Err(SessionEnded::TakenOver));
+    }
 }
 
 #[test]
@@ -252,4 +256,19 @@ fn expired_copies_make_way_and_upkeep_finds_them_unread() {
         assert_eq!(session.queued(), Ok(queued));
     }
     assert_eq!(numbers(&mut session), [1, 3]);
+}
+
+#[test]
+fn a_copy_that_could_never_fit_evicts_nothing() {
+    let router = Router::new();
+    let mut session = reliable(
+        &router,
+        "a",
+        "feed",
+        HOLDING.max_inbox_bytes(1000).overflow(Overflow::DropOldest),
+    );
+    send(&router, "feed", 0..4, AtLeastOnce);
+    next(&mut session);
+    send(&router, "feed", [LARGE], AtLeastOnce);
+    assert_eq!(numbers(&mut session), [1, 2, 3]);
 }

@@ -121,3 +121,14 @@ fn an_export_under_traffic_has_each_lasting_session_once_with_its_copies_in_orde
         }
     });
 }
+
+#[test]
+fn receipts_go_on_rising_after_a_restore() {
+    let [old, new] = [(); 2].map(|()| Router::new());
+    let mut session = reliable(&old, "a", "feed", HOLDING);
+    send(&old, "feed", 0..2, AtLeastOnce);
+    let settled = next(&mut session).receipt().unwrap();
+    session.settle(settled).unwrap();
+    restore(&new, old.export_sessions());
+    assert!(next(&mut new.resume("a", HOLDING).unwrap()).receipt() > Some(settled));
+}

@@ -12,7 +12,7 @@ fn the_dollar_policy_binds_clients_and_not_the_broker() {
         for (topic, is_allowed) in ["$SYS", "$SYS/load", "$SYSTEM/x"].into_iter().zip(allowed) {
             let error = router.publish(message(topic, 1).retain(true)).err();
             assert_eq!(error, (!is_allowed).then_some(PublishError::ReservedTopic));
-            assert_eq!(router.route(&message(topic, 1), |_| ()).err(), error);
+            assert_eq!(router.route(message(topic, 1), |_, _| ()).err(), error);
             router.publish(message(topic, 1).by_broker()).unwrap();
         }
         assert_eq!(router.stats().retained, allowed.iter().filter(|&&allowed| allowed).count());
@@ -60,7 +60,7 @@ fn the_delivery_hook_guards_live_copies_replays_groups_and_hand_backs() {
     router
         .publisher()
         .publish_batch([3, 4].map(|n| message("a", n)), |_, result| assert!(result.is_ok()));
-    assert_eq!(router.route(&message("a", 5), |_| panic!("it is refused")).unwrap().dropped, 1);
+    assert_eq!(router.route(message("a", 5), |_, _| panic!("it is refused")).unwrap().dropped, 1);
     assert_eq!(numbers(&mut guest), [2, 4]);
 
     let admin = open(&router, "admin", &["$share/g/jobs/x"]);

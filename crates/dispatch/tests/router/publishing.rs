@@ -181,7 +181,8 @@ fn route_only_names_the_merged_recipients_and_queues_nothing() {
 
     let (mut seen, message) =
         (Vec::new(), message("lab/door", 1).qos(AtLeastOnce).retain(true).sender("b"));
-    let published = router.publisher().route(&message, |to| {
+    let published = router.publisher().route(message, |to, payload| {
+        assert_eq!(payload, &Number(1));
         let mut ids = to.subscription_ids.to_vec();
         ids.sort();
         seen.push((to.session, to.qos, to.retain, ids, to.group.map(ToString::to_string)));
@@ -195,7 +196,7 @@ fn route_only_names_the_merged_recipients_and_queues_nothing() {
             (a.key(), AtMostOnce, false, vec![], group)
         ]
     );
-    assert_eq!((a.queued(), router.stats().retained), (Ok(0), 0));
+    assert_eq!((a.queued(), router.stats().retained), (Ok(0), 1));
     assert_ne!(a.key().index(), b.key().index());
 }
 

@@ -72,19 +72,23 @@ fn a_replay_larger_than_the_inbox_arrives_whole_and_ahead_of_live_copies() {
 }
 
 #[test]
-fn a_replay_waits_while_unsettled_copies_fill_the_inbox() {
+fn a_replay_leaves_half_the_inbox_for_live_copies() {
     let router = Router::new();
     for n in 0..10 {
         router.publish(message(&n.to_string(), n).retain(true).qos(AtLeastOnce)).unwrap();
     }
-    let (mut session, mut copies) =
-        (reliable(&router, "a", "#", HOLDING.max_inbox_messages(4)), Vec::new());
-    for expected in [4, 4, 2, 0] {
-        assert_eq!(session.try_recv_batch(&mut copies, 100), Ok(expected));
-        copies
-            .drain(..)
-            .for_each(|copy| assert_eq!(session.settle(copy.receipt().unwrap()), Ok(true)));
+    for options in [HOLDING.max_inbox_messages(8), HOLDING.max_inbox_bytes(8 * 97)] {
+        let (mut session, mut copies) = (reliable(&router, "a", "#", options), Vec::new());
+        for (round, expected) in [4, 4, 2 + 2, 0].into_iter().enumerate() {
+            assert_eq!(session.try_recv_batch(&mut copies, 100), Ok(expected));
+            send(&router, "x", (round < 2).then_some(0), AtMostOnce);
+            copies
+                .drain(..)
+                .filter_map(|copy| copy.receipt())
+                .for_each(|receipt| _ = session.settle(receipt));
+        }
     }
+    assert_eq!(router.stats().dropped(), 0);
 }
 
 #[test]

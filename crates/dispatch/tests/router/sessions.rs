@@ -127,7 +127,12 @@ fn unsettled_copies_come_again_first_with_the_same_receipts() {
 fn dropping_a_handle_ends_or_detaches_as_asked() {
     let (router, lasting) = (Router::new(), SessionOptions::new().detach_on_drop(true));
     drop([open(&router, "a", &["feed"]), open_with(&router, "b", &["feed"], lasting.clone())]);
-    open_with(&router, "c", &["feed"], lasting).end();
+    open_with(&router, "c", &["feed"], lasting.clone()).end();
+    let session = open_with(&router, "d", &[], lasting);
+    let detached = session.when_detached();
+    assert!(!router.end_detached(detached));
+    drop(session);
+    assert!(router.end_detached(detached));
     assert!(router.export_sessions().map(|session| session.client_id).eq(["b"]));
 }
 

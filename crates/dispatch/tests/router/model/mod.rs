@@ -176,10 +176,12 @@ impl World {
                 assert_eq!(is_removed, self.model.clients.get_mut(id).unwrap().unsubscribe(text));
             }
             Step::Receive(credit) => {
-                // With the inbox full of held copies a replay pauses, which has a test of its own.
+                // With half the inbox held a replay pauses, which has a test of its own.
                 let client = &self.model.clients[id];
-                let (credit, mut copies) =
-                    (credit.min(client.limit.saturating_sub(client.held.len() + 1)), Vec::new());
+                let room = client
+                    .has_replay()
+                    .then(|| (client.limit / 2).saturating_sub(client.held.len()));
+                let (credit, mut copies) = (credit.min(room.unwrap_or(credit)), Vec::new());
                 session.try_recv_batch(&mut copies, credit).unwrap();
                 let expected = Vec::from_iter((0..credit).map_while(|_| self.model.receive(id)));
                 assert_eq!(Vec::from_iter(copies.iter().map(see)), expected);

@@ -84,12 +84,20 @@ impl Client {
         })
     }
 
+    pub(super) fn has_replay(&self) -> bool {
+        self.copies().count() < self.waiting.len()
+    }
+
     pub(super) fn len(&self) -> usize {
         self.copies().count() + self.held.len()
     }
 
     /// Says whether the new copy stays, and how many were dropped.
     fn push(&mut self, note: &Note, seen: Seen) -> (bool, u64) {
+        if self.held.len() >= self.limit {
+            self.has_overflowed |= self.overflow == Overflow::Disconnect && self.is_attached;
+            return (false, 1);
+        }
         self.waiting.push(Item::Copy(note.clone(), seen));
         let (mut stays, mut dropped) = (true, 0);
         while stays && self.len() > self.limit {
