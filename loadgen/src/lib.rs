@@ -12,6 +12,7 @@
 
 mod files;
 mod scenario;
+mod suite;
 mod workload;
 
 pub use files::InputError;

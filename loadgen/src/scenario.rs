@@ -1,11 +1,11 @@
-//! The four reference workloads.
+//! The built-in workloads, and the making of the four reference ones.
 
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
 use fastrand::Rng;
 
-use crate::Workload;
+use crate::{Workload, suite};
 
 const PUBLISHES: usize = 2_000_000;
 
@@ -32,11 +32,25 @@ pub enum Scenario {
     Exact,
     /// 200,000 filters of six levels, with a wildcard at any of them. A topic matches about 67.
     Wild,
+    /// Five publishers on a topic each, and 1,000 subscribers to all five.
+    FanOut,
+    /// 50,000 pairs of a publisher and a subscriber.
+    PointToPoint,
+    /// 50,000 publishers on a topic each, and a shared group of 500.
+    FanIn,
 }
 
 impl Scenario {
     /// Every scenario.
-    pub const ALL: &[Self] = &[Self::Fleet, Self::Hot, Self::Exact, Self::Wild];
+    pub const ALL: &[Self] = &[
+        Self::Fleet,
+        Self::Hot,
+        Self::Exact,
+        Self::Wild,
+        Self::FanOut,
+        Self::PointToPoint,
+        Self::FanIn,
+    ];
 
     /// Its name on the command line.
     pub fn name(self) -> &'static str {
@@ -45,13 +59,41 @@ impl Scenario {
             Self::Hot => "hot",
             Self::Exact => "exact",
             Self::Wild => "wild",
+            Self::FanOut => "fan-out",
+            Self::PointToPoint => "point-to-point",
+            Self::FanIn => "fan-in",
         }
     }
 
-    /// How many subscriptions this scale gives it, the fleet's wide consumers aside.
+    /// The number that the scale multiplies: the subscribers, the fleet's wide consumers aside, or
+    /// for fan-in the publishers.
     pub fn population(self, scale: f64) -> usize {
-        let full: f64 = if self == Self::Wild { 200_000.0 } else { 1_000_000.0 };
+        let full: f64 = match self {
+            Self::Fleet | Self::Hot | Self::Exact => 1_000_000.0,
+            Self::Wild => 200_000.0,
+            Self::FanOut => 1000.0,
+            Self::PointToPoint | Self::FanIn => 50_000.0,
+        };
         ((full * scale).round() as usize).max(1)
+    }
+
+    /// How many clients publish, over a network. They take the topics in turn.
+    pub fn publishers(self, scale: f64) -> usize {
+        match self {
+            Self::Fleet | Self::Hot | Self::Exact | Self::Wild => 16,
+            Self::FanOut => suite::FAN_OUT_TOPICS,
+            Self::PointToPoint | Self::FanIn => self.population(scale),
+        }
+    }
+
+    /// How many clients subscribe.
+    pub fn subscribers(self, scale: f64) -> usize {
+        let population = self.population(scale);
+        match self {
+            Self::Fleet | Self::Hot => population.saturating_add(PLANTS + REGIONS.len() + 2),
+            Self::FanIn => population.div_ceil(suite::PUBLISHERS_A_MEMBER),
+            Self::Exact | Self::Wild | Self::FanOut | Self::PointToPoint => population,
+        }
     }
 }
 
@@ -77,6 +119,9 @@ impl Workload {
             Scenario::Hot => hot(&mut workload, population, rng),
             Scenario::Exact => exact(&mut workload, population, rng),
             Scenario::Wild => wild(&mut workload, population, rng),
+            Scenario::FanOut => suite::fan_out(&mut workload, population),
+            Scenario::PointToPoint => suite::point_to_point(&mut workload, population),
+            Scenario::FanIn => suite::fan_in(&mut workload, population),
         }
         workload
     }

@@ -143,23 +143,40 @@ fn bad_usage_names_its_cause() {
         (&["run", "fleet", "--threads", "0"], "--threads"),
         (&["run", "fleet", "--json", "no/such/folder.json"], "cannot write no/such/folder.json"),
         (&["run", "fleet", "--metrics-addr", &taken], "cannot serve metrics"),
+        (&["run", "fleet", "--qos", "1"], "--broker"),
+        (&["run", "fleet", "--broker", "mqtts://localhost"], "mqtt://HOST:PORT"),
+        (&["run", "fleet", "--broker", "mqtt://me:secret@localhost"], "--username"),
+        (
+            &["run", "fleet", "--broker", &format!("mqtt://{taken}"), "--scale", "1e6"],
+            "lower --scale",
+        ),
         (&["replay", "--subscriptions", "absent.tsv", "--topics", "absent.txt"], "absent.tsv: "),
     ] {
         let output = loadgen().args(args).output().unwrap();
         assert_eq!(output.status.code(), Some(2), "{args:?}");
-        assert!(stderr(&output).contains(cause), "{}", stderr(&output));
+        assert!(
+            stderr(&output).contains(cause) && !stderr(&output).contains("secret"),
+            "{}",
+            stderr(&output)
+        );
     }
 }
 
 #[test]
 fn each_scenario_delivers_what_it_matches() {
-    for (scenario, subscriptions) in
-        [("fleet", 2010), ("hot", 2010), ("exact", 1000), ("wild", 200)]
-    {
+    for (scenario, subscriptions) in [
+        ("fleet", 2010),
+        ("hot", 2010),
+        ("exact", 1000),
+        ("wild", 200),
+        ("fan-out", 5),
+        ("point-to-point", 50),
+        ("fan-in", 1),
+    ] {
         let args = ["run", scenario, "--scale", "0.001", "--duration", "300ms", "--json", "-"];
         let report = report(&loadgen().args(args).args(ANY_PORT).output().unwrap());
         expect(&report, json!({"subscriptions": subscriptions, "dropped": 0, "lost": 0}));
-        assert_eq!(report["deliveries"], report["matches"], "a subscriber has one filter");
+        assert_eq!(report["deliveries"], report["matches"], "no filters overlap");
         assert!(report["deliveries"].as_u64() > Some(0));
     }
 }

@@ -38,3 +38,13 @@ fn a_seed_settles_the_workload() {
     assert!(!first.topics().eq(other.topics()));
     assert_eq!(first.topics().collect::<HashSet<_>>().len(), 500);
 }
+
+#[test]
+fn each_scenario_has_the_subscribers_that_it_says() {
+    for &scenario in Scenario::ALL.iter().filter(|&&scenario| scenario != Scenario::Hot) {
+        let workload = Workload::generate(scenario, 0.011, 1);
+        let subscribers =
+            HashSet::<_>::from_iter(workload.subscriptions().map(|(number, _)| number));
+        assert_eq!(subscribers.len(), scenario.subscribers(0.011), "{scenario:?}");
+    }
+}

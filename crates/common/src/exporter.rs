@@ -6,11 +6,9 @@ use anyhow::{Context, Result};
 use metrics_exporter_prometheus::{Matcher, PrometheusBuilder};
 use topicroute::metrics::HISTOGRAM_BUCKETS;
 
-const DEFAULT_PORT: u16 = 9464;
-
 /// Serves until the process ends. Only an address that the user chose has to be free.
-pub(super) fn serve(chosen: Option<SocketAddr>) -> Result<()> {
-    let address = chosen.unwrap_or((Ipv4Addr::LOCALHOST, DEFAULT_PORT).into());
+pub fn serve(chosen: Option<SocketAddr>, default_port: u16) -> Result<()> {
+    let address = chosen.unwrap_or((Ipv4Addr::LOCALHOST, default_port).into());
     match listen(address).with_context(|| format!("cannot serve metrics on {address}")) {
         Ok(address) => eprintln!("Metrics at http://{address}/metrics"),
         Err(error) if chosen.is_none() => eprintln!("warning: {error:#}; see --metrics-addr"),

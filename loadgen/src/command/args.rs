@@ -35,11 +35,12 @@ pub(super) enum Command {
 
 #[derive(Parser)]
 pub(super) struct Run {
-    /// fleet (a million devices), hot (500 busy topics), exact (no wildcards) or wild (many)
+    /// fleet (a million devices), hot (500 busy topics), exact (no wildcards), wild (many), fan-out
+    /// (5 to 1,000), point-to-point (50,000 pairs) or fan-in (50,000 to a shared group)
     pub(super) scenario: Scenario,
-    /// Multiplies the number of subscriptions
-    #[arg(long, value_name = "F", default_value_t = 1.0, value_parser = positive, allow_negative_numbers = true)]
-    pub(super) scale: f64,
+    /// Multiplies the number of clients [default: 1, or with --broker what 10,000 sockets allow]
+    #[arg(long, value_name = "F", value_parser = positive, allow_negative_numbers = true)]
+    pub(super) scale: Option<f64>,
     /// How long to publish, such as 500ms or 2m, or `forever` for until Ctrl-C
     #[arg(long, default_value = "10s", value_parser = duration)]
     pub(super) duration: Duration,
@@ -54,6 +55,34 @@ pub(super) struct Run {
     pub(super) batch: usize,
     #[command(flatten)]
     pub(super) common: Common,
+    #[command(flatten)]
+    pub(super) remote: Remote,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Over the network")]
+pub(super) struct Remote {
+    /// Load this broker, with a connection for each client, in place of a router in this process
+    #[arg(long, value_name = "mqtt://HOST:PORT")]
+    pub(super) broker: Option<String>,
+    /// The version of MQTT
+    #[arg(long, requires = "broker", default_value = "5", value_parser = ["5", "5.0", "3.1.1"])]
+    pub(super) protocol: String,
+    /// The QoS of every publish and subscription
+    #[arg(long, requires = "broker", default_value_t = 1, value_parser = clap::value_parser!(u8).range(0..=2))]
+    pub(super) qos: u8,
+    /// Bytes in each payload. The accounting takes 16
+    #[arg(long, requires = "broker", value_name = "BYTES", default_value_t = 16, value_parser = RangedU64ValueParser::<usize>::from(16..=1 << 27))]
+    pub(super) payload_size: usize,
+    /// New connections a second [default: as fast as the broker answers]
+    #[arg(long, requires = "broker", value_name = "N", value_parser = positive, allow_negative_numbers = true)]
+    pub(super) connect_rate: Option<f64>,
+    /// The user name of every connection
+    #[arg(long, requires = "broker", value_name = "NAME")]
+    pub(super) username: Option<String>,
+    /// Its password. The variable keeps it out of the list of processes
+    #[arg(long, env = "TOPICROUTE_PASSWORD", hide_env_values = true)]
+    pub(super) password: Option<String>,
 }
 
 #[derive(clap::Args)]

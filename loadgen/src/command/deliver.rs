@@ -1,7 +1,6 @@
 //! The whole path: publishers, the router, and consumers.
 
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::AtomicU64;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -10,15 +9,14 @@ use indicatif::HumanCount;
 use topicroute::{Router, Session, SessionOptions, SubscriptionFilter, SubscriptionOptions};
 use topicroute_loadgen::Workload;
 
-use super::consumers::{Consumers, Probe};
-use super::plan::Plan;
+use super::consumers::Consumers;
+use super::ledger::Probe;
+use super::plan::{self, Plan};
 use super::publishers::{Traffic, WINDOW};
 use super::report::{self, Report, Totals};
 use super::{memory, progress};
 
 const UPKEEP_EVERY: Duration = Duration::from_millis(100);
-
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 pub(super) fn run(workload: &Workload, plan: &Plan) -> Result<Report> {
     let router = &Router::new();
@@ -27,12 +25,11 @@ pub(super) fn run(workload: &Workload, plan: &Plan) -> Result<Report> {
     let consumers =
         progress::during("Starting consumers", || Consumers::start(sessions?, plan.threads))?;
     let topics: Vec<&str> = workload.topics().collect();
-    ctrlc::set_handler(|| INTERRUPTED.store(true, Relaxed))?;
+    plan::catch_interrupts()?;
     router.maintain();
 
     let (started, queued) = (Instant::now(), AtomicU64::new(0));
-    let traffic =
-        Traffic { router, consumers: &consumers, plan, started, queued, interrupted: &INTERRUPTED };
+    let traffic = Traffic { router, consumers: &consumers, plan, started, queued };
     let finishes = publish(&traffic, &topics);
     traffic.await_consumers(0);
     let queued = traffic.queued.into_inner();
@@ -60,7 +57,7 @@ pub(super) fn run(workload: &Workload, plan: &Plan) -> Result<Report> {
         plan,
         totals,
         ended.unwrap_or(started) - started,
-        resident_growth,
+        Some(resident_growth),
         &ledger.latency,
     ))
 }

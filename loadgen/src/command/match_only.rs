@@ -62,7 +62,7 @@ pub(super) fn run(workload: &Workload, plan: &Plan) -> Result<Report> {
         totals.unmatched -= count.matched_topics;
         latency += its_latency;
     }
-    Ok(Report::new(plan, totals, elapsed, resident_growth, &latency))
+    Ok(Report::new(plan, totals, elapsed, Some(resident_growth), &latency))
 }
 
 fn match_all(trie: &Trie<u64>, topics: &[&str], batch: usize) -> Result<(Count, Histogram<u64>)> {

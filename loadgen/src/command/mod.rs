@@ -3,16 +3,18 @@
 mod args;
 mod consumers;
 mod deliver;
-mod exporter;
+mod ledger;
 mod match_only;
 mod memory;
 mod output;
 mod plan;
 mod progress;
 mod publishers;
+mod remote;
 mod report;
 
 use anyhow::Result;
+use topicroute_common::exporter;
 use topicroute_loadgen::Workload;
 
 pub(crate) use args::Args;
@@ -21,6 +23,8 @@ use output::Output;
 use plan::Plan;
 use report::Report;
 
+const METRICS_PORT: u16 = 9464;
+
 pub(crate) fn execute(args: Args) -> Result<Report> {
     match args.into_command() {
         Command::Run(args) => run(args),
@@ -28,14 +32,27 @@ pub(crate) fn execute(args: Args) -> Result<Report> {
     }
 }
 
-fn run(Run { scenario, scale, duration, rate, seed, batch, common }: Run) -> Result<Report> {
-    memory::ensure_room_for(scenario.population(scale))?;
-    let output = Output::prepare(common.json)?;
-    exporter::serve(common.metrics_addr)?;
-    let workload = progress::during("Generating", || Workload::generate(scenario, scale, seed));
+fn run(
+    Run { scenario, scale, duration, rate, seed, batch, common, remote }: Run,
+) -> Result<Report> {
     let (name, threads) = (scenario.name(), common.threads);
     let plan = Plan { name, threads, batch, duration: Some(duration), rate };
-    output.write(deliver::run(&workload, &plan)?)
+    let generate =
+        |scale| progress::during("Generating", || Workload::generate(scenario, scale, seed));
+    if let Some(target) = remote::Target::new(remote)? {
+        let (scale, output) = (remote::fit(scenario, scale)?, Output::prepare(common.json)?);
+        return output.write(remote::run(
+            target,
+            &generate(scale),
+            scenario.publishers(scale),
+            &plan,
+        )?);
+    }
+    let scale = scale.unwrap_or(1.0);
+    memory::ensure_room_for(scenario.population(scale))?;
+    let output = Output::prepare(common.json)?;
+    exporter::serve(common.metrics_addr, METRICS_PORT)?;
+    output.write(deliver::run(&generate(scale), &plan)?)
 }
 
 fn replay(Replay { subscriptions, topics, match_only, batch, common }: Replay) -> Result<Report> {
@@ -46,6 +63,6 @@ fn replay(Replay { subscriptions, topics, match_only, batch, common }: Replay) -
     if match_only {
         return output.write(match_only::run(&workload, &plan)?);
     }
-    exporter::serve(common.metrics_addr)?;
+    exporter::serve(common.metrics_addr, METRICS_PORT)?;
     output.write(deliver::run(&workload, &plan)?)
 }

@@ -1,3 +1,5 @@
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 /// How a workload's topics are published.
@@ -11,7 +13,24 @@ pub(super) struct Plan {
     pub(super) rate: Option<f64>,
 }
 
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+/// From now on, Ctrl-C ends the publishing and not the process.
+pub(super) fn catch_interrupts() -> Result<(), ctrlc::Error> {
+    ctrlc::set_handler(|| INTERRUPTED.store(true, Relaxed))
+}
+
 impl Plan {
+    /// Whether to stop publishing.
+    pub(super) fn is_over(&self, elapsed: Duration) -> bool {
+        INTERRUPTED.load(Relaxed) || self.duration.is_some_and(|duration| elapsed >= duration)
+    }
+
+    /// When the run's message with this number, from 0, is due at the planned rate.
+    pub(super) fn due(&self, number: u64) -> Option<Duration> {
+        Some(Duration::try_from_secs_f64(number as f64 / self.rate?).unwrap_or(Duration::MAX))
+    }
+
     /// A run of topics for each thread, in order.
     pub(super) fn shares<'a, T>(
         &self,

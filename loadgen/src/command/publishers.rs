@@ -1,20 +1,21 @@
 //! The publishing threads: their pace, and how far they may run ahead of the consumers.
 
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use topicroute::{Message, Router, TopicName};
 
-use super::consumers::{Consumers, Probe};
+use super::consumers::Consumers;
+use super::ledger::Probe;
 use super::plan::Plan;
 
 /// Publishers wait while more copies than this are in inboxes, so that none has to be dropped.
 pub(super) const WINDOW: u64 = 4096;
 
 /// Copies that no consumer has taken for this long are taken to be lost.
-const PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Sleeping is too coarse for a shorter wait than this, and too deaf to Ctrl-C for a longer one.
 const SHORTEST_SLEEP: Duration = Duration::from_micros(200);
@@ -28,7 +29,6 @@ pub(super) struct Traffic<'a> {
     pub(super) started: Instant,
     /// Copies that inboxes have taken.
     pub(super) queued: AtomicU64,
-    pub(super) interrupted: &'a AtomicBool,
 }
 
 impl Traffic<'_> {
@@ -38,10 +38,10 @@ impl Traffic<'_> {
         let total = if self.plan.duration.is_some() { u64::MAX } else { topics.len() as u64 };
         let mut topics = topics.iter().cycle();
         let (mut sent, mut may_queue) = (0, WINDOW);
-        while sent < total && !self.interrupted.load(Relaxed) {
+        while sent < total {
             let now = Instant::now();
             let elapsed = now - self.started;
-            if self.plan.duration.is_some_and(|duration| elapsed >= duration) {
+            if self.plan.is_over(elapsed) {
                 break;
             }
             let planned = |sequence: u64| self.planned(thread, sequence).unwrap_or(elapsed);
@@ -75,8 +75,7 @@ impl Traffic<'_> {
 
     /// When a message is due at the planned rate. Threads take the even slots in turn.
     fn planned(&self, thread: usize, sequence: u64) -> Option<Duration> {
-        let slot = (sequence - 1) * self.plan.threads as u64 + thread as u64;
-        Some(Duration::try_from_secs_f64(slot as f64 / self.plan.rate?).unwrap_or(Duration::MAX))
+        self.plan.due((sequence - 1) * self.plan.threads as u64 + thread as u64)
     }
 
     /// Waits until at most `backlog` copies are in inboxes, and gives the count of receipts.

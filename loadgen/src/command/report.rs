@@ -24,8 +24,19 @@ pub(crate) struct Report {
     totals: Totals,
     seconds: f64,
     publishes_per_second: f64,
-    bytes_per_subscription: f64,
+    bytes_per_subscription: Option<f64>,
     latency_ns: Percentiles,
+    pub(super) broker: Option<Network>,
+}
+
+/// The settings of a run against a broker.
+#[derive(Serialize)]
+pub(super) struct Network {
+    pub(super) address: String,
+    pub(super) protocol: &'static str,
+    pub(super) qos: u8,
+    pub(super) payload_size: usize,
+    pub(super) connections: usize,
 }
 
 #[derive(Default, Serialize)]
@@ -65,7 +76,7 @@ impl Report {
         plan: &Plan,
         totals: Totals,
         elapsed: Duration,
-        resident_growth: u64,
+        resident_growth: Option<u64>,
         latency: &Histogram<u64>,
     ) -> Self {
         let seconds = elapsed.max(Duration::from_nanos(1)).as_secs_f64();
@@ -78,7 +89,9 @@ impl Report {
             requested_rate: plan.rate,
             seconds,
             publishes_per_second: totals.publishes as f64 / seconds,
-            bytes_per_subscription: resident_growth as f64 / totals.subscriptions.max(1) as f64,
+            bytes_per_subscription: resident_growth
+                .map(|bytes| bytes as f64 / totals.subscriptions.max(1) as f64),
+            broker: None,
             latency_ns: Percentiles { p50, p99, p999, max: latency.max() },
             totals,
         }
@@ -93,10 +106,17 @@ impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { scenario, seconds, threads, batch, totals, .. } = self;
         let plural = if *threads == 1 { "" } else { "s" };
-        writeln!(
-            out,
-            "{scenario}: {seconds:.2} s on {threads} thread{plural}, in batches of {batch}\n"
-        )?;
+        write!(out, "{scenario}: {seconds:.2} s on {threads} thread{plural}, ")?;
+        match &self.broker {
+            None => writeln!(out, "in batches of {batch}\n"),
+            Some(Network { address, protocol, qos, connections, .. }) => {
+                let connections = HumanCount(*connections as u64);
+                writeln!(
+                    out,
+                    "{connections} connections to {address}, MQTT {protocol}, QoS {qos}\n"
+                )
+            }
+        }?;
 
         let mut row = |label: &str, count: u64, note: &str| {
             let line = format!("  {label:<16}{:>14}   {note}", HumanCount(count).to_string());
@@ -105,7 +125,9 @@ impl fmt::Display for Report {
         let rate = |count: u64| {
             format!("{} a second", HumanCount((count as f64 / seconds).round() as u64))
         };
-        let bytes = format!("{:.0} bytes each", self.bytes_per_subscription);
+        let bytes = self
+            .bytes_per_subscription
+            .map_or(String::new(), |bytes| format!("{bytes:.0} bytes each"));
         let missed = 100.0 * totals.unmatched as f64 / totals.publishes.max(1) as f64;
         row("subscriptions", totals.subscriptions as u64, &bytes)?;
         row("publishes", totals.publishes, &rate(totals.publishes))?;

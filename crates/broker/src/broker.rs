@@ -1,0 +1,66 @@
+//! What all connections share.
+
+use std::cell::{RefCell, RefMut};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use thread_local::ThreadLocal;
+use topicroute::{Clock, Publisher, Router, SessionOptions, TopicFilterBuf};
+
+use crate::args::Args;
+use crate::clients::Clients;
+use crate::content::Content;
+
+pub(crate) struct Broker {
+    pub(crate) args: Args,
+    pub(crate) router: Router<Content>,
+    pub(crate) clients: Mutex<Clients>,
+    /// Connections whose CONNECT has been accepted.
+    pub(crate) connected: AtomicUsize,
+    pub(crate) started: Instant,
+    publishers: ThreadLocal<RefCell<Publisher<Content>>>,
+}
+
+impl Broker {
+    pub(crate) fn new(args: Args, clock: impl Clock) -> Arc<Self> {
+        let started = clock.now();
+        let mut router = Router::builder().max_sessions(args.max_sessions).clock(clock);
+        if !args.deny_subscribe.is_empty() {
+            let denied: Arc<[TopicFilterBuf]> = args.deny_subscribe.clone().into();
+            let hidden = Arc::clone(&denied);
+            router = router
+                .authorize_subscribe(move |asked| {
+                    !denied.iter().any(|rule| rule.covers(asked.filter.filter()))
+                })
+                .authorize_delivery(move |copy| {
+                    !hidden.iter().any(|rule| rule.matches(copy.topic))
+                });
+        }
+        Arc::new(Self {
+            args,
+            router: router.build(),
+            clients: Mutex::default(),
+            connected: AtomicUsize::new(0),
+            started,
+            publishers: ThreadLocal::new(),
+        })
+    }
+
+    /// A full inbox drops what arrives. Backpressure would let one client that never reads stall
+    /// everyone who publishes to it.
+    pub(crate) fn session_options(&self) -> SessionOptions {
+        SessionOptions::new().max_inbox_messages(self.args.max_queued).hold_until_settled(true)
+    }
+
+    /// This thread's.
+    pub(crate) fn publisher(&self) -> RefMut<'_, Publisher<Content>> {
+        self.publishers.get_or(|| self.router.publisher().into()).borrow_mut()
+    }
+
+    /// Runs the sessions' timers.
+    pub(crate) fn tick(&self, now: Instant) {
+        self.clients.lock().tick(&self.router, now);
+    }
+}

@@ -1,0 +1,114 @@
+//! Messages to the client.
+
+use std::num::NonZeroU16;
+use std::task::{Context, Poll};
+use std::time::Instant;
+
+use bytes::Buf;
+use topicroute::{Alias, Delivery};
+use topicroute_common::wire::{Control, Outbound, v5};
+
+use super::publish::second_ack;
+use super::{Ending, Turn};
+use crate::content::Content;
+use crate::handshakes::Awaits;
+
+/// Copies stay in the inbox, where they are counted and can expire, while this much is unwritten.
+const ENOUGH_OUTPUT: usize = 64 << 10;
+
+/// The most copies taken from the inbox at once.
+const BATCH: usize = 64;
+
+impl Turn<'_> {
+    pub(super) fn deliver(
+        &mut self,
+        context: &mut Context<'_>,
+        now: Instant,
+    ) -> Result<bool, Ending> {
+        let mut batch = Vec::new();
+        loop {
+            let is_full = self.peer.output.remaining() >= ENOUGH_OUTPUT || self.work >= super::TURN;
+            let window = self.client.window.saturating_sub(self.handshakes.in_flight());
+            let credit = if is_full { 0 } else { window.min(BATCH) };
+            let session = &mut self.client.tenancy.session;
+            let Poll::Ready(received) = session.poll_recv_batch(context, &mut batch, credit) else {
+                return Ok(is_full);
+            };
+            self.work += received?;
+            for delivery in batch.drain(..) {
+                self.send_publish(delivery, now)?;
+            }
+        }
+    }
+
+    fn send_publish(&mut self, delivery: Delivery<Content>, now: Instant) -> Result<(), Ending> {
+        if !delivery.is_redelivery() {
+            self.handshakes.abandon_unsent().into_iter().for_each(|id| self.send_release(id, true));
+        }
+        let (content, version, largest) =
+            (delivery.payload(), self.peer.version, self.peer.largest_packet);
+        let mut packet = Outbound {
+            topic: delivery.topic().as_str(),
+            qos: delivery.qos(),
+            retain: delivery.retain(),
+            is_duplicate: delivery.is_redelivery(),
+            expiry: delivery.time_left(now).map(|left| left.as_secs_f64().ceil() as u32),
+            subscription_ids: delivery.subscription_ids(),
+            forwarded: content.properties(),
+            payload_size: content.payload().len(),
+            ..Outbound::default()
+        };
+        if packet.size(version) > largest {
+            // Another member of its group may take larger packets [MQTT-3.1.2-25].
+            let unmoved = self.broker.router.hand_back(delivery).err();
+            return Ok(unmoved
+                .map_or(Ok(()), |error| self.client.tenancy.session.discard(error.delivery))?);
+        }
+        // Nothing can drop the packet from here on, so the client is sure to learn a new alias.
+        if (Outbound { alias: Some(1), ..packet }).size(version) <= largest {
+            match self.client.outbound_aliases.assign(delivery.topic()) {
+                Alias::Unused => {}
+                Alias::New(alias) => packet.alias = Some(alias),
+                Alias::Known(alias) => (packet.topic, packet.alias) = ("", Some(alias)),
+            }
+        }
+        if let Some(receipt) = delivery.receipt() {
+            packet.packet_id = self.handshakes.send(receipt, packet.qos).get();
+        }
+        packet.write(version, self.peer.output.tail());
+        self.peer.output.put_payload(content);
+        Ok(())
+    }
+
+    /// PUBACK.
+    pub(super) fn acknowledged(&mut self, packet_id: NonZeroU16) -> Result<(), Ending> {
+        if let Some(receipt) = self.handshakes.finish(packet_id, Awaits::Ack) {
+            self.client.tenancy.session.settle(receipt)?;
+        }
+        Ok(())
+    }
+
+    /// PUBREC, which ends the handshake if it is a refusal.
+    pub(super) fn received(&mut self, ack: &v5::PublishAck) -> Result<(), Ending> {
+        let receipt = if u8::from(ack.reason_code) >= 0x80 {
+            self.handshakes.finish(ack.packet_id, Awaits::Rec)
+        } else {
+            let receipt = self.handshakes.release(ack.packet_id);
+            self.send_release(ack.packet_id, receipt.is_some());
+            receipt
+        };
+        if let Some(receipt) = receipt {
+            self.client.tenancy.session.settle(receipt)?;
+        }
+        Ok(())
+    }
+
+    /// PUBCOMP.
+    pub(super) fn completed(&mut self, packet_id: NonZeroU16) {
+        self.handshakes.finish(packet_id, Awaits::Comp);
+    }
+
+    pub(super) fn send_release(&mut self, packet_id: NonZeroU16, is_known: bool) {
+        self.peer.send(Control::PublishRelease(second_ack(packet_id, is_known)));
+    }
+}

@@ -1,0 +1,82 @@
+//! SUBSCRIBE and UNSUBSCRIBE.
+
+use topicroute::{
+    RetainHandling, SubscribeError, SubscriptionFilter, SubscriptionId, SubscriptionOptions,
+    Unsubscribed,
+};
+use topicroute_common::wire::v5::{
+    self, SubscribeAckReason as Granted, UnsubscribeAckReason as Removed,
+};
+use topicroute_common::wire::{self, Fault};
+
+use super::{Ending, Turn, refuse_nul, texts};
+
+impl Turn<'_> {
+    pub(super) fn subscribe(&mut self, subscribe: v5::Subscribe) -> Result<(), Ending> {
+        let v5::Subscribe { packet_id, id, user_properties, topic_filters } = subscribe;
+        refuse_nul(topic_filters.iter().map(|(text, _)| &**text).chain(texts(&user_properties)))?;
+        self.work += topic_filters.len();
+        let id = id.and_then(|id| SubscriptionId::new(id.get()));
+        let status = topic_filters.iter().map(|(text, asked)| {
+            let options = SubscriptionOptions::new()
+                .qos(wire::qos_from_codec(asked.qos))
+                .id(id)
+                .no_local(asked.no_local)
+                .retain_as_published(asked.retain_as_published)
+                .retain_handling(
+                    RetainHandling::new(asked.retain_handling.into()).unwrap_or_default(),
+                );
+            self.subscribe_one(text, options)
+        });
+        let status = status.collect::<Result<_, _>>()?;
+        self.peer.send(v5::SubscribeAck {
+            packet_id,
+            status,
+            properties: Vec::new(),
+            reason_string: None,
+        });
+        Ok(())
+    }
+
+    fn subscribe_one(&self, text: &str, options: SubscriptionOptions) -> Result<Granted, Ending> {
+        let Ok(filter) = SubscriptionFilter::new(text) else {
+            return Ok(Granted::TopicFilterInvalid);
+        };
+        match self.client.tenancy.session.subscribe(filter, options) {
+            Ok(_) => Ok([Granted::GrantedQos0, Granted::GrantedQos1, Granted::GrantedQos2]
+                [options.qos as usize]),
+            Err(SubscribeError::Ended(ended)) => Err(ended.into()),
+            Err(cause @ SubscribeError::NoLocalOnShared) => {
+                Err(Fault::protocol(cause.to_string()).into())
+            }
+            Err(
+                SubscribeError::TooManySubscriptions { .. } | SubscribeError::TooManyGroups { .. },
+            ) => Ok(Granted::QuotaExceeded),
+            // For `--deny-subscribe`, which answers 0x80 in both versions.
+            Err(_) => Ok(Granted::UnspecifiedError),
+        }
+    }
+
+    pub(super) fn unsubscribe(&mut self, unsubscribe: v5::Unsubscribe) -> Result<(), Ending> {
+        let v5::Unsubscribe { packet_id, user_properties, topic_filters } = unsubscribe;
+        refuse_nul(topic_filters.iter().map(|text| &**text).chain(texts(&user_properties)))?;
+        self.work += topic_filters.len();
+        let status = topic_filters.iter().map(|text| {
+            let Ok(filter) = SubscriptionFilter::new(text) else {
+                return Ok(Removed::TopicFilterInvalid);
+            };
+            self.client.tenancy.session.unsubscribe(filter).map(|outcome| match outcome {
+                Unsubscribed::Removed => Removed::Success,
+                _ => Removed::NoSubscriptionExisted,
+            })
+        });
+        let status = status.collect::<Result<_, _>>()?;
+        self.peer.send(v5::UnsubscribeAck {
+            packet_id,
+            status,
+            properties: Vec::new(),
+            reason_string: None,
+        });
+        Ok(())
+    }
+}

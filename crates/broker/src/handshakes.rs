@@ -1,0 +1,126 @@
+//! A session's unfinished QoS handshakes. They pass from one of its connections to the next.
+//!
+//! The router holds the unacknowledged messages. Only their packet ids are here.
+
+use std::collections::VecDeque;
+use std::num::NonZeroU16;
+
+use ahash::AHashSet;
+use topicroute::{QoS, Receipt};
+
+/// How many different packet ids there are.
+const IDS: u64 = u16::MAX as u64;
+
+#[derive(Default)]
+pub(crate) struct Handshakes {
+    /// QoS 2 messages from the client that have been routed, and whose PUBREL has yet to come.
+    pub(crate) incoming: AHashSet<NonZeroU16>,
+    /// Messages to the client, in the order of sending.
+    outgoing: VecDeque<Flight>,
+    /// How many of those are unfinished on this connection. The rest wait to be sent again.
+    in_flight: usize,
+    last_serial: u64,
+}
+
+struct Flight {
+    /// Counts up, and gives the packet id.
+    serial: u64,
+    receipt: Receipt,
+    awaits: Awaits,
+    is_on_this_connection: bool,
+}
+
+/// PUBACK, PUBREC or PUBCOMP.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Awaits {
+    Ack,
+    Rec,
+    Comp,
+}
+
+fn packet_id(serial: u64) -> NonZeroU16 {
+    NonZeroU16::MIN.saturating_add(((serial - 1) % IDS) as u16)
+}
+
+impl Handshakes {
+    pub(crate) fn in_flight(&self) -> usize {
+        self.in_flight
+    }
+
+    /// Starts a new connection, and gives the packet ids whose PUBREL has to be sent again.
+    pub(crate) fn resume(&mut self) -> Vec<NonZeroU16> {
+        self.outgoing
+            .iter_mut()
+            .for_each(|flight| flight.is_on_this_connection = flight.awaits == Awaits::Comp);
+        let released = self.outgoing.iter().filter(|flight| flight.is_on_this_connection);
+        let released = Vec::from_iter(released.map(|flight| packet_id(flight.serial)));
+        self.in_flight = released.len();
+        released
+    }
+
+    /// Gives up on the messages that were not sent again because the router no longer has them.
+    /// To be called once it has moved on to new ones. Gives the packet ids that need a PUBREL.
+    pub(crate) fn abandon_unsent(&mut self) -> Vec<NonZeroU16> {
+        let mut released = Vec::new();
+        if self.in_flight < self.outgoing.len() {
+            self.outgoing
+                .retain(|flight| flight.is_on_this_connection || flight.awaits == Awaits::Rec);
+            for flight in self.outgoing.iter_mut().filter(|flight| !flight.is_on_this_connection) {
+                (flight.awaits, flight.is_on_this_connection) = (Awaits::Comp, true);
+                released.push(packet_id(flight.serial));
+            }
+            self.in_flight = self.outgoing.len();
+        }
+        released
+    }
+
+    /// The packet id for a copy that is being sent: its own, if it has been sent before.
+    pub(crate) fn send(&mut self, receipt: Receipt, qos: QoS) -> NonZeroU16 {
+        let unsent = self.outgoing.len() - self.in_flight;
+        self.in_flight += 1;
+        if unsent > 0
+            && let Some(flight) = self.outgoing.iter_mut().find(|flight| flight.receipt == receipt)
+        {
+            flight.is_on_this_connection = true;
+            return packet_id(flight.serial);
+        }
+        // Ids go round, so that a late or repeated acknowledgement is not taken for a newer one.
+        let serial = (self.last_serial + 1..).find(|&serial| !self.is_taken(serial));
+        self.last_serial = serial.expect("far fewer are in flight than there are ids");
+        let awaits = if qos == QoS::ExactlyOnce { Awaits::Rec } else { Awaits::Ack };
+        self.outgoing.push_back(Flight {
+            serial: self.last_serial,
+            receipt,
+            awaits,
+            is_on_this_connection: true,
+        });
+        packet_id(self.last_serial)
+    }
+
+    /// Takes a PUBREC that accepts a message. Gives its receipt, if it is one that is known.
+    pub(crate) fn release(&mut self, id: NonZeroU16) -> Option<Receipt> {
+        let position = self.position(id, |awaits| awaits != Awaits::Ack)?;
+        let flight = &mut self.outgoing[position];
+        self.in_flight += usize::from(!flight.is_on_this_connection);
+        (flight.awaits, flight.is_on_this_connection) = (Awaits::Comp, true);
+        Some(flight.receipt)
+    }
+
+    /// Ends the handshake that awaits this packet, and gives its receipt.
+    pub(crate) fn finish(&mut self, id: NonZeroU16, packet: Awaits) -> Option<Receipt> {
+        let flight = self.outgoing.remove(self.position(id, |awaits| awaits == packet)?)?;
+        self.in_flight -= usize::from(flight.is_on_this_connection);
+        Some(flight.receipt)
+    }
+
+    fn position(&self, id: NonZeroU16, fits: impl Fn(Awaits) -> bool) -> Option<usize> {
+        self.outgoing
+            .iter()
+            .position(|flight| packet_id(flight.serial) == id && fits(flight.awaits))
+    }
+
+    fn is_taken(&self, serial: u64) -> bool {
+        let mut older = self.outgoing.iter().take_while(|flight| serial - flight.serial >= IDS);
+        older.any(|flight| packet_id(flight.serial) == packet_id(serial))
+    }
+}

@@ -1,0 +1,165 @@
+//! MQTT 5.0 and 3.1.1 as one set of packets, in 5.0's terms.
+//!
+//! `rmqtt-codec` reads and writes all but PUBLISH, which has [its own module](publish).
+
+mod legacy;
+mod publish;
+
+use std::borrow::Cow;
+
+use bytes::BytesMut;
+use rmqtt_codec::error::DecodeError;
+use rmqtt_codec::v3;
+pub use rmqtt_codec::v5::{self, DisconnectReasonCode as Reason, Packet as Control};
+use tokio_util::codec::{Decoder, Encoder};
+use topicroute::QoS;
+
+pub use self::publish::{Outbound, Publish, will_properties};
+
+/// The largest packet that MQTT can express.
+pub const LARGEST_PACKET: usize = 268_435_460;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Version {
+    V311,
+    V5,
+}
+
+/// Why a connection has to close.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{detail}")]
+pub struct Fault {
+    pub reason: Reason,
+    pub detail: Cow<'static, str>,
+}
+
+impl Fault {
+    pub fn new(reason: Reason, detail: impl Into<Cow<'static, str>>) -> Self {
+        Self { reason, detail: detail.into() }
+    }
+
+    pub fn malformed(detail: impl Into<Cow<'static, str>>) -> Self {
+        Self::new(Reason::MalformedPacket, detail)
+    }
+
+    pub fn protocol(detail: impl Into<Cow<'static, str>>) -> Self {
+        Self::new(Reason::ProtocolError, detail)
+    }
+}
+
+#[derive(Debug)]
+pub enum Packet<'a> {
+    Publish(Publish<'a>),
+    Control(Control),
+}
+
+/// The bytes of one packet.
+#[derive(Clone, Copy, Debug)]
+pub struct Frame<'a> {
+    whole: &'a [u8],
+    body: &'a [u8],
+}
+
+impl<'a> Frame<'a> {
+    /// The packet at the start of `input`, once all of it is there. One of over `limit` bytes is
+    /// refused as soon as its header is.
+    pub fn first(input: &'a [u8], limit: usize) -> Result<Option<Self>, Fault> {
+        let Some((length, width)) = variable_integer(input.get(1..).unwrap_or_default())? else {
+            return Ok(None);
+        };
+        let size = 1 + width + length;
+        if size > limit {
+            let detail = format!("a packet of {size} bytes is over the limit of {limit}");
+            return Err(Fault::new(Reason::PacketTooLarge, detail));
+        }
+        Ok(input.get(..size).map(|whole| Self { whole, body: &whole[1 + width..] }))
+    }
+
+    pub fn size(&self) -> usize {
+        self.whole.len()
+    }
+
+    /// The version that a CONNECT packet asks for, if it is one of ours.
+    pub fn version(&self) -> Option<Version> {
+        match self.body {
+            [0, 4, b'M', b'Q', b'T', b'T', 4, ..] => Some(Version::V311),
+            [0, 4, b'M', b'Q', b'T', b'T', 5, ..] => Some(Version::V5),
+            _ => None,
+        }
+    }
+
+    pub fn decode(&self, version: Version) -> Result<Packet<'a>, Fault> {
+        if self.whole[0] >> 4 == 3 {
+            return Publish::parse(self.whole[0], self.body, version).map(Packet::Publish);
+        }
+        self.check_what_the_codec_does_not(version)?;
+        let bytes = &mut BytesMut::with_capacity(self.size() + 5);
+        bytes.extend_from_slice(self.whole);
+        let packet = match version {
+            Version::V5 => {
+                v5::Codec::default().decode(bytes).map(|done| done.map(|(packet, _)| packet))
+            }
+            Version::V311 => v3::Codec::default()
+                .decode(bytes)
+                .map(|done| done.map(|(packet, _)| legacy::upgrade(packet))),
+        };
+        match packet {
+            Ok(packet) => Ok(Packet::Control(packet.expect("the frame is whole"))),
+            Err(DecodeError::InvalidClientId) => {
+                Err(Fault::new(Reason::NotAuthorized, "an empty client id needs a clean start"))
+            }
+            Err(DecodeError::InvalidTopicFilter) => {
+                Err(Fault::protocol("a topic filter is missing"))
+            }
+            Err(cause) => {
+                Err(Fault::malformed(format!("packet type {}: {cause}", self.whole[0] >> 4)))
+            }
+        }
+    }
+
+    fn check_what_the_codec_does_not(&self, version: Version) -> Result<(), Fault> {
+        let is_legacy = version == Version::V311;
+        match (self.whole[0] >> 4, self.body) {
+            (12, [_, ..]) => Err(Fault::malformed("PINGREQ has a body")),
+            (14, [_, ..]) if is_legacy => Err(Fault::malformed("DISCONNECT has a body")),
+            (1, [_, _, _, _, _, _, _, flags, ..]) if flags & 0x04 == 0 && flags & 0x38 != 0 => {
+                Err(Fault::malformed("the will's flags are set without a will"))
+            }
+            (1, [_, _, _, _, _, _, _, flags, ..]) if is_legacy && flags & 0xc0 == 0x40 => {
+                Err(Fault::malformed("there is a password and no user name"))
+            }
+            (8, [_, _, filters @ ..]) if is_legacy => legacy::check_subscribe_options(filters),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Appends `packet`, less what `version` cannot say.
+pub fn encode(packet: Control, version: Version, out: &mut BytesMut) -> Result<(), Fault> {
+    let written = match version {
+        Version::V5 => v5::Codec::default().encode(packet, out),
+        Version::V311 => legacy::downgrade(packet)
+            .map_or(Ok(()), |packet| v3::Codec::default().encode(packet, out)),
+    };
+    written.map_err(|cause| Fault::new(Reason::ImplementationSpecificError, cause.to_string()))
+}
+
+pub fn qos_from_codec(qos: v5::QoS) -> QoS {
+    QoS::new(qos.value()).expect("both have the same three")
+}
+
+pub fn qos_for_codec(qos: QoS) -> v5::QoS {
+    v5::QoS::try_from(qos as u8).expect("both have the same three")
+}
+
+/// A Variable Byte Integer and its width, once all of it is there.
+fn variable_integer(bytes: &[u8]) -> Result<Option<(usize, usize)>, Fault> {
+    let mut value = 0;
+    for (index, byte) in bytes.iter().take(4).enumerate() {
+        value |= usize::from(byte & 0x7f) << (7 * index);
+        if byte & 0x80 == 0 {
+            return Ok(Some((value, index + 1)));
+        }
+    }
+    if bytes.len() < 4 { Ok(None) } else { Err(Fault::malformed("a length has over four bytes")) }
+}
