@@ -52,6 +52,13 @@ pub enum SubscribeError {
         /// The most subscriptions allowed.
         limit: usize,
     },
+    /// Its filters would pass [`max_filter_bytes`](crate::SessionOptions::max_filter_bytes) (0x97).
+    #[error("the session's filters would pass its limit of {limit} bytes")]
+    #[non_exhaustive]
+    FiltersTooLarge {
+        /// The most bytes allowed.
+        limit: usize,
+    },
     /// The filter starts with `$share/`, and [`max_groups`](crate::RouterBuilder::max_groups) is 0
     /// (0x9E).
     #[error("this router does not support shared subscriptions")]

@@ -26,8 +26,15 @@ pub enum Overflow {
 #[derive(Clone, Debug)]
 pub struct SessionOptions {
     pub(crate) inbox: InboxOptions,
-    pub(crate) subscriptions: usize,
+    pub(crate) quota: Quota,
     pub(crate) detaches_on_drop: bool,
+}
+
+/// What a session may subscribe to.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Quota {
+    pub(crate) subscriptions: u32,
+    pub(crate) filter_bytes: u32,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -40,7 +47,8 @@ pub(crate) struct InboxOptions {
 }
 
 impl SessionOptions {
-    /// An inbox of 65,536 messages and 64 MiB, and 1,048,576 subscriptions. None of it is reserved.
+    /// An inbox of 65,536 messages and 64 MiB, and 1,048,576 subscriptions whose filters take
+    /// 256 MiB. None of it is reserved.
     pub const fn new() -> Self {
         let inbox = InboxOptions {
             bytes: 64 << 20,
@@ -49,13 +57,14 @@ impl SessionOptions {
             soft_percent: 50,
             holds: false,
         };
-        Self { inbox, subscriptions: 1 << 20, detaches_on_drop: false }
+        let quota = Quota { subscriptions: 1 << 20, filter_bytes: 256 << 20 };
+        Self { inbox, quota, detaches_on_drop: false }
     }
 
     /// Sets the most copies in the inbox, waiting or held, up to 2³¹.
     #[must_use]
     pub const fn max_inbox_messages(mut self, messages: usize) -> Self {
-        self.inbox.messages = if messages < 1 << 31 { messages as u32 } else { 1 << 31 };
+        self.inbox.messages = capped(messages);
         self
     }
 
@@ -100,12 +109,24 @@ impl SessionOptions {
         self
     }
 
-    /// Sets the most subscriptions. Replacing one is allowed at the limit.
+    /// Sets the most subscriptions, up to 2³¹. Replacing one is allowed at the limit.
     #[must_use]
     pub const fn max_subscriptions(mut self, subscriptions: usize) -> Self {
-        self.subscriptions = subscriptions;
+        self.quota.subscriptions = capped(subscriptions);
         self
     }
+
+    /// Sets the most bytes in the filters of all its subscriptions, up to 2 GiB.
+    #[must_use]
+    pub const fn max_filter_bytes(mut self, bytes: usize) -> Self {
+        self.quota.filter_bytes = capped(bytes);
+        self
+    }
+}
+
+/// A limit in the four bytes that every session has to keep for it.
+const fn capped(limit: usize) -> u32 {
+    if limit < 1 << 31 { limit as u32 } else { 1 << 31 }
 }
 
 impl Default for SessionOptions {

@@ -54,7 +54,7 @@ impl<P> Core<P> {
         // No cycle comes of holding two sessions' locks: whoever else holds that of a free slot
         // waits for no other.
         let mut subscriptions = self.sessions.subscriptions(slot);
-        subscriptions.limit = options.subscriptions;
+        subscriptions.quota = options.quota;
 
         let mut inbox = self.sessions.inbox(slot).lock();
         if !is_resumed {

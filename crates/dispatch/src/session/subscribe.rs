@@ -53,10 +53,7 @@ impl<P: Payload> Session<P> {
         let mut subscriptions = core.sessions.subscriptions(key.slot);
         let place = self.lock_inbox().map(|inbox| inbox.end())?;
         admission?;
-        let limit = subscriptions.limit;
-        if subscriptions.len() >= limit && subscriptions.get_mut(filter).is_none() {
-            return Err(SubscribeError::TooManySubscriptions { limit });
-        }
+        subscriptions.admit(filter)?;
         let most_groups = core.groups.limit;
         let subscribed =
             core.route(&self.attachment, &mut subscriptions, filter, options, most_groups)?;

@@ -3,13 +3,15 @@
 use ahash::AHashMap;
 use topicroute_topic::{SubscriptionFilter, SubscriptionFilterBuf};
 
-use crate::SubscriptionOptions;
+use crate::options::Quota;
+use crate::{SubscribeError, SubscriptionOptions};
 
 type Filters = AHashMap<SubscriptionFilterBuf, SubscriptionOptions>;
 
 #[derive(Default)]
 pub(crate) struct Subscriptions {
-    pub(super) limit: usize,
+    pub(super) quota: Quota,
+    bytes: usize,
     /// Most sessions have one plain subscription, and so need no table.
     first: Option<(SubscriptionFilterBuf, SubscriptionOptions)>,
     more: Option<Box<More>>,
@@ -29,7 +31,20 @@ impl More {
 }
 
 impl Subscriptions {
-    pub(super) fn len(&self) -> usize {
+    /// Whether the quota has room for `filter`, as it always has for a replacement.
+    pub(super) fn admit(&mut self, filter: &SubscriptionFilter) -> Result<(), SubscribeError> {
+        let (limit, bytes) = (self.quota.subscriptions as usize, self.quota.filter_bytes as usize);
+        let refusal = if self.len() >= limit {
+            SubscribeError::TooManySubscriptions { limit }
+        } else if self.bytes + filter.as_str().len() > bytes {
+            SubscribeError::FiltersTooLarge { limit: bytes }
+        } else {
+            return Ok(());
+        };
+        self.get_mut(filter).map(drop).ok_or(refusal)
+    }
+
+    fn len(&self) -> usize {
         let more = self.more.as_ref().map_or(0, |more| more.plain.len() + more.shared.len());
         usize::from(self.first.is_some()) + more
     }
@@ -56,6 +71,7 @@ impl Subscriptions {
 
     /// For a filter that it does not have.
     pub(super) fn add(&mut self, filter: &SubscriptionFilter, options: SubscriptionOptions) {
+        self.bytes += filter.as_str().len();
         if self.first.is_none() && filter.share_name().is_none() {
             self.first = Some((filter.to_owned(), options));
         } else {
@@ -64,6 +80,12 @@ impl Subscriptions {
     }
 
     pub(super) fn remove(&mut self, filter: &SubscriptionFilter) -> bool {
+        let was_there = self.take(filter);
+        self.bytes -= if was_there { filter.as_str().len() } else { 0 };
+        was_there
+    }
+
+    fn take(&mut self, filter: &SubscriptionFilter) -> bool {
         if self.first.take_if(|(first, _)| **first == *filter).is_some() {
             return true;
         }

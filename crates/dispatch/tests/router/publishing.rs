@@ -275,3 +275,16 @@ fn replacing_a_subscription_under_traffic_loses_nothing_and_mixes_nothing() {
         }
     }
 }
+
+#[test]
+fn a_sessions_filters_are_limited_in_bytes_too() {
+    let session =
+        open_with(&Router::new(), "a", &["abc", "de"], SessionOptions::new().max_filter_bytes(5));
+    assert!(matches!(
+        session.subscribe(filter("f"), PLAIN),
+        Err(SubscribeError::FiltersTooLarge { limit: 5, .. })
+    ));
+    assert_eq!(session.subscribe(filter("de"), PLAIN), Ok(Subscribed::Replaced));
+    session.unsubscribe(filter("abc")).unwrap();
+    assert_eq!(session.subscribe(filter("xyz"), PLAIN), Ok(Subscribed::New));
+}
