@@ -26,7 +26,7 @@ pub(crate) struct Args {
     /// The Server Keep Alive for an MQTT 5.0 client that asks for a longer one, or for none
     #[arg(long, value_name = "SECONDS", value_parser = value_parser!(u16).range(1..))]
     pub(crate) max_keep_alive: Option<u16>,
-    /// The largest packet that a client may send
+    /// The largest PUBLISH that a client may send. Other packets also stop at 256 KiB
     #[arg(long, value_name = "BYTES", default_value_t = 16 << 20, value_parser = between(64, LARGEST_PACKET))]
     pub(crate) max_packet_size: usize,
     /// The most clients connected at once
@@ -35,7 +35,7 @@ pub(crate) struct Args {
     /// The most sessions, connected or not
     #[arg(long, value_name = "N", default_value_t = 1_000_000, value_parser = between(1, 1 << 30))]
     pub(crate) max_sessions: usize,
-    /// The most messages waiting for one session. Newer ones are dropped, and counted
+    /// The most messages for one session, within 64 MiB. Then the oldest are dropped, QoS 0 first
     #[arg(long, value_name = "N", default_value_t = 65_536, value_parser = between(1, 1 << 31))]
     pub(crate) max_queued: usize,
     /// How long a new connection has to send CONNECT

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 use thread_local::ThreadLocal;
-use topicroute::{Clock, Publisher, Router, SessionOptions, TopicFilterBuf};
+use topicroute::{Clock, Overflow, Publisher, Router, SessionOptions, TopicFilterBuf};
 
 use crate::args::Args;
 use crate::clients::Clients;
@@ -48,10 +48,15 @@ impl Broker {
         })
     }
 
-    /// A full inbox drops what arrives. Backpressure would let one client that never reads stall
+    /// A full inbox gives up QoS 0 first. Backpressure would let one client that never reads stall
     /// everyone who publishes to it.
     pub(crate) fn session_options(&self) -> SessionOptions {
-        SessionOptions::new().max_inbox_messages(self.args.max_queued).hold_until_settled(true)
+        SessionOptions::new()
+            .max_inbox_messages(self.args.max_queued)
+            .overflow(Overflow::DropOldest)
+            .hold_until_settled(true)
+            .max_subscriptions(1 << 16)
+            .max_filter_bytes(8 << 20)
     }
 
     /// This thread's.

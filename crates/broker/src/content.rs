@@ -1,5 +1,6 @@
 use bytes::Bytes;
 use topicroute::Payload;
+use topicroute_common::wire::Version;
 
 /// What the router carries for a message: the properties to forward, and then the payload.
 #[derive(Clone)]
@@ -14,16 +15,17 @@ impl Content {
         Self { bytes: [properties, payload].concat().into(), payload_start: properties.len() }
     }
 
-    pub(crate) fn properties(&self) -> &[u8] {
-        &self.bytes[..self.payload_start]
+    pub(crate) fn properties_size(&self) -> usize {
+        self.payload_start
     }
 
-    pub(crate) fn payload(&self) -> &[u8] {
-        &self.bytes[self.payload_start..]
+    pub(crate) fn payload_size(&self) -> usize {
+        self.bytes.len() - self.payload_start
     }
 
-    pub(crate) fn share_payload(&self) -> Bytes {
-        self.bytes.slice(self.payload_start..)
+    /// Its bytes, and where the part that ends a PUBLISH in this version starts.
+    pub(crate) fn for_version(&self, version: Version) -> (&Bytes, usize) {
+        (&self.bytes, if version == Version::V5 { 0 } else { self.payload_start })
     }
 }
 
@@ -33,6 +35,6 @@ impl Payload for Content {
     }
 
     fn is_empty(&self) -> bool {
-        self.payload().is_empty()
+        self.payload_size() == 0
     }
 }

@@ -5,9 +5,7 @@ use std::io::IoSlice;
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use crate::content::Content;
-
-/// A payload of this many bytes is shared with the other subscribers, and not copied.
+/// A message of this many bytes is shared with the other subscribers, and not copied.
 const SHARED: usize = 1024;
 
 /// A buffer that has grown past this is freed once it is written.
@@ -32,12 +30,13 @@ impl Output {
         self.tail.len()
     }
 
-    pub(crate) fn put_payload(&mut self, content: &Content) {
-        if content.payload().len() < SHARED {
-            return self.tail.extend_from_slice(content.payload());
+    /// Appends `bytes` from `start` on.
+    pub(crate) fn put(&mut self, (bytes, start): (&Bytes, usize)) {
+        if bytes.len() - start < SHARED {
+            return self.tail.extend_from_slice(&bytes[start..]);
         }
-        self.chunk_bytes += self.tail.len() + content.payload().len();
-        self.chunks.extend([self.tail.split().freeze(), content.share_payload()]);
+        self.chunk_bytes += self.tail.len() + bytes.len() - start;
+        self.chunks.extend([self.tail.split().freeze(), bytes.slice(start..)]);
     }
 }
 

@@ -7,12 +7,10 @@ use std::time::{Duration, Instant};
 use bytes::{Buf, BytesMut};
 use topicroute::{InboundAliases, OutboundAliases};
 use topicroute_common::wire::v5::{self, ConnectAckReason as Refusal};
-use topicroute_common::wire::{
-    self, Control, Fault, Frame, LARGEST_PACKET, Packet, Reason, Version,
-};
+use topicroute_common::wire::{self, Control, Fault, LARGEST_PACKET, Packet, Reason, Version};
 
 use super::publish::{RECEIVE_MAXIMUM, topic_name};
-use super::{Client, Connection, State, refuse_nul, texts};
+use super::{Client, Connection, State, first_frame, refuse_nul, texts};
 use crate::clients::{Request, Will};
 use crate::content::Content;
 use crate::status;
@@ -26,7 +24,7 @@ impl Connection {
         if input.first().is_some_and(|&first| first != 0x10) {
             return Err(Fault::protocol("the first packet is not CONNECT"));
         }
-        let Some(frame) = Frame::first(input, self.broker.args.max_packet_size)? else {
+        let Some(frame) = first_frame(input, &self.broker)? else {
             return Ok(());
         };
         let Some(version) = frame.version() else {
@@ -95,6 +93,7 @@ impl Connection {
                 .map_or(u16::MAX, NonZeroU16::get)
                 .min(MOST_IN_FLIGHT)
                 .into(),
+            batch: 1,
             inbound_aliases: InboundAliases::default(),
             outbound_aliases: OutboundAliases::new(connect.topic_alias_max.min(MOST_ALIASES)),
         };

@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 use std::time::Instant;
 
 use bytes::Buf;
-use topicroute::{Alias, Delivery};
+use topicroute::{Alias, Delivery, Payload};
 use topicroute_common::wire::{Control, Outbound, v5};
 
 use super::publish::second_ack;
@@ -29,12 +29,16 @@ impl Turn<'_> {
         loop {
             let is_full = self.peer.output.remaining() >= ENOUGH_OUTPUT || self.work >= super::TURN;
             let window = self.client.window.saturating_sub(self.handshakes.in_flight());
-            let credit = if is_full { 0 } else { window.min(BATCH) };
+            let credit = if is_full { 0 } else { window.min(self.client.batch) };
             let session = &mut self.client.tenancy.session;
             let Poll::Ready(received) = session.poll_recv_batch(context, &mut batch, credit) else {
                 return Ok(is_full);
             };
             self.work += received?;
+            // The next batch is sized for copies like these, so that large ones go few at a time.
+            let sizes =
+                batch.iter().map(|copy| copy.topic().as_str().len() + copy.payload().size());
+            self.client.batch = (ENOUGH_OUTPUT / sizes.max().unwrap_or(1)).clamp(1, BATCH);
             for delivery in batch.drain(..) {
                 self.send_publish(delivery, now)?;
             }
@@ -54,8 +58,8 @@ impl Turn<'_> {
             is_duplicate: delivery.is_redelivery(),
             expiry: delivery.time_left(now).map(|left| left.as_secs_f64().ceil() as u32),
             subscription_ids: delivery.subscription_ids(),
-            forwarded: content.properties(),
-            payload_size: content.payload().len(),
+            forwarded_size: content.properties_size(),
+            payload_size: content.payload_size(),
             ..Outbound::default()
         };
         if packet.size(version) > largest {
@@ -76,7 +80,7 @@ impl Turn<'_> {
             packet.packet_id = self.handshakes.send(receipt, packet.qos).get();
         }
         packet.write(version, self.peer.output.tail());
-        self.peer.output.put_payload(content);
+        self.peer.output.put(content.for_version(version));
         Ok(())
     }
 

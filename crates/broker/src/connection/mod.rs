@@ -27,6 +27,9 @@ use crate::status;
 /// The packets and copies after which a connection lets others have a turn.
 const TURN: usize = 1024;
 
+/// The largest packet other than PUBLISH, which bounds a will and the work of one SUBSCRIBE.
+const LARGEST_CONTROL: usize = 256 << 10;
+
 /// A client is not read from while this many bytes of replies wait for it to read.
 const MOST_UNREAD: usize = 256 << 10;
 
@@ -59,6 +62,8 @@ struct Client {
     keep_alive: Option<Duration>,
     /// The most unacknowledged messages that it may be sent.
     window: usize,
+    /// How many copies to take from its inbox at once.
+    batch: usize,
     inbound_aliases: InboundAliases,
     outbound_aliases: OutboundAliases,
 }
@@ -194,7 +199,7 @@ impl Connection {
             return Ok(false);
         }
         self.take_turn(|turn| {
-            while let Some(frame) = Frame::first(input, turn.broker.args.max_packet_size)? {
+            while let Some(frame) = first_frame(input, turn.broker)? {
                 if turn.work >= TURN {
                     return Ok(true);
                 }
@@ -278,6 +283,11 @@ impl Peer {
     fn reason_string<'a>(&self, fault: &'a Fault) -> Option<&'a str> {
         Some(&*fault.detail).filter(|detail| detail.len() + 32 <= self.largest_packet)
     }
+}
+
+fn first_frame<'a>(input: &'a [u8], broker: &Broker) -> Result<Option<Frame<'a>>, Fault> {
+    let (limit, is_publish) = (broker.args.max_packet_size, matches!(input, [0x30..0x40, ..]));
+    Frame::first(input, if is_publish { limit } else { limit.min(LARGEST_CONTROL) })
 }
 
 /// The codec lets U+0000 through [MQTT-1.5.4-2].

@@ -50,7 +50,9 @@ impl Turn<'_> {
                 Err(Fault::protocol(cause.to_string()).into())
             }
             Err(
-                SubscribeError::TooManySubscriptions { .. } | SubscribeError::TooManyGroups { .. },
+                SubscribeError::TooManySubscriptions { .. }
+                | SubscribeError::FiltersTooLarge { .. }
+                | SubscribeError::TooManyGroups { .. },
             ) => Ok(Granted::QuotaExceeded),
             // For `--deny-subscribe`, which answers 0x80 in both versions.
             Err(_) => Ok(Granted::UnspecifiedError),

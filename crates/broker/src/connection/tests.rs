@@ -158,6 +158,7 @@ fn each_fault_has_its_reason() {
         (b"\x82\x03\0\x01\0", ProtocolError),               // no filter
         (b"\x80\x07\0\x01\0\0\x01#\0", MalformedPacket),    // SUBSCRIBE's flags
         (b"\xc0\x01\0", MalformedPacket),                   // PINGREQ with a body
+        (b"\x82\x80\x80\x10", PacketTooLarge),              // a SUBSCRIBE of over 256 KiB
         (&encoded(hello("a"), Version::V5), ProtocolError), // a second CONNECT
     ] {
         let mut connection = world.connect(hello("a"));
@@ -202,6 +203,24 @@ fn a_large_payload_is_shared_and_small_packets_are_written_together() {
     });
     assert_eq!(a, b);
     assert_eq!(world.exchange(&mut subscribers[0], b""), [&small[..], &large, &small].concat());
+}
+
+#[test]
+fn large_messages_stay_in_the_inbox_while_the_output_is_full() {
+    let world = World::new();
+    let mut subscriber = world.subscriber("a");
+    let large = [&b"\x30\x84\x80\x08\0\x01t\0"[..], &[7; 1 << 17]].concat();
+    world.exchange(&mut world.connect(hello("p")), &large.repeat(10));
+    assert_eq!(
+        (world.exchange(&mut subscriber, b""), world.broker.router.stats().queued),
+        (large, 9)
+    );
+}
+
+#[test]
+fn an_empty_client_id_needs_no_clean_start_in_mqtt_5() {
+    let world = World::new();
+    assert!(world.connect(hello("")).ending().is_none());
 }
 
 #[test]

@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use bytes::{Buf, BytesMut};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{Sleep, sleep, timeout};
 use tokio_util::io::{poll_read_buf, poll_write_buf};
@@ -121,7 +121,16 @@ impl Socket {
     fn write(&mut self, context: &mut Context<'_>) -> bool {
         let output = self.connection.output();
         while output.has_remaining() {
-            match poll_write_buf(Pin::new(&mut self.stream), context, output) {
+            let stream = Pin::new(&mut self.stream);
+            // A vectored write costs the system more, so it is kept for when there is need.
+            let written = if output.chunk().len() == output.remaining() {
+                stream
+                    .poll_write(context, output.chunk())
+                    .map(|result| result.inspect(|&count| output.advance(count)))
+            } else {
+                poll_write_buf(stream, context, output)
+            };
+            match written {
                 Poll::Pending => return false,
                 Poll::Ready(Ok(1..)) => {}
                 // What the client sent before it went is still to be read, a DISCONNECT perhaps.

@@ -95,6 +95,10 @@ impl<'a> Frame<'a> {
         self.check_what_the_codec_does_not(version)?;
         let bytes = &mut BytesMut::with_capacity(self.size() + 5);
         bytes.extend_from_slice(self.whole);
+        // The codec has 3.1.1's rule for 5.0 too. An assigned id has no session, so both starts are one.
+        if version == Version::V5 && self.has_empty_client_id() {
+            bytes[self.size() - self.body.len() + 7] |= 0x02;
+        }
         let packet = match version {
             Version::V5 => {
                 v5::Codec::default().decode(bytes).map(|done| done.map(|(packet, _)| packet))
@@ -115,6 +119,13 @@ impl<'a> Frame<'a> {
                 Err(Fault::malformed(format!("packet type {}: {cause}", self.whole[0] >> 4)))
             }
         }
+    }
+
+    /// For MQTT 5.0.
+    fn has_empty_client_id(&self) -> bool {
+        let (0x10, Some(rest)) = (self.whole[0], self.body.get(10..)) else { return false };
+        let Ok(Some((properties, width))) = variable_integer(rest) else { return false };
+        matches!(rest.get(width + properties..), Some([0, 0, ..]))
     }
 
     fn check_what_the_codec_does_not(&self, version: Version) -> Result<(), Fault> {

@@ -1,7 +1,7 @@
 //! PUBLISH, the packet that is routed.
 //!
 //! The properties that a broker forwards stay as the bytes that came in, so they go out unchanged
-//! and cost a subscriber one copy. A payload is never written here: the caller copies or shares it.
+//! and are parsed once. Neither they nor a payload are written here: the caller copies or shares them.
 
 use std::num::NonZeroU16;
 
@@ -157,7 +157,7 @@ pub fn will_properties(will: &v5::LastWill) -> Result<Vec<u8>, Fault> {
     }
 }
 
-/// A PUBLISH packet to write, up to its payload.
+/// A PUBLISH packet to write, up to its forwarded properties and its payload.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Outbound<'a> {
     pub topic: &'a str,
@@ -169,7 +169,8 @@ pub struct Outbound<'a> {
     pub alias: Option<u16>,
     pub expiry: Option<u32>,
     pub subscription_ids: &'a [SubscriptionId],
-    pub forwarded: &'a [u8],
+    /// Left out of MQTT 3.1.1.
+    pub forwarded_size: usize,
     pub payload_size: usize,
 }
 
@@ -207,12 +208,11 @@ impl Outbound<'_> {
             out.put_u8(SUBSCRIPTION_ID);
             put_variable(id.get() as usize, out);
         }
-        out.extend_from_slice(self.forwarded);
     }
 
     fn properties_length(&self) -> usize {
         let ids: usize = self.subscription_ids.iter().map(|id| 1 + width(id.get() as usize)).sum();
-        self.alias.map_or(0, |_| 3) + self.expiry.map_or(0, |_| 5) + ids + self.forwarded.len()
+        self.alias.map_or(0, |_| 3) + self.expiry.map_or(0, |_| 5) + ids + self.forwarded_size
     }
 
     fn remaining_length(&self, version: Version) -> usize {
