@@ -221,12 +221,17 @@ impl State {
             books.record(&probe, self.subscriber, &mut self.highest, now);
         }
         let Some(packet_id) = publish.packet_id else { return Ok(()) };
-        let answer = if publish.qos == QoS::AtLeastOnce {
-            Control::PublishAck
-        } else {
-            Control::PublishReceived
-        };
-        self.send(answer(v5::PublishAck { packet_id, ..Default::default() }))?;
+        let ack = v5::PublishAck { packet_id, ..Default::default() };
+        if publish.qos == QoS::AtLeastOnce {
+            return self.finish(Control::PublishAck(ack), books);
+        }
+        books.unfinished += 1;
+        self.send(Control::PublishReceived(ack))
+    }
+
+    /// Sends the last packet of a copy's handshake.
+    fn finish(&mut self, ack: Control, books: &mut Books) -> Result<()> {
+        self.send(ack)?;
         self.acks_since_ping = (self.acks_since_ping + 1) % ACKS_A_PING;
         if self.acks_since_ping == 0 {
             books.unfinished += ACKS_A_PING;
@@ -261,7 +266,8 @@ impl State {
                 self.send(Control::PublishRelease(second(ack.packet_id)))?
             }
             Control::PublishRelease(ack) => {
-                self.send(Control::PublishComplete(second(ack.packet_id)))?
+                books.unfinished = books.unfinished.saturating_sub(1);
+                self.finish(Control::PublishComplete(second(ack.packet_id)), books)?;
             }
             Control::PingResponse => {
                 books.unfinished =

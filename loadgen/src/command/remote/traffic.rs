@@ -18,7 +18,7 @@ use crate::command::publishers::PATIENCE;
 use crate::command::report::{self, Totals};
 
 /// Publishing pauses at about this many undelivered messages, or this many bytes of their copies.
-/// Brokers queue more than that for a subscriber by default, so none has to be dropped.
+/// That is over all subscribers, so a broker may still have to queue more for one that lags.
 const WINDOW: u64 = 512;
 const WINDOW_BYTES: u64 = 256 << 20;
 
