@@ -48,7 +48,7 @@ impl Results {
         self.ratios.add(label.to_owned(), against, ratios);
         let [ours, theirs] =
             [0, 1].map(|side| median(&Vec::from_iter(rounds.iter().map(|round| round[side]))));
-        self.figures.push((format!("{label}, {unit}"), ours, theirs));
+        self.figures.push((format!("{label}, {unit} | {against}"), ours, theirs));
     }
 }
 
@@ -62,7 +62,7 @@ fn main() -> Result<()> {
             Part::Metrics => metrics_cost::measure(&inputs, &mut results)?,
         }
     }
-    println!("{}\n| Figure | Router | Baseline |\n|---|---:|---:|", results.ratios);
+    println!("{}\n| Figure | Against | Router | Baseline |\n|---|---|---:|---:|", results.ratios);
     for (label, ours, theirs) in results.figures {
         println!("| {label} | {ours:.1} | {theirs:.1} |");
     }
