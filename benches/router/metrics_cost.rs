@@ -17,7 +17,7 @@ use crate::shape::{Probe, Shape};
 use crate::systems::{open, subscribe};
 
 /// The slices of a round, and the deliveries in each. The reporting side does its upkeep and is
-/// scraped once a round, which is more often than once a second.
+/// scraped once a round.
 const SLICES: usize = 40;
 const SLICE: f64 = 50_000.0;
 
