@@ -1,6 +1,6 @@
 //! MQTT 5.0 and 3.1.1 as one set of packets, in 5.0's terms.
 //!
-//! `rmqtt-codec` reads and writes all but PUBLISH, which has [its own module](publish).
+//! `rmqtt-codec` reads and writes all but PUBLISH, which has its own module.
 
 mod legacy;
 mod publish;
