@@ -10,15 +10,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from servers import Server, build, install_mosquitto, mosquitto, topicroute
+from servers import Server, build, expect, install_mosquitto, mosquitto, topicroute
 
 PATIENCE = 120
-
-
-def expect(what: str, found: object, wanted: object) -> None:
-    if found != wanted:
-        raise SystemExit(f"FAILED: {what}: {found!r}, not {wanted!r}")
-    print(f"ok: {what}", flush=True)
 
 
 def check_clients(broker: Server, version: str) -> None:

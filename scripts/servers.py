@@ -32,14 +32,24 @@ def build(is_release: bool) -> Path:
     return ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / ("release" if is_release else "debug")
 
 
-def install_mosquitto() -> None:
+def install(packages: list[str], programs: list[str]) -> None:
     """Installs Debian's packages, unless their programs are there."""
     os.environ["PATH"] += os.pathsep + "/usr/sbin"
-    if all(map(shutil.which, ["mosquitto", "mosquitto_passwd", "mosquitto_pub", "mosquitto_sub"])):
+    if all(map(shutil.which, programs)):
         return
     apt = ([] if os.geteuid() == 0 else ["sudo"]) + ["env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
     subprocess.run([*apt, "update"], check=True)
-    subprocess.run([*apt, "install", "--no-install-recommends", "mosquitto", "mosquitto-clients"], check=True)
+    subprocess.run([*apt, "install", "--no-install-recommends", *packages], check=True)
+
+
+def install_mosquitto() -> None:
+    install(["mosquitto", "mosquitto-clients"], ["mosquitto", "mosquitto_passwd", "mosquitto_pub", "mosquitto_sub"])
+
+
+def expect(what: str, found: object, wanted: object) -> None:
+    if found != wanted:
+        raise SystemExit(f"FAILED: {what}: {found!r}, not {wanted!r}")
+    print(f"ok: {what}", flush=True)
 
 
 def free_port() -> int:

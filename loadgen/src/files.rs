@@ -4,17 +4,17 @@
 //! All else belongs to a topic, which is never trimmed: what looks like a slip gets a message.
 
 use std::fmt::Display;
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use ahash::AHashMap;
 use topicroute::{SubscriptionFilter, TopicName};
+use topicroute_common::document::Document;
+use topicroute_common::text::quoted;
 
 use crate::Workload;
 
 /// Files are held in memory, so an endless one must be refused.
-const MAX_FILE_BYTES: u64 = 4 << 30;
+const MOST_MIB: u64 = 4096;
 
 /// How many rows from the top a header may be, under a title.
 const HEADER_ROWS: usize = 5;
@@ -25,8 +25,8 @@ const TOPIC_HEADINGS: &[&str] =
 
 /// Why a workload's files cannot be used. It names the file, and the line if there is one.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct InputError(String);
+#[error(transparent)]
+pub struct InputError(pub(crate) topicroute_common::document::InputError);
 
 impl Workload {
     /// Reads `subscriber<TAB>filter` lines and a file of one topic name a line, both UTF-8 and up
@@ -41,7 +41,7 @@ impl Workload {
         Ok(workload)
     }
 
-    fn read_subscriptions(&mut self, source: &Source<'_>) -> Result<(), InputError> {
+    fn read_subscriptions(&mut self, source: &Source) -> Result<(), InputError> {
         let is_header = |(_, row): Row<'_>| {
             row.split_once('\t').is_some_and(|(subscriber, filter)| {
                 is_heading(subscriber, SUBSCRIBER_HEADINGS) && is_heading(filter, TOPIC_HEADINGS)
@@ -86,19 +86,19 @@ impl Workload {
         }
         if subscribers == 0 {
             self.warnings
-                .push(format!("{}: no subscription, so nothing will match", source.path.display()));
+                .push(source.0.error("no subscription, so nothing will match").to_string());
         }
         self.warnings.extend(source.doubts(rows.map(|(line, row)| (line, columns(row).1))));
         Ok(())
     }
 
-    fn read_topics(&mut self, source: &Source<'_>) -> Result<(), InputError> {
+    fn read_topics(&mut self, source: &Source) -> Result<(), InputError> {
         for (line, text) in source.rows() {
             let name = TopicName::new(text);
             self.publish(name.map_err(|cause| source.invalid(line, "topic name", text, cause))?);
         }
         if self.topics().len() == 0 {
-            return Err(InputError(format!("{}: no topic to publish", source.path.display())));
+            return Err(InputError(source.0.error("no topic to publish")));
         }
         self.warnings.extend(source.doubts(source.rows()));
         Ok(())
@@ -124,29 +124,11 @@ fn is_in_quotes(text: &str) -> bool {
 /// A line's number, from 1, and its text.
 type Row<'a> = (usize, &'a str);
 
-struct Source<'a> {
-    path: &'a Path,
-    text: String,
-}
+struct Source(Document);
 
-impl<'a> Source<'a> {
-    fn open(path: &'a Path) -> Result<Self, InputError> {
-        let mut bytes = Vec::new();
-        let size = File::open(path)
-            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-            .map_err(|cause| InputError(format!("{}: {cause}", path.display())))?;
-        if size as u64 > MAX_FILE_BYTES {
-            return Err(InputError(format!("{}: over the limit of 4 GiB", path.display())));
-        }
-        let text = String::from_utf8(bytes).map_err(|error| {
-            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-            let line = valid.split(|&byte| byte == b'\n').count();
-            InputError(format!(
-                "{}:{line}: not valid UTF-8; save the file as UTF-8",
-                path.display()
-            ))
-        })?;
-        let source = Self { path, text };
+impl Source {
+    fn open(path: &Path) -> Result<Self, InputError> {
+        let source = Self(Document::read(path, MOST_MIB).map_err(InputError)?);
         if let Some((line, _)) = source.rows().find(|(_, row)| row.contains('\r')) {
             return Err(source.error(line, "a stray carriage return; end lines with LF or CRLF"));
         }
@@ -154,16 +136,15 @@ impl<'a> Source<'a> {
     }
 
     fn rows(&self) -> impl Iterator<Item = Row<'_>> + Clone {
-        let text = self.text.strip_prefix('\u{feff}').unwrap_or(&self.text);
-        (1..).zip(text.lines()).filter(|(_, row)| !row.trim_ascii().is_empty())
+        (1..).zip(self.0.text().lines()).filter(|(_, row)| !row.trim_ascii().is_empty())
     }
 
     fn message(&self, line: usize, cause: impl Display) -> String {
-        format!("{}:{line}: {cause}", self.path.display())
+        self.error(line, cause).to_string()
     }
 
     fn error(&self, line: usize, cause: impl Display) -> InputError {
-        InputError(self.message(line, cause))
+        InputError(self.0.error_on(line, cause))
     }
 
     fn invalid(&self, line: usize, what: &str, text: &str, cause: impl Display) -> InputError {
@@ -172,7 +153,7 @@ impl<'a> Source<'a> {
     }
 
     /// `7,plant/#` is a valid filter, but a file of nothing else is surely two columns.
-    fn refuse_other_separators(
+    fn refuse_other_separators<'a>(
         &self,
         rows: impl Iterator<Item = Row<'a>> + Clone,
     ) -> Result<(), InputError> {
@@ -194,7 +175,7 @@ impl<'a> Source<'a> {
     }
 
     /// A warning for the first of each kind of valid topic that is more likely a slip.
-    fn doubts(&self, topics: impl Iterator<Item = Row<'a>> + Clone) -> Vec<String> {
+    fn doubts<'a>(&self, topics: impl Iterator<Item = Row<'a>> + Clone) -> Vec<String> {
         let first = |rows: usize, oddity: &str, is_odd: fn(&str) -> bool| {
             let (line, text) = topics.clone().take(rows).find(|(_, text)| is_odd(text))?;
             Some(
@@ -214,10 +195,4 @@ impl<'a> Source<'a> {
         ];
         doubts.into_iter().flatten().collect()
     }
-}
-
-/// The start of some text, escaped so that it cannot drive a terminal.
-fn quoted(text: &str) -> String {
-    let start = &text[..text.floor_char_boundary(80)];
-    format!("{start:?}{}", if start.len() < text.len() { "..." } else { "" })
 }

@@ -3,6 +3,18 @@
 #![forbid(unsafe_code)]
 
 #[doc(hidden)]
+pub mod address;
+#[doc(hidden)]
+pub mod document;
+#[cfg(feature = "exporter")]
+#[doc(hidden)]
 pub mod exporter;
+#[doc(hidden)]
+pub mod output;
+#[doc(hidden)]
+pub mod progress;
+#[doc(hidden)]
+pub mod text;
+#[cfg(feature = "wire")]
 #[doc(hidden)]
 pub mod wire;

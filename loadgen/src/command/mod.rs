@@ -6,20 +6,18 @@ mod deliver;
 mod ledger;
 mod match_only;
 mod memory;
-mod output;
 mod plan;
-mod progress;
 mod publishers;
 mod remote;
 mod report;
 
 use anyhow::Result;
-use topicroute_common::exporter;
+use topicroute_common::output::Output;
+use topicroute_common::{exporter, progress};
 use topicroute_loadgen::Workload;
 
 pub(crate) use args::Args;
 use args::{Command, Replay, Run};
-use output::Output;
 use plan::Plan;
 use report::Report;
 
@@ -41,18 +39,20 @@ fn run(
         |scale| progress::during("Generating", || Workload::generate(scenario, scale, seed));
     if let Some(target) = remote::Target::new(remote)? {
         let (scale, output) = (remote::fit(scenario, scale)?, Output::prepare(common.json)?);
-        return output.write(remote::run(
-            target,
-            &generate(scale),
-            scenario.publishers(scale),
-            &plan,
-        )?);
+        return written(
+            &output,
+            remote::run(target, &generate(scale), scenario.publishers(scale), &plan)?,
+        );
     }
     let scale = scale.unwrap_or(1.0);
     memory::ensure_room_for(scenario.population(scale))?;
     let output = Output::prepare(common.json)?;
     exporter::serve(common.metrics_addr, METRICS_PORT)?;
-    output.write(deliver::run(&generate(scale), &plan)?)
+    written(&output, deliver::run(&generate(scale), &plan)?)
+}
+
+fn written(output: &Output, report: Report) -> Result<Report> {
+    output.write(&report).map(|()| report)
 }
 
 fn replay(Replay { subscriptions, topics, match_only, batch, common }: Replay) -> Result<Report> {
@@ -61,8 +61,8 @@ fn replay(Replay { subscriptions, topics, match_only, batch, common }: Replay) -
     let output = Output::prepare(common.json)?;
     let plan = Plan { name: "replay", threads: common.threads, batch, duration: None, rate: None };
     if match_only {
-        return output.write(match_only::run(&workload, &plan)?);
+        return written(&output, match_only::run(&workload, &plan)?);
     }
     exporter::serve(common.metrics_addr, METRICS_PORT)?;
-    output.write(deliver::run(&workload, &plan)?)
+    written(&output, deliver::run(&workload, &plan)?)
 }

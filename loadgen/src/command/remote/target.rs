@@ -4,6 +4,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 
 use anyhow::{Context, Result, ensure};
 use topicroute::QoS;
+use topicroute_common::address::BrokerAddress;
 use topicroute_common::wire::Version;
 use topicroute_loadgen::Scenario;
 
@@ -31,17 +32,10 @@ impl Target {
     pub(in crate::command) fn new(args: Remote) -> Result<Option<Self>> {
         let Remote { broker, protocol, qos, payload_size, connect_rate, username, password } = args;
         let Some(url) = broker else { return Ok(None) };
-        ensure!(
-            !url.contains('@'),
-            "give credentials with --username and --password, not in --broker"
-        );
         ensure!(username.is_some() || password.is_none(), "a password needs --username");
-        let name = url
-            .strip_prefix("mqtt://")
-            .context("--broker takes mqtt://HOST:PORT")?
-            .trim_end_matches('/');
-        let has_port = name.contains(':') && !name.ends_with(']');
-        let name = if has_port { name.to_owned() } else { format!("{name}:1883") };
+        let address = BrokerAddress::parse(&url)?;
+        ensure!(!address.is_tls, "the load generator has no TLS: --broker takes mqtt://HOST:PORT");
+        let name = address.to_string();
         Ok(Some(Self {
             addresses: name
                 .to_socket_addrs()

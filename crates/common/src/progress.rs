@@ -9,17 +9,17 @@ fn styled(bar: ProgressBar, label: &'static str, template: &str) -> ProgressBar 
     bar.with_style(style).with_prefix(label).with_finish(ProgressFinish::AndClear)
 }
 
-pub(super) fn bar(label: &'static str, total: usize) -> ProgressBar {
+pub fn bar(label: &'static str, total: usize) -> ProgressBar {
     styled(ProgressBar::new(total as u64), label, "{prefix} {wide_bar} {human_pos}/{human_len}")
 }
 
-pub(super) fn spinner(label: &'static str) -> ProgressBar {
+pub fn spinner(label: &'static str) -> ProgressBar {
     let spinner = styled(ProgressBar::new_spinner(), label, "{spinner} {prefix} {elapsed} {msg}");
     spinner.enable_steady_tick(Duration::from_millis(250));
     spinner
 }
 
-pub(super) fn during<T>(label: &'static str, work: impl FnOnce() -> T) -> T {
+pub fn during<T>(label: &'static str, work: impl FnOnce() -> T) -> T {
     let _spinner = spinner(label);
     work()
 }

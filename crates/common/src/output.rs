@@ -1,0 +1,67 @@
+//! Where a command's results go.
+
+use std::fmt::Display;
+use std::fs::{self, OpenOptions};
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+/// What `--json FILE|-` asks for.
+pub enum Output {
+    Summary,
+    Json,
+    SummaryAndFile(OutputFile),
+}
+
+impl Output {
+    pub fn prepare(json: Option<PathBuf>) -> Result<Self> {
+        match json {
+            None => Ok(Self::Summary),
+            Some(path) if path.as_os_str() == "-" => Ok(Self::Json),
+            Some(path) => OutputFile::prepare(path).map(Self::SummaryAndFile),
+        }
+    }
+
+    pub fn write(&self, report: &(impl Serialize + Display)) -> Result<()> {
+        let json = || serde_json::to_string_pretty(report).map(|json| json + "\n");
+        let printed = print(if let Self::Json = self { json()? } else { report.to_string() });
+        if let Self::SummaryAndFile(file) = self {
+            file.write(&json()?)?;
+        }
+        printed
+    }
+}
+
+/// A file that is known to be writable before the work begins, and is left alone until it is done.
+pub struct OutputFile(PathBuf);
+
+impl OutputFile {
+    pub fn prepare(path: PathBuf) -> Result<Self> {
+        let is_new = !path.exists();
+        OpenOptions::new().create(true).append(true).open(&path).with_context(|| failure(&path))?;
+        if is_new {
+            fs::remove_file(&path).with_context(|| failure(&path))?;
+        }
+        Ok(Self(path))
+    }
+
+    pub fn write(&self, contents: &str) -> Result<()> {
+        fs::write(&self.0, contents).with_context(|| failure(&self.0))
+    }
+}
+
+fn failure(path: &Path) -> String {
+    format!("cannot write {}", path.display())
+}
+
+/// Writes to standard output, whose reader is free to stop early.
+pub fn print(text: impl Display) -> Result<()> {
+    match io::stdout().write_all(text.to_string().as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(error).context("cannot write to standard output")
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,36 @@
+//! Users' text, made safe to show.
+
+use std::fmt::{self, Display, Write};
+
+/// How much of a long text an error message repeats.
+const QUOTED_BYTES: usize = 80;
+
+/// `text`, with each character that could drive a terminal or reorder its line spelled out.
+pub fn escaped(text: &str) -> impl Display {
+    let is_active = |c: char| {
+        c.is_control()
+            || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    fmt::from_fn(move |out| {
+        text.chars().try_for_each(|c| {
+            if is_active(c) { write!(out, "{}", c.escape_default()) } else { out.write_char(c) }
+        })
+    })
+}
+
+/// The start of `text`, escaped and in quotes, for an error message.
+pub fn quoted(text: &str) -> String {
+    let start = &text[..text.floor_char_boundary(QUOTED_BYTES)];
+    format!("{start:?}{}", if start.len() < text.len() { "..." } else { "" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_is_active_is_escaped() {
+        let shown = escaped("ü \"<b>\"\u{1b}[2J\n\u{9b}\u{202e}").to_string();
+        assert_eq!(shown, r#"ü "<b>"\u{1b}[2J\n\u{9b}\u{202e}"#);
+    }
+}
