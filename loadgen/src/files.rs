@@ -65,16 +65,11 @@ impl Workload {
             }
             let filter = SubscriptionFilter::new(text)
                 .map_err(|cause| source.invalid(line, "filter", text, cause))?;
-            if filter.share_name().is_some() {
-                return Err(
-                    source.error(line, "shared subscriptions ($share/...) cannot be replayed")
-                );
-            }
             let number = subscriber.map_or(subscribers, |subscriber| {
                 *numbers.entry(subscriber.trim()).or_insert(subscribers)
             });
             subscribers += usize::from(number == subscribers);
-            self.subscribe(number, filter);
+            self.subscribe(number, filter.as_str());
         }
         let is_swapped = |&(_, row): &Row<'_>| {
             let (subscriber, filter) = columns(row);
@@ -94,8 +89,9 @@ impl Workload {
 
     fn read_topics(&mut self, source: &Source) -> Result<(), InputError> {
         for (line, text) in source.rows() {
-            let name = TopicName::new(text);
-            self.publish(name.map_err(|cause| source.invalid(line, "topic name", text, cause))?);
+            TopicName::new(text)
+                .map_err(|cause| source.invalid(line, "topic name", text, cause))?;
+            self.topics.push(text);
         }
         if self.topics().len() == 0 {
             return Err(InputError(source.0.error("no topic to publish")));

@@ -10,11 +10,20 @@
 
 #![forbid(unsafe_code)]
 
+mod check;
+mod command;
 mod files;
+mod local;
+mod memory;
+mod mix;
+mod remote;
+mod report;
+mod run;
 mod scenario;
-mod suite;
 mod workload;
 
+#[doc(hidden)]
+pub use command::main;
 pub use files::InputError;
 pub use scenario::Scenario;
 pub use workload::Workload;

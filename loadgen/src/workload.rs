@@ -1,11 +1,19 @@
-use std::fmt::{self, Display, Write};
+use std::fmt;
+use std::ops::Range;
+use std::time::Duration;
+
+use crate::scenario::{Habit, Size};
 
 /// Subscriptions, and the topics to publish to them. Every filter and name in it is valid.
 #[derive(Default)]
 pub struct Workload {
     filters: Lines,
     subscribers: Vec<usize>,
-    topics: Lines,
+    pub(crate) topics: Lines,
+    /// Names that have a retained message from the start.
+    pub(crate) retained: Lines,
+    /// Runs of subscribers, in order. One that is in none is steady.
+    pub(crate) habits: Vec<(Range<usize>, Habit)>,
     pub(crate) warnings: Vec<String>,
 }
 
@@ -25,13 +33,45 @@ impl Workload {
         self.warnings.iter().map(String::as_str)
     }
 
-    pub(crate) fn subscribe(&mut self, subscriber: usize, filter: impl Display) {
+    pub(crate) fn subscribe(&mut self, subscriber: usize, filter: &str) {
         self.subscribers.push(subscriber);
         self.filters.push(filter);
     }
 
-    pub(crate) fn publish(&mut self, topic: impl Display) {
-        self.topics.push(topic);
+    pub(crate) fn habit(&self, subscriber: usize) -> Habit {
+        self.run_of(subscriber).map_or(Habit::Steady, |&(_, habit)| habit)
+    }
+
+    /// How far into its cycle a subscriber first leaves. Those that churn are evenly spaced.
+    pub(crate) fn stagger(&self, subscriber: usize) -> Duration {
+        match self.run_of(subscriber) {
+            Some((run, Habit::Churn(cycle))) => {
+                cycle.every().mul_f64((subscriber - run.start) as f64 / run.len() as f64)
+            }
+            _ => Duration::ZERO,
+        }
+    }
+
+    /// The longest that a subscriber is away for.
+    pub(crate) fn longest_absence(&self) -> Duration {
+        let cycles = self.habits.iter().filter_map(|(_, habit)| habit.cycle());
+        cycles.map(|cycle| cycle.away()).max().unwrap_or_default()
+    }
+
+    fn run_of(&self, subscriber: usize) -> Option<&(Range<usize>, Habit)> {
+        self.habits.get(self.habits.partition_point(|(run, _)| run.end <= subscriber))
+    }
+
+    pub(crate) fn size(&self) -> Size {
+        Size {
+            subscribers: self.subscribers.iter().max().map_or(0.0, |&last| last as f64 + 1.0),
+            subscriptions: self.filters.len() as f64,
+            filter_levels: (self.filters.text.matches('/').count() + self.filters.len()) as f64,
+            filter_bytes: self.filters.text.len() as f64,
+            topics: self.topics.len() as f64,
+            // Their text is in memory already.
+            ..Size::default()
+        }
     }
 }
 
@@ -46,19 +86,26 @@ impl fmt::Debug for Workload {
 
 /// Strings end to end, so that reading them in order costs a benchmark no cache misses of its own.
 #[derive(Default)]
-struct Lines {
+pub(crate) struct Lines {
     text: String,
-    spans: Vec<(usize, usize)>,
+    spans: Vec<Range<usize>>,
 }
 
 impl Lines {
-    fn push(&mut self, line: impl Display) {
-        let start = self.text.len();
-        write!(self.text, "{line}").expect("a string takes any text");
-        self.spans.push((start, self.text.len()));
+    pub(crate) fn push(&mut self, line: &str) {
+        self.spans.push(self.text.len()..self.text.len() + line.len());
+        self.text.push_str(line);
     }
 
-    fn iter(&self) -> impl ExactSizeIterator<Item = &str> + Clone {
-        self.spans.iter().map(|&(start, end)| &self.text[start..end])
+    pub(crate) fn len(&self) -> usize {
+        self.spans.len()
+    }
+
+    pub(crate) fn get(&self, index: usize) -> &str {
+        &self.text[self.spans[index].clone()]
+    }
+
+    pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = &str> + Clone {
+        self.spans.iter().map(|span| &self.text[span.clone()])
     }
 }

@@ -1,68 +1,56 @@
-//! From arguments to a report.
+//! From arguments to a report and an exit status.
 
 mod args;
-mod consumers;
-mod deliver;
-mod ledger;
-mod match_only;
-mod memory;
-mod plan;
-mod publishers;
-mod remote;
-mod report;
+mod measure;
+
+use std::fmt::Write;
+use std::process::ExitCode;
 
 use anyhow::Result;
-use topicroute_common::output::Output;
-use topicroute_common::{exporter, progress};
-use topicroute_loadgen::Workload;
+use clap::Parser;
+use topicroute_common::output::print;
+use topicroute_common::text::escaped;
 
-pub(crate) use args::Args;
-use args::{Command, Replay, Run};
-use plan::Plan;
-use report::Report;
+pub(crate) use self::args::positive;
+use self::args::{Args, Command};
+use crate::Scenario;
+use crate::report::Report;
+use crate::report::compare::Comparison;
 
-const METRICS_PORT: u16 = 9464;
-
-pub(crate) fn execute(args: Args) -> Result<Report> {
-    match args.into_command() {
-        Command::Run(args) => run(args),
-        Command::Replay(args) => replay(args),
+/// The whole of the `topicroute-loadgen` command. It is no part of the library's API.
+#[doc(hidden)]
+pub fn main() -> ExitCode {
+    match execute(Args::parse().into_command()) {
+        Ok(Some(report)) if !report.failures().is_empty() => {
+            report.failures().iter().for_each(|failure| eprintln!("failed: {}", escaped(failure)));
+            ExitCode::from(1)
+        }
+        Ok(_) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {}", escaped(&format!("{error:#}")));
+            ExitCode::from(2)
+        }
     }
 }
 
-fn run(
-    Run { scenario, scale, duration, rate, seed, batch, common, remote }: Run,
-) -> Result<Report> {
-    let (name, threads) = (scenario.name(), common.threads);
-    let plan = Plan { name, threads, batch, duration: Some(duration), rate };
-    let generate =
-        |scale| progress::during("Generating", || Workload::generate(scenario, scale, seed));
-    if let Some(target) = remote::Target::new(remote)? {
-        let (scale, output) = (remote::fit(scenario, scale)?, Output::prepare(common.json)?);
-        return written(
-            &output,
-            remote::run(target, &generate(scale), scenario.publishers(scale), &plan)?,
-        );
-    }
-    let scale = scale.unwrap_or(1.0);
-    memory::ensure_room_for(scenario.population(scale))?;
-    let output = Output::prepare(common.json)?;
-    exporter::serve(common.metrics_addr, METRICS_PORT)?;
-    written(&output, deliver::run(&generate(scale), &plan)?)
+fn execute(command: Command) -> Result<Option<Report>> {
+    let text = match command {
+        Command::Run(args) => return measure::run(args).map(Some),
+        Command::Sweep(args) => return measure::sweep(args).map(Some),
+        Command::Replay(args) => return measure::replay(args).map(Some),
+        Command::List => list()?,
+        Command::Show { scenario } => scenario.source().to_owned(),
+        Command::Compare { before, after } => {
+            Comparison { before: Report::read(&before)?, after: Report::read(&after)? }.to_string()
+        }
+    };
+    print(text).map(|()| None)
 }
 
-fn written(output: &Output, report: Report) -> Result<Report> {
-    output.write(&report).map(|()| report)
-}
-
-fn replay(Replay { subscriptions, topics, match_only, batch, common }: Replay) -> Result<Report> {
-    let workload = progress::during("Reading", || Workload::read(&subscriptions, &topics))?;
-    workload.warnings().for_each(|warning| eprintln!("warning: {warning}"));
-    let output = Output::prepare(common.json)?;
-    let plan = Plan { name: "replay", threads: common.threads, batch, duration: None, rate: None };
-    if match_only {
-        return written(&output, match_only::run(&workload, &plan)?);
+fn list() -> Result<String> {
+    let mut text = String::new();
+    for scenario in Scenario::ALL {
+        writeln!(text, "{}\n    {}", scenario.name(), scenario.recipe().description)?;
     }
-    exporter::serve(common.metrics_addr, METRICS_PORT)?;
-    written(&output, deliver::run(&workload, &plan)?)
+    Ok(text + "\n`run NAME` runs one, and `show NAME` prints its file to start your own from.\n")
 }

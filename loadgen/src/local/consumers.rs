@@ -1,0 +1,145 @@
+//! A subscriber's task, as a broker would have, which checks and counts what arrives.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use anyhow::Result;
+use parking_lot::MutexGuard;
+use topicroute::{
+    Delivery, RetainHandling, Session, SessionEnded, SessionOptions, SubscriptionFilter,
+    SubscriptionOptions,
+};
+
+use super::{Parcel, Shared};
+use crate::check::{Highest, Ledger, Nanos, Whom};
+use crate::run::Settings;
+use crate::scenario::Habit;
+
+/// The most copies that a consumer takes at once.
+pub(super) const BATCH: usize = 64;
+
+thread_local! {
+    /// A million tasks need not have a buffer each.
+    static COPIES: RefCell<Vec<Delivery<Parcel>>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Where one thread's consumers keep their books.
+pub(super) struct Desk {
+    pub(super) shared: Arc<Shared>,
+    pub(super) ledger: usize,
+}
+
+impl Desk {
+    pub(super) fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        self.shared.ledgers.lock(self.ledger)
+    }
+}
+
+pub(super) struct Consumer {
+    pub(super) session: Session<Parcel>,
+    pub(super) books: Books,
+}
+
+/// What outlives a consumer's sessions.
+pub(super) struct Books {
+    pub(super) desk: Arc<Desk>,
+    pub(super) number: usize,
+    highest: Highest,
+}
+
+/// Only a slow subscriber's inbox has a limit of its own.
+pub(super) fn options(habit: Habit) -> SessionOptions {
+    let options = SessionOptions::new().hold_until_settled(true).max_inbox_bytes(usize::MAX);
+    let options = options.max_subscriptions(usize::MAX).max_filter_bytes(usize::MAX);
+    match habit {
+        Habit::Slow(slow) => options.max_inbox_messages(slow.inbox()).overflow(slow.overflow()),
+        _ => options.max_inbox_messages(usize::MAX),
+    }
+}
+
+pub(super) fn subscribe(
+    session: &Session<Parcel>,
+    filter: &str,
+    settings: &Settings,
+    replay: RetainHandling,
+) -> Result<()> {
+    let options = SubscriptionOptions::new().qos(settings.qos).retain_handling(replay);
+    session.subscribe(SubscriptionFilter::new(filter)?, options)?;
+    Ok(())
+}
+
+impl Consumer {
+    pub(super) fn new(session: Session<Parcel>, number: usize, desk: Arc<Desk>) -> Self {
+        Self { session, books: Books { desk, number, highest: Highest::default() } }
+    }
+
+    /// This is no `async fn`, whose future would hold its argument twice.
+    pub(super) fn read_steadily(mut self) -> impl Future<Output = ()> {
+        poll_fn(move |context| {
+            loop {
+                let taken = self.poll_take(Some(context), BATCH, |books, ledger, copy, now| {
+                    books.record(ledger, copy, true);
+                    ledger.time_delivery(&copy.payload().probe, now);
+                });
+                if let Err(ended) = ready!(taken) {
+                    _ = self.books.desk.shared.failure.set(ended.into());
+                    return Poll::Ready(());
+                }
+            }
+        })
+    }
+
+    /// Hands up to `credit` copies to `visit`, settles them, and says how many. With no `context`
+    /// it does not wait for any.
+    #[inline]
+    pub(super) fn poll_take(
+        &mut self,
+        context: Option<&mut Context<'_>>,
+        credit: usize,
+        mut visit: impl FnMut(&mut Recorder<'_>, &mut Ledger, &Delivery<Parcel>, Nanos),
+    ) -> Poll<Result<usize, SessionEnded>> {
+        COPIES.with_borrow_mut(|copies| {
+            let count = match context {
+                Some(context) => ready!(self.session.poll_recv_batch(context, copies, credit))?,
+                None => self.session.try_recv_batch(copies, credit)?,
+            };
+            let Books { desk, number, highest } = &mut self.books;
+            let now = desk.shared.ledgers.now();
+            for receipt in copies.iter().filter_map(Delivery::receipt) {
+                self.session.settle(receipt)?;
+            }
+            let (mut ledger, mut recorder) =
+                (desk.ledger(), Recorder { shared: &desk.shared, number: *number, highest });
+            copies.iter().for_each(|copy| visit(&mut recorder, &mut ledger, copy, now));
+            if count > 0 {
+                ledger.last_receipt = now;
+            }
+            drop(ledger);
+            copies.clear();
+            Poll::Ready(Ok(count))
+        })
+    }
+}
+
+pub(super) struct Recorder<'a> {
+    shared: &'a Shared,
+    number: usize,
+    highest: &'a mut Highest,
+}
+
+impl Recorder<'_> {
+    /// Books a live copy. `is_sure` says whether its subscriber has to get every message.
+    #[inline]
+    pub(super) fn record(&mut self, ledger: &mut Ledger, copy: &Delivery<Parcel>, is_sure: bool) {
+        let Parcel { probe, sample, .. } = copy.payload();
+        let whom = Whom::new(self.number, copy.group().map(SubscriptionFilter::as_str));
+        // The copies of a member that ends go to the others, out of turn.
+        let is_orderly = !self.shared.ledgers.samples.has_unsure_member(whom);
+        ledger.receive(probe, None, is_orderly.then(|| self.highest.of(probe, whom)));
+        if let Some(sample) = sample.filter(|_| is_sure && is_orderly) {
+            ledger.witness(sample, whom);
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! A report's figures in words, for the summary, the page and the comparison alike.
+
+use std::time::Duration;
+
+use indicatif::HumanCount;
+
+use super::{Network, Percentiles, Report};
+
+/// A paced run that achieves less than this share of its rate has fallen behind.
+const KEEPING_UP: f64 = 0.99;
+
+pub(super) fn count(number: f64) -> String {
+    if number < 10.0 && number.fract() != 0.0 {
+        return format!("{number:.2}");
+    }
+    HumanCount(number.round() as u64).to_string()
+}
+
+pub(super) fn time(nanos: u64) -> String {
+    if nanos < 1000 { format!("{nanos}ns") } else { format!("{:.1?}", Duration::from_nanos(nanos)) }
+}
+
+impl Percentiles {
+    pub(super) fn named(&self) -> [(&'static str, u64); 4] {
+        [("p50", self.p50), ("p99", self.p99), ("p99.9", self.p999), ("max", self.max)]
+    }
+}
+
+impl Report {
+    pub(super) fn per_second(&self, count: u64) -> f64 {
+        count as f64 / self.seconds.max(1e-9)
+    }
+
+    /// How long it ran, and on what.
+    pub(super) fn manner(&self) -> String {
+        let Self { seconds, threads, batch, .. } = self;
+        let plural = if *threads == 1 { "" } else { "s" };
+        let place = match &self.more.broker {
+            None => format!("in batches of up to {batch}"),
+            Some(Network { address, protocol, qos, connections, .. }) => {
+                format!(
+                    "{} connections to {address}, MQTT {protocol}, QoS {qos}",
+                    count(*connections as f64)
+                )
+            }
+        };
+        format!("{seconds:.2} s on {threads} thread{plural}, {place}")
+    }
+
+    /// Each count's label, its value and a remark.
+    pub(super) fn totals(&self) -> Vec<(&'static str, u64, String)> {
+        let (more, rate) =
+            (&self.more, |total| format!("{} a second", count(self.per_second(total))));
+        let bytes = self
+            .bytes_per_subscription
+            .map_or(String::new(), |bytes| format!("{bytes:.0} bytes each"));
+        let missed = 100.0 * self.unmatched as f64 / self.publishes.max(1) as f64;
+        let mut totals = vec![
+            ("subscriptions", self.subscriptions as u64, bytes),
+            ("publishes", self.publishes, rate(self.publishes)),
+            ("distinct topics", self.distinct_topics as u64, String::new()),
+            ("matches", self.matches, rate(self.matches)),
+            ("unmatched", self.unmatched, format!("{missed:.1}% of publishes")),
+        ];
+        if !self.match_only {
+            totals.push(("deliveries", self.deliveries, rate(self.deliveries)));
+            let habits = [
+                ("replays", more.replays),
+                ("resubscribes", more.resubscribes),
+                ("reconnects", more.reconnects),
+            ];
+            let habits = habits.into_iter().filter(|&(_, total)| total > 0);
+            totals.extend(habits.map(|(label, total)| (label, total, rate(total))));
+            let reasons = more
+                .dropped_by_reason
+                .iter()
+                .map(|(why, &total)| format!("{} {why}", count(total as f64)));
+            totals.push(("dropped", self.dropped, Vec::from_iter(reasons).join(", ")));
+            totals.extend(
+                self.faults
+                    .by_kind()
+                    .into_iter()
+                    .take(3)
+                    .map(|(kind, total)| (kind, total, String::new())),
+            );
+        }
+        let checked =
+            format!("a naive matcher checked {} publishes", count(more.checked_publishes as f64));
+        totals.push(("mismatched", self.faults.mismatched, checked));
+        totals
+    }
+
+    /// What its latency is the time of.
+    pub(super) fn latency_meaning(&self) -> &'static str {
+        match (self.match_only, self.requested_rate) {
+            (true, _) => "One match, sampled",
+            (false, Some(_)) => "Planned publish time to receipt",
+            (false, None) => "Publish to receipt, with the queueing of a flat-out run",
+        }
+    }
+
+    pub(super) fn pace(&self) -> Option<String> {
+        let (requested, achieved) = (self.requested_rate?, self.more.achieved_rate?);
+        Some(format!(
+            "Requested {} publishes a second, and achieved {}",
+            count(requested),
+            count(achieved)
+        ))
+    }
+
+    pub(super) fn sweep_result(&self) -> Option<String> {
+        let (sweep, bound) = (self.more.sweep.as_ref()?, self.more.settings.as_ref()?.max_p99_ns?);
+        let (flat_out, bound) = (count(sweep.flat_out_rate), time(bound));
+        Some(match sweep.highest_rate {
+            Some(rate) => format!(
+                "The highest rate with p99 within {bound} is {} a second. Flat out: {flat_out}",
+                count(rate)
+            ),
+            None => format!(
+                "No rate held with p99 within {bound}, and these figures are of the last. Flat out: {flat_out}"
+            ),
+        })
+    }
+
+    /// What a reader should know before trusting the figures.
+    pub(super) fn cautions(&self) -> Vec<&'static str> {
+        let rates = self.requested_rate.zip(self.more.achieved_rate);
+        let cautions = [
+            (self.more.interrupted, "The run was interrupted."),
+            (
+                rates.is_some_and(|(requested, achieved)| achieved < requested * KEEPING_UP),
+                "Publishing fell behind its plan, so latency includes that backlog.",
+            ),
+            (
+                self.more.machine.as_ref().is_some_and(|machine| machine.debug_build),
+                "This is a debug build. For figures that mean something, build with --release.",
+            ),
+        ];
+        cautions.into_iter().filter_map(|(applies, caution)| applies.then_some(caution)).collect()
+    }
+
+    /// What two runs must share for their figures to be alike.
+    pub(super) fn conditions(&self) -> Vec<(&'static str, String)> {
+        let (settings, machine) = (self.more.settings.as_ref(), self.more.machine.as_ref());
+        let place = match &self.more.broker {
+            Some(broker) => format!("{}, MQTT {}", broker.address, broker.protocol),
+            None if self.match_only => "the trie alone".to_owned(),
+            None => "a router in the same process".to_owned(),
+        };
+        let conditions = [
+            ("scenario", Some(self.scenario.clone())),
+            ("against", Some(place)),
+            (
+                "rate",
+                Some(
+                    self.requested_rate
+                        .map_or("flat out".to_owned(), |rate| count(rate) + " a second"),
+                ),
+            ),
+            ("scale", settings.and_then(|it| it.scale).map(|scale| scale.to_string())),
+            ("seed", settings.and_then(|it| it.seed).map(|seed| seed.to_string())),
+            ("threads", Some(self.threads.to_string())),
+            ("batch", self.more.broker.is_none().then(|| self.batch.to_string())),
+            ("QoS", settings.map(|it| it.qos.to_string())),
+            ("payload", settings.map(|it| count(it.payload_size as f64) + " bytes")),
+            ("machine", machine.map(ToString::to_string)),
+            ("release", machine.map(|it| it.loadgen_version.clone())),
+        ];
+        conditions.into_iter().filter_map(|(label, value)| Some((label, value?))).collect()
+    }
+}

@@ -1,0 +1,31 @@
+//! A report as terminal text.
+
+use std::fmt;
+
+use topicroute_common::text::escaped;
+
+use super::figures::{count, time};
+use super::{Percentiles, Report};
+
+impl fmt::Display for Report {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(out, "{}: {}\n", escaped(&self.scenario), escaped(&self.manner()))?;
+        for (label, total, remark) in self.totals() {
+            let line = format!("  {label:<16}{:>14}   {remark}", count(total as f64));
+            writeln!(out, "{}", line.trim_end())?;
+        }
+        writeln!(out, "\n{}:\n{}", self.latency_meaning(), line(&self.latency_ns))?;
+        if let Some((pace, lag)) = self.pace().zip(self.more.lag_ns) {
+            writeln!(out, "{pace}. The generator's own lag:\n{}", line(&lag))?;
+        }
+        if let Some(result) = self.sweep_result() {
+            writeln!(out, "\n{result}.")?;
+        }
+        self.cautions().iter().try_for_each(|caution| writeln!(out, "\n{caution}"))
+    }
+}
+
+fn line(percentiles: &Percentiles) -> String {
+    let figures = percentiles.named().map(|(name, nanos)| format!("{name} {}", time(nanos)));
+    format!("  {}", figures.join("   "))
+}

@@ -1,0 +1,63 @@
+//! The command as a user runs it.
+
+mod faulty_brokers;
+mod replay;
+mod reports;
+mod running;
+mod scenario_files;
+mod workloads;
+
+use std::fs;
+use std::process::{Command, Output};
+
+use serde_json::{Value, json};
+
+const ANY_PORT: [&str; 2] = ["--metrics-addr", "127.0.0.1:0"];
+const JSON: [&str; 2] = ["--json", "-"];
+
+/// Four subscribers with a topic each.
+const FEEDS: &str = r#"
+parts.n = 4
+topics = [{ template = "feed/{n}" }]
+
+[[subscribers]]
+filters = ["feed/{n}"]
+"#;
+
+fn loadgen() -> Command {
+    Command::new(env!("CARGO_BIN_EXE_topicroute-loadgen"))
+}
+
+/// Runs a command that measures, beside these files.
+fn in_folder(files: &[(&str, &str)], args: &str) -> Output {
+    let folder = tempfile::tempdir().unwrap();
+    files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
+    loadgen().current_dir(&folder).args(args.split_whitespace()).args(ANY_PORT).output().unwrap()
+}
+
+fn run(scenario: &str, args: &str) -> Output {
+    in_folder(&[("s.toml", scenario)], &format!("run s.toml {args}"))
+}
+
+fn stdout(output: &Output) -> String {
+    String::from_utf8(output.stdout.clone()).unwrap()
+}
+
+fn stderr(output: &Output) -> String {
+    String::from_utf8(output.stderr.clone()).unwrap()
+}
+
+fn report(output: &Output) -> Value {
+    assert!(output.status.success(), "{}", stderr(output));
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+fn number(report: &Value, key: &str) -> f64 {
+    report[key].as_f64().unwrap_or_else(|| panic!("no {key} in {report}"))
+}
+
+fn expect(report: &Value, expected: Value) {
+    for (key, value) in expected.as_object().unwrap() {
+        assert_eq!(&report[key], value, "{key} in {report}");
+    }
+}
