@@ -35,7 +35,7 @@ def cpu_seconds(broker: Server) -> float:
 def measure(programs: Path, broker: Server, scenario: str, duration: str) -> Run:
     """Counts the CPU time from when all clients have connected to when they begin to leave."""
     command = [str(programs / "topicroute-loadgen"), "run", scenario, "--broker", broker.url]
-    command += ["--duration", duration, "--json", "-"]
+    command += ["--rate", "max", "--warmup", "0s", "--duration", duration, "--metrics-addr", "127.0.0.1:0", "--json", "-"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as load:
         assert load.stdout is not None and load.stderr is not None
         marks = {line.split()[0]: (line, cpu_seconds(broker)) for line in load.stderr}

@@ -59,22 +59,50 @@ def check_clients(broker: Server, version: str) -> None:
 
 def load(programs: Path, broker: Server, args: str) -> subprocess.CompletedProcess[str]:
     command = [str(programs / "topicroute-loadgen"), "run", *args.split(), "--broker", broker.url]
-    command += ["--duration", "500ms", "--json", "-"]
+    command += ["--duration", "500ms", "--metrics-addr", "127.0.0.1:0", "--json", "-"]
     return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
 
 
 def check_load(programs: Path, name: str, broker: Server) -> None:
     for args in [
-        "fan-out --scale 0.05",
-        "fan-out --scale 0.01 --qos 2 --protocol 3.1.1 --payload-size 5000",
+        "fan-out --scale 0.05 --rate max",
+        "fan-out --scale 0.01 --qos 2 --protocol 3.1.1 --payload-size 5000 --rate max",
         "point-to-point --scale 0.002 --qos 0 --rate 2000 --connect-rate 1000",
-        "fan-in --scale 0.006 --threads 2",
+        "fan-in --scale 0.006 --threads 2 --rate max",
         "wild --scale 0.002 --protocol 3.1.1",
     ]:
         run = load(programs, broker, args)
         report = json.loads(run.stdout or "{}")
         is_whole = run.returncode == 0 and report["deliveries"] == report["matches"] > 0
         expect(f"{name}: {args}", is_whole or run.stderr + run.stdout, True)
+
+
+HABITS = """
+traffic.rate = 1000
+parts.n = 10
+topics = [{ template = "live/{n}" }]
+retained = [{ template = "kept/{n}" }]
+subscribers = [
+    { filters = ["live/+"] },
+    { filters = ["live/{n}"], reconnect = { every = "100ms", away = "30ms", resume = true } },
+    { filters = ["live/{n}", "kept/{n}"], reconnect = { every = "100ms", away = "30ms" } },
+    { filters = ["live/{n}", "kept/#"], churn = { every = "100ms", away = "30ms" } },
+    { filters = ["live/+"], slow = { rate = 50 } },
+]
+"""
+
+
+def check_habits(programs: Path, name: str, broker: Server) -> None:
+    with tempfile.NamedTemporaryFile("w", suffix=".toml") as scenario:
+        scenario.write(HABITS)
+        scenario.flush()
+        for args in ["--qos 1", "--qos 2", "--qos 1 --protocol 3.1.1"]:
+            run = load(programs, broker, f"{scenario.name} {args}")
+            report = json.loads(run.stdout or "{}")
+            is_whole = run.returncode == 0 and all(report[key] > 0 for key in ["replays", "resubscribes", "reconnects"])
+            expect(f"{name}: subscribers with habits, {args}", is_whole or run.stderr + run.stdout, True)
+    listen = ["mosquitto_sub", "-h", "127.0.0.1", "-p", str(broker.port), "-t", "kept/#", "-W", "1"]
+    expect(f"{name}: no retained message is left", subprocess.run(listen, capture_output=True).stdout, b"")
 
 
 def check_failures(programs: Path) -> None:
@@ -88,7 +116,7 @@ def check_failures(programs: Path) -> None:
         with mosquitto(f"password_file {passwords}", f"acl_file {rules}") as broker:
             refused = load(programs, broker, "fan-out --scale 0.01 --username ann --password wrong")
             expect("a wrong password exits 2", (refused.returncode, "refused" in refused.stderr), (2, True))
-            lossy = load(programs, broker, "fan-out --scale 0.01 --rate 100 --username ann --password sesame")
+            lossy = load(programs, broker, "fan-out --scale 0.01 --rate 100 --patience 2s --username ann --password sesame")
             expect("withheld copies are found lost", (lossy.returncode, json.loads(lossy.stdout)["lost"] > 0), (1, True))
             expect("the password is not shown", "sesame" in lossy.stdout + lossy.stderr, False)
 
@@ -101,8 +129,10 @@ def main() -> None:
             check_clients(broker, version)
     with topicroute(programs) as broker:
         check_load(programs, "topicroute", broker)
+        check_habits(programs, "topicroute", broker)
     with mosquitto("allow_anonymous true") as broker:
         check_load(programs, "mosquitto", broker)
+        check_habits(programs, "mosquitto", broker)
     check_failures(programs)
 
 

@@ -1,0 +1,150 @@
+#!/usr/bin/env python3
+"""Writes dashboards/*.json. Change a dashboard here, and run this."""
+
+import json
+
+from panels import Json, Panel, buckets, dashboard, percentiles, quantile, rate, selector, total
+from servers import ROOT
+
+LATENCY = "delivery_latency_seconds"
+REACHED = f"1 - {rate('unmatched_publishes_total')} / {rate('publishes_total')}"
+BUDGET_USED = f"max({selector('queued_bytes')} / {selector('memory_budget_bytes')})"
+HITS = rate("cache_lookups_total", 'result="hit"')
+
+ROUTER = {
+    "At a glance": [
+        Panel("Publishes", "Messages routed, to anyone or no one.", "cps", {"publishes": rate("publishes_total")}, "stat"),
+        Panel("Deliveries", "Copies that sessions received and settled.", "cps", {"deliveries": rate("deliveries_total")}, "stat"),
+        Panel("Reached someone", "The share of publishes that a filter matched.", "percentunit", {"reached": REACHED}, "stat"),
+        Panel("Latency p99", "From publish to receipt. Red from 100 ms.", "s", {"p99": quantile(0.99, LATENCY)}, "stat", alarm=0.1),
+        Panel("Drops", "Copies that never reached their subscriber. The reasons are below.", "cps",
+              {"drops": rate("dropped_total")}, "stat", alarm=0.001),
+        Panel("Memory budget", "The share in use, on the fullest instance. At 100% the largest inboxes lose copies.",
+              "percentunit", {"used": BUDGET_USED}, "stat", alarm=0.8),
+    ],
+    "Traffic": [
+        Panel("Throughput", "Copies above deliveries means that inboxes are filling, or dropping.", "cps",
+              {"publishes": rate("publishes_total"), "copies made": rate("copies_total"), "deliveries": rate("deliveries_total")}),
+        Panel("Match rate", "Pairs of a message and a subscription, before a session's are merged.", "cps",
+              {"matches": rate("matches_total"), "publishes that matched nothing": rate("unmatched_publishes_total")}),
+        Panel("Publishes that reached someone", "A fall means a misspelt topic, or a subscriber that has gone.",
+              "percentunit", {"reached": REACHED}),
+        Panel("Fan-out", "Copies of one message, from a sample.", "short", percentiles("fanout_size")),
+        Panel("Published bytes", "Topics and payloads.", "Bps", {"bytes": rate("published_bytes_total")}),
+    ],
+    "Latency": [
+        Panel("Publish to receipt", "From a sample. It includes the wait in an inbox, a detached session's too.", "s",
+              percentiles(LATENCY), is_logarithmic=True),
+        Panel("Publish to receipt, by bucket", "Two bands mean that some subscribers lag and the rest keep up.", "s",
+              {"{{le}}": buckets(LATENCY)}, "heatmap"),
+        Panel("Time to match", "For one topic, from a sample. If this is low and latency is high, look at the queues.", "s",
+              percentiles("match_duration_seconds"), is_logarithmic=True),
+    ],
+    "Drops": [
+        Panel("Drops by reason", "inbox_full is a slow subscriber, and memory_budget is all inboxes together.", "cps",
+              {"{{reason}}": rate("dropped_total", by="reason")}),
+        Panel("Refused publishes", "Messages that were neither routed nor stored.", "cps",
+              {"{{reason}}": rate("refused_publishes_total", by="reason")}),
+        Panel("Pushback", "What full inboxes do under the policies that do more than drop.", "cps",
+              {"publishers asked to wait": rate("backpressured_publishes_total"), "disconnects": rate("overflow_disconnects_total")}),
+    ],
+    "Queues": [
+        Panel("Queued copies", "In all inboxes, waiting or unacknowledged.", "short", {"copies": total("queued_messages")}),
+        Panel("Queued memory", "What those count for against the memory budget.", "bytes", {"queued": total("queued_bytes")}),
+        Panel("Inbox depth", "Copies in an inbox as one of them is received, from a sample.", "short", percentiles("inbox_depth")),
+    ],
+    "Sessions and churn": [
+        Panel("Sessions", "A detached session has no connection, and goes on collecting copies.", "short",
+              {"all": total("sessions"), "detached": total("detached_sessions")}),
+        Panel("Subscriptions", "Plain and shared.", "short", {"subscriptions": total("subscriptions")}),
+        Panel("Churn", "A session that ends counts an unsubscribe for each of its filters.", "cps",
+              {"subscribes": rate("subscribes_total"), "unsubscribes": rate("unsubscribes_total"),
+               "waits for a writer's lock": rate("trie_contended_locks_total")}),
+    ],
+    "Shared groups": [
+        Panel("Groups", "Each group gets one copy, for one member.", "short",
+              {"groups": total("groups"), "members": total("group_members")}),
+        Panel("Hand-backs", "Copies that moved to another member, as when one ends.", "cps",
+              {"hand-backs": rate("group_hand_backs_total")}),
+    ],
+    "Retained messages": [
+        Panel("Retained messages", "One for each topic that has one.", "short", {"messages": total("retained_messages")}),
+        Panel("Retained memory", "Their topics, payloads and senders' ids.", "bytes", {"bytes": total("retained_bytes")}),
+        Panel("Replays and expiry", "Copies made for new subscriptions, and messages that ran out.", "cps",
+              {"replays": rate("retained_replays_total"), "expired": rate("retained_expired_total")}),
+    ],
+    "Trie and cache": [
+        Panel("Trie size", "It should follow subscriptions, and never traffic.", "short",
+              {"nodes": total("trie_nodes"), "long levels": total("trie_interned_levels")}),
+        Panel("Trie memory", "The index of subscriptions, without sessions or inboxes.", "bytes", {"bytes": total("trie_bytes")}),
+        Panel("Cache lookups", "A cache that is not paying steps aside, which is a bypass. Router::publish has no cache.", "cps",
+              {"{{result}}": rate("cache_lookups_total", by="result")}),
+        Panel("Cache hits", "The share of topics that needed no walk of the trie. It is low when topics seldom repeat.",
+              "percentunit", {"hits": f"{HITS} / {rate('cache_lookups_total')}"}),
+    ],
+}
+
+FAULTS = selector("loadgen_faults_total")
+
+
+def recent(gauge: str, *labels: str) -> str:
+    return f"max by (percentile) (max_over_time({selector(gauge, *labels)}[$__interval]))"
+
+
+LOAD_TEST = {
+    "At a glance": [
+        Panel("Publishes", "The rate that is achieved.", "cps", {"publishes": rate("loadgen_publishes_total")}, "stat"),
+        Panel("Deliveries", "Copies that consumers received.", "cps", {"deliveries": rate("loadgen_deliveries_total")}, "stat"),
+        Panel("Latency p99", "From the planned publish to receipt, of every copy in the last second.", "s",
+              {"p99": recent("loadgen_latency_seconds", 'percentile="p99"')}, "stat"),
+        Panel("Faults", "What the run's own checks have found so far. Any is a failure.", "short",
+              {"faults": f"sum({FAULTS})"}, "stat", alarm=1),
+    ],
+    "Pace": [
+        Panel("Requested and achieved", "Requested is 0 when the run is flat out.", "cps",
+              {"requested": total("loadgen_requested_publishes_per_second"), "achieved": rate("loadgen_publishes_total")}),
+        Panel("Matches and deliveries", "They differ by merged copies, drops and replays.", "cps",
+              {"matches": rate("loadgen_matches_total"), "deliveries": rate("loadgen_deliveries_total"),
+               "publishes that matched nothing": rate("loadgen_unmatched_publishes_total")}),
+        Panel("Habits", "What the scenario's restless subscribers do.", "cps",
+              {"resubscribes": rate("loadgen_resubscribes_total"), "reconnects": rate("loadgen_reconnects_total"),
+               "replays": rate("loadgen_replays_total")}),
+    ],
+    "Latency": [
+        Panel("Planned publish to receipt", "Flat out, it runs from the real publish, and includes queueing.", "s",
+              {"{{percentile}}": recent("loadgen_latency_seconds")}, is_logarithmic=True),
+        Panel("The generator's own lag", "How late publishes start. It is part of latency, and a flat-out run has none.", "s",
+              {"{{percentile}}": recent("loadgen_lag_seconds")}, is_logarithmic=True),
+        Panel("Outstanding copies", "Due, and not yet received. A steady rise is overload, or loss.", "short",
+              {"copies": total("loadgen_outstanding_copies")}),
+    ],
+    "Checks": [
+        Panel("Faults by kind", "Loss and most mismatches are known only when a phase ends.", "short",
+              {"{{kind}}": f"sum by (kind) ({FAULTS})"}),
+        Panel("Sampled publishes", "Those whose copies are compared with a naive matcher.", "cps",
+              {"checked": rate("loadgen_checked_publishes_total")}),
+        Panel("Resident memory", "Of the load generator, with its router unless it loads a broker.", "bytes",
+              {"resident": total("loadgen_resident_bytes")}),
+    ],
+}
+
+BROKER = {
+    "Connections": [
+        Panel("Connections", "Clients of the reference broker.", "short", {"{{instance}}": selector("broker_connections")}),
+        Panel("Connects", "CONNECT packets accepted. A spike is a reconnect storm.", "cps", {"connects": rate("broker_connects_total")}),
+        Panel("Disconnects by reason", "All but normal and shutdown are worth a look.", "cps",
+              {"{{reason}}": rate("broker_disconnects_total", by="reason")}),
+    ],
+}
+
+DASHBOARDS: dict[str, Json] = {
+    "router": dashboard("router", "router", "Is routing healthy, and if not, why?", "publishes_total", ROUTER),
+    "load-test": dashboard("load-test", "load test", "A run of topicroute-loadgen, as its own clients see it.",
+                           "loadgen_publishes_total", LOAD_TEST),
+    "broker": dashboard("broker", "broker and cluster", "The reference broker's connections, and any node's link to NATS.",
+                        "publishes_total", BROKER),
+}
+
+if __name__ == "__main__":
+    for name, contents in DASHBOARDS.items():
+        (ROOT / "dashboards" / f"{name}.json").write_text(json.dumps(contents, indent=2) + "\n")
