@@ -3,10 +3,9 @@
 
 use std::collections::{BinaryHeap, VecDeque};
 
-use parking_lot::Mutex;
-
 use crate::effects::Effects;
 use crate::router::Core;
+use crate::sync::Mutex;
 
 /// The inboxes and copies that one round of upkeep looks at, before it finishes the inbox in hand.
 const SWEEP_STEPS: usize = 1 << 14;
@@ -17,38 +16,33 @@ pub(crate) struct Backlog {
     stride: u32,
     /// The slots of the listed inboxes. Whoever holds this lock does the upkeep.
     listed: Mutex<VecDeque<u32>>,
-    /// Slots on their way there, so that a publisher need not wait for that lock.
-    arrivals: Mutex<Vec<u32>>,
 }
 
 impl Backlog {
     pub(crate) fn new(budget: usize) -> Self {
         let stride = (budget / 256).clamp(1, 256 << 10).ilog2();
-        Self { budget, stride, listed: Mutex::default(), arrivals: Mutex::default() }
-    }
-
-    pub(crate) fn enlist(&self, slots: Vec<u32>) {
-        if !slots.is_empty() {
-            self.arrivals.lock().extend(slots);
-        }
+        Self { budget, stride, listed: Mutex::default() }
     }
 
     #[inline]
     pub(crate) fn is_check_due(&self, charged_before: u64, charge: usize) -> bool {
         charged_before >> self.stride != charged_before.wrapping_add(charge as u64) >> self.stride
     }
+}
 
+impl<P> Core<P> {
     fn with_listed(&self, work: impl FnOnce(&mut VecDeque<u32>)) {
-        let mut listed = self.listed.lock();
-        listed.extend(std::mem::take(&mut *self.arrivals.lock()));
+        let mut listed = self.backlog.listed.lock();
+        for tally in self.counters.all() {
+            let arrivals = std::mem::take(&mut *tally.enlisted.lock());
+            listed.extend(arrivals);
+        }
         work(&mut listed);
         if listed.len() * 4 < listed.capacity() {
             listed.shrink_to_fit();
         }
     }
-}
 
-impl<P> Core<P> {
     /// If the budget has run out, sheds from the largest inboxes until a margin is free.
     /// That margin is what pays for a look at every listed inbox.
     #[cold]
@@ -57,7 +51,7 @@ impl<P> Core<P> {
         if self.counters.queued_bytes() <= budget {
             return;
         }
-        self.backlog.with_listed(|listed| {
+        self.with_listed(|listed| {
             // Another thread may have shed while this one waited.
             let used = self.counters.queued_bytes();
             if used <= budget {
@@ -89,7 +83,7 @@ impl<P> Core<P> {
     /// Gives the next listed inboxes their turn to drop what has expired, and to leave the list.
     pub(crate) fn sweep_inboxes(&self) {
         let mut effects = Effects::new(self);
-        self.backlog.with_listed(|listed| {
+        self.with_listed(|listed| {
             let mut steps = 0;
             for _ in 0..listed.len() {
                 let Some(slot) = listed.pop_front_if(|_| steps < SWEEP_STEPS) else { break };

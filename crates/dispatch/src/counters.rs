@@ -54,6 +54,8 @@ pub(crate) struct Tally {
     pub(crate) cache_misses: Counter,
     pub(crate) cache_bypassed: Counter,
     pub(crate) unmatched_topics: Mutex<RecentTopics>,
+    /// Slots on their way to the [backlog](crate::backlog), whose lock a publisher need not wait for.
+    pub(crate) enlisted: Mutex<Vec<u32>>,
     drops: [Counter; DropReason::ALL.len()],
     refusals: [Counter; PublishError::REASONS.len()],
 }

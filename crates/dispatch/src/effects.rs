@@ -35,7 +35,6 @@ struct Rare<P> {
     reliefs: Vec<Arc<Event>>,
     pressures: Vec<EventListener>,
     finished: Vec<Entry<P>>,
-    enlisted: Vec<u32>,
     /// When each timed copy was published, and how many copies its inbox had when it left.
     timed: Vec<(Instant, u32)>,
 }
@@ -57,7 +56,6 @@ impl<'a, P> Effects<'a, P> {
                 reliefs: Vec::new(),
                 pressures: Vec::new(),
                 finished: Vec::new(),
-                enlisted: Vec::new(),
                 timed: Vec::new(),
             })
         })
@@ -104,7 +102,7 @@ impl<'a, P> Effects<'a, P> {
     }
 
     pub(crate) fn enlist(&mut self, slot: u32) {
-        self.rare().enlisted.push(slot);
+        self.tally.enlisted.lock().push(slot);
     }
 
     #[inline]
@@ -144,7 +142,6 @@ impl<'a, P> Effects<'a, P> {
 
     #[cold]
     fn act_on(&self, rare: Rare<P>) {
-        self.core.backlog.enlist(rare.enlisted);
         rare.wakers.into_iter().for_each(Waker::wake);
         rare.reliefs.iter().for_each(|publishers| _ = publishers.notify(usize::MAX));
         if !rare.timed.is_empty() {

@@ -31,11 +31,14 @@ mod options;
 mod persist;
 mod policy;
 mod publish;
+#[cfg(all(test, topicroute_loom))]
+mod races;
 mod retained;
 mod route;
 mod router;
 mod session;
 mod stats;
+mod sync;
 mod unmatched;
 
 pub use alias::{Alias, AliasError, InboundAliases, OutboundAliases};

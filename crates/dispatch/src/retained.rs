@@ -7,12 +7,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, SeqCst};
-use std::sync::atomic::{AtomicU64, fence};
 use std::time::Instant;
 
 use ahash::RandomState;
 use crossbeam_utils::CachePadded;
-use parking_lot::{Mutex, MutexGuard};
 use topicroute_topic::{SubscriptionFilter, TopicName};
 use topicroute_trie::{Cursor, TopicIndex};
 
@@ -21,9 +19,10 @@ use crate::envelope::Envelope;
 use crate::inbox::{Replay, ReplayTurn};
 use crate::route::Route;
 use crate::router::Core;
+use crate::sync::{AtomicU64, Mutex, MutexGuard, fence};
 use crate::{DeliveryRequest, Payload, PublishError};
 
-const TURNS: usize = 32;
+const TURNS: usize = if cfg!(topicroute_loom) { 1 } else { 32 };
 
 /// The most expired messages that one sweep removes.
 const SWEEP_STEPS: usize = 4096;
@@ -93,7 +92,7 @@ impl<P> Retained<P> {
     }
 
     fn turn(&self, topic: &TopicName) -> Turn<'_> {
-        Turn(self.turns[self.keys.hash_one(topic) as usize % TURNS].lock())
+        Turn(self.turns[self.keys.hash_one(topic) as usize % self.turns.len()].lock())
     }
 
     /// Replaces or deletes a topic's message, and gives the old one.

@@ -12,10 +12,10 @@ use topicroute_topic::TopicName;
 use crate::level::{self, Keys, Level};
 use crate::sync::AtomicU64;
 
-const COUNTERS: usize = if cfg!(loom) { 16 } else { 4096 };
+const COUNTERS: usize = if cfg!(topicroute_loom) { 16 } else { 4096 };
 
 /// Prefixes are cut to this many levels, so that a name depends on a fixed number of counters.
-const DEPTH: usize = if cfg!(loom) { 1 } else { 6 };
+const DEPTH: usize = if cfg!(topicroute_loom) { 1 } else { 6 };
 
 /// The counter for the empty prefix, which filters that start with a wildcard bump.
 const ROOT: u16 = 0;

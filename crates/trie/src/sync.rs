@@ -1,15 +1,15 @@
-//! The primitives that the trie shares between threads. Under `--cfg loom` they are loom's.
+//! The primitives that the trie shares between threads. Under `--cfg topicroute_loom` they are loom's.
 
-#[cfg(not(loom))]
+#[cfg(not(topicroute_loom))]
 pub(crate) use real::*;
 
-#[cfg(loom)]
+#[cfg(topicroute_loom)]
 pub(crate) use model::*;
 
-#[cfg(not(loom))]
+#[cfg(not(topicroute_loom))]
 mod real {
     pub(crate) use crossbeam_epoch::{Guard, pin};
-    pub(crate) use parking_lot::{Mutex, MutexGuard};
+    pub(crate) use parking_lot::{Mutex, MutexGuard, RwLock};
     pub(crate) use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 
     /// The standard cell, with the interface that lets loom see each access.
@@ -31,7 +31,7 @@ mod real {
     }
 }
 
-#[cfg(loom)]
+#[cfg(topicroute_loom)]
 mod model {
     use std::cell::RefCell;
 
@@ -39,16 +39,39 @@ mod model {
     pub(crate) use loom::sync::MutexGuard;
     pub(crate) use loom::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 
+    const UNPOISONED: &str = "no model panics under a lock";
+
     #[derive(Default)]
     pub(crate) struct Mutex<T>(loom::sync::Mutex<T>);
 
     impl<T> Mutex<T> {
+        pub(crate) fn new(value: T) -> Self {
+            Self(value.into())
+        }
+
+        pub(crate) fn into_inner(self) -> T {
+            self.0.into_inner().expect(UNPOISONED)
+        }
+
         pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
-            self.0.lock().expect("no model panics under a lock")
+            self.0.lock().expect(UNPOISONED)
         }
 
         pub(crate) fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
             Some(self.lock())
+        }
+    }
+
+    #[derive(Default)]
+    pub(crate) struct RwLock<T>(loom::sync::RwLock<T>);
+
+    impl<T> RwLock<T> {
+        pub(crate) fn read(&self) -> loom::sync::RwLockReadGuard<'_, T> {
+            self.0.read().expect(UNPOISONED)
+        }
+
+        pub(crate) fn write(&self) -> loom::sync::RwLockWriteGuard<'_, T> {
+            self.0.write().expect(UNPOISONED)
         }
     }
 

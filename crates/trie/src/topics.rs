@@ -8,9 +8,10 @@ use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::{fmt, mem};
 
-use parking_lot::{Mutex, RwLock};
 use smallvec::SmallVec;
 use topicroute_topic::{Limits, TopicFilter, TopicFilterBuf, TopicName, TopicNameBuf};
+
+use crate::sync::{Mutex, RwLock};
 
 /// Stands for `/` in a key. No name holds it and nothing sorts before it, so all that lies below a
 /// level follows that level at once.

@@ -5,11 +5,11 @@ mod offer;
 mod roster;
 mod strategy;
 
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use ahash::{AHashMap, RandomState};
 use event_listener::Event;
-use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use topicroute_topic::{SubscriptionFilter, SubscriptionFilterBuf};
 use topicroute_trie::Trie;
 
@@ -19,6 +19,7 @@ use self::roster::Roster;
 pub use self::strategy::{Pick, Strategy};
 use crate::delivery::Via;
 use crate::route::{GroupKey, Route};
+use crate::sync::{Mutex, MutexGuard};
 use crate::{SessionKey, SubscribeError};
 
 pub(crate) type StrategyFor<P> = Box<dyn Fn(&SubscriptionFilter) -> Strategy<P> + Send + Sync>;
@@ -44,6 +45,23 @@ pub(crate) struct Group<P> {
     strategy: Strategy<P>,
     /// The publishers that wait for any member to have room.
     pressed: Arc<Event>,
+}
+
+/// The lock of a slot that has a group.
+pub(crate) struct Locked<'a, P>(MutexGuard<'a, Slot<P>>);
+
+impl<P> Deref for Locked<'_, P> {
+    type Target = Group<P>;
+
+    fn deref(&self) -> &Group<P> {
+        self.0.group.as_ref().expect("it was there when it was locked")
+    }
+}
+
+impl<P> DerefMut for Locked<'_, P> {
+    fn deref_mut(&mut self) -> &mut Group<P> {
+        self.0.group.as_mut().expect("it was there when it was locked")
+    }
 }
 
 #[derive(Default)]
@@ -78,15 +96,12 @@ impl<P> Groups<P> {
     }
 
     /// The group, unless its last member has left.
-    pub(crate) fn lock(&self, key: GroupKey) -> Option<MappedMutexGuard<'_, Group<P>>> {
+    pub(crate) fn lock(&self, key: GroupKey) -> Option<Locked<'_, P>> {
         let slot = self.slots[key.slot as usize].lock();
-        MutexGuard::try_map(slot, |slot| {
-            slot.group.as_mut().filter(|_| slot.generation == key.generation)
-        })
-        .ok()
+        (slot.generation == key.generation && slot.group.is_some()).then(|| Locked(slot))
     }
 
-    fn find(&self, name: &SubscriptionFilter) -> Option<MappedMutexGuard<'_, Group<P>>> {
+    fn find(&self, name: &SubscriptionFilter) -> Option<Locked<'_, P>> {
         let directory = self.directory.lock();
         self.lock(*directory.keys.get(name)?)
     }

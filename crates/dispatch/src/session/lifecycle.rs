@@ -3,13 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use parking_lot::MutexGuard;
-
 use super::subscriptions::Subscriptions;
 use crate::effects::Effects;
 use crate::inbox::{Inbox, Link};
 use crate::route::Connection;
 use crate::router::Core;
+use crate::sync::MutexGuard;
 use crate::{DropReason, OpenError, QoS, SessionEnded, SessionKey, SessionOptions};
 
 /// What opening does about a session that the client id has already.

@@ -10,7 +10,6 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use parking_lot::MutexGuard;
 
 use self::lifecycle::Attachment;
 pub(crate) use self::lifecycle::Existing;
@@ -19,6 +18,7 @@ pub(crate) use self::table::Sessions;
 use crate::inbox::{Inbox, Link};
 use crate::route::Connection;
 use crate::router::Core;
+use crate::sync::MutexGuard;
 use crate::{OpenError, SessionEnded, SessionKey, SessionOptions};
 
 /// One connection's handle to a client's subscriptions and inbox, from

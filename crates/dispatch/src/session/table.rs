@@ -6,13 +6,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use ahash::{AHashMap, RandomState};
 use crossbeam_utils::CachePadded;
-use parking_lot::{Mutex, MutexGuard};
 
 use super::subscriptions::Subscriptions;
 use crate::OpenError;
 use crate::inbox::Inbox;
+use crate::sync::{Mutex, MutexGuard};
 
-const STRIPES: usize = 64;
+const STRIPES: usize = if cfg!(topicroute_loom) { 1 } else { 64 };
 
 /// The slot of each client id in one stripe.
 pub(crate) type Names = AHashMap<Arc<str>, u32>;
@@ -73,7 +73,7 @@ impl<P> Sessions<P> {
 
     /// The stripe that `client_id` belongs in.
     pub(crate) fn names(&self, client_id: &str) -> MutexGuard<'_, Names> {
-        self.names[self.keys.hash_one(client_id) as usize % STRIPES].lock()
+        self.names[self.keys.hash_one(client_id) as usize % self.names.len()].lock()
     }
 
     /// Runs `finish` while no slot can be added, unless there are more than `count` already.

@@ -2,6 +2,7 @@
 
 mod aliases;
 mod groups;
+mod histories;
 mod inboxes;
 mod model;
 mod operators;

@@ -10,7 +10,7 @@ use super::block::{Block, Head, Node};
 use super::table::{Bucket, Table};
 use crate::sync::{AtomicPtr, Guard, Mutex, MutexGuard};
 
-const STRIPES: usize = if cfg!(loom) { 1 } else { 64 };
+const STRIPES: usize = if cfg!(topicroute_loom) { 1 } else { 64 };
 
 /// `S` is further state for the writers of each stripe.
 pub(crate) struct Index<H: Head, S = ()> {
@@ -35,7 +35,7 @@ pub(crate) struct Usage {
 
 /// The whole path's hash picks the stripe, so a common prefix does not put writers on one lock.
 #[inline(always)]
-#[cfg_attr(loom, expect(clippy::modulo_one))]
+#[cfg_attr(topicroute_loom, expect(clippy::modulo_one))]
 fn stripe_of(hash: u64) -> usize {
     (hash >> 56) as usize % STRIPES
 }

@@ -13,10 +13,10 @@ use super::block::{self, Head, Node};
 use crate::sync::{AtomicPtr, AtomicU64, Guard};
 
 /// Few under loom, so that its small models still overflow buckets and copy tables.
-const SLOTS: usize = if cfg!(loom) { 2 } else { 7 };
+const SLOTS: usize = if cfg!(topicroute_loom) { 2 } else { 7 };
 
 /// The nodes for each bucket at which a table must grow.
-const MAX_LOAD: usize = if cfg!(loom) { 1 } else { 5 };
+const MAX_LOAD: usize = if cfg!(topicroute_loom) { 1 } else { 5 };
 
 /// One more in the count of nodes that passed a bucket, which is the top byte of its tags.
 const PASSED: u64 = 1 << 56;

@@ -1,10 +1,10 @@
 //! Tests that reach inside the crate, to make hashes collide or to run under loom.
 
-#[cfg(not(loom))]
+#[cfg(not(topicroute_loom))]
 mod model;
-#[cfg(loom)]
+#[cfg(topicroute_loom)]
 mod races;
-#[cfg(not(loom))]
+#[cfg(not(topicroute_loom))]
 mod threads;
 
 use std::hash::{Hash, Hasher};

@@ -1,6 +1,6 @@
 //! The real code under loom, with one stripe, two slots in a bucket and an epoch that never ends.
 //!
-//! Run with `RUSTFLAGS="--cfg loom" cargo test -p topicroute-trie --lib`.
+//! `scripts/races.py` runs them.
 
 use std::sync::{Arc, Mutex};
 

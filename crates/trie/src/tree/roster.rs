@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use crate::raw::{Block, Key, Leaf, Locked, Node};
 
 /// Leaves with more entries than this get a map to their values; smaller ones are scanned.
-const SCANNED: usize = if cfg!(loom) { 4 } else { 32 };
+const SCANNED: usize = if cfg!(topicroute_loom) { 4 } else { 32 };
 
 type Stripe<'g, K, V> = Locked<'g, Leaf<K, V>, Roster<V>>;
 
