@@ -1,0 +1,169 @@
+//! The command line.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{ArgGroup, Args, Parser, ValueEnum, value_parser};
+
+/// Shows what MQTT topic filters really cover.
+///
+/// Exit status is 0 for success, 1 for a failed check, and 2 for bad usage or input.
+#[derive(Parser)]
+#[command(name = "topicroute-audit", version)]
+pub(super) enum Command {
+    /// Whether a filter matches a topic, and why: 0 if so, 1 if not, 2 if either is invalid
+    Match {
+        /// A filter, which may have a $share wrapper
+        filter: OsString,
+        /// A topic name
+        topic: OsString,
+    },
+    /// Whether OUTER matches every topic that INNER does: 0 if so, 1 if not, 2 if either is invalid
+    Covers {
+        /// The filter that should be the wider
+        outer: OsString,
+        /// The filter that should be the narrower
+        inner: OsString,
+    },
+    /// Whether a filter or a topic is valid: 0 if so, 1 if not
+    #[command(group(ArgGroup::new("text").required(true)))]
+    Validate {
+        /// A filter, which may have a $share wrapper
+        #[arg(long, group = "text", value_name = "TEXT", allow_hyphen_values = true)]
+        filter: Option<OsString>,
+        /// A topic name
+        #[arg(long, group = "text", value_name = "TEXT", allow_hyphen_values = true)]
+        topic: Option<OsString>,
+    },
+    /// Every filter against every topic, with reasons. Without topics, the filters' boundary topics
+    Table(Table),
+    /// Checks a contract of what filters must and must not cover: 0 if it holds, 1 if not
+    Check(Check),
+    /// Finds the captured topics that reach nobody, and the filters that match nothing
+    Traffic(Traffic),
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("some_filters").required(true).multiple(true)))]
+pub(super) struct Filters {
+    /// A filter. Repeatable
+    #[arg(long, group = "some_filters", value_name = "TEXT", allow_hyphen_values = true)]
+    pub(super) filter: Vec<OsString>,
+    /// A file of one filter a line, or subscriber<TAB>filter lines; - is standard input
+    #[arg(long, group = "some_filters", value_name = "FILE")]
+    pub(super) filters: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub(super) struct Table {
+    #[command(flatten)]
+    pub(super) filters: Filters,
+    /// A topic name. Repeatable
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub(super) topic: Vec<OsString>,
+    /// A file of one topic a line; - is standard input
+    #[arg(long, value_name = "FILE")]
+    pub(super) topics: Option<PathBuf>,
+    /// How to write the table
+    #[arg(long, value_enum, default_value_t = Format::Text)]
+    pub(super) format: Format,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum Format {
+    Text,
+    Markdown,
+    Csv,
+    Json,
+}
+
+#[derive(Args)]
+pub(super) struct Traffic {
+    #[command(flatten)]
+    pub(super) filters: Filters,
+    /// The capture, one topic a line and of any length; - is standard input
+    #[arg(long, value_name = "FILE")]
+    pub(super) topics: PathBuf,
+    /// The capture is the output of mosquitto_sub -v, with a payload after each topic
+    #[arg(long)]
+    pub(super) mosquitto_sub: bool,
+    /// How many unmatched topics and unused filters to list
+    #[arg(long, value_name = "N", default_value_t = 50)]
+    pub(super) top: usize,
+    /// Also write the report as JSON to a file, or with - in place of the text
+    #[arg(long, value_name = "FILE|-")]
+    pub(super) json: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub(super) struct Check {
+    /// A TOML file with version = 1 and the lists filters, must_cover and must_not_cover
+    pub(super) contract: PathBuf,
+    /// Also write the report as JSON to a file, or with - in place of the text
+    #[arg(long, value_name = "FILE|-")]
+    pub(super) json: Option<PathBuf>,
+    #[command(flatten)]
+    pub(super) live: Live,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Against a live broker")]
+pub(super) struct Live {
+    /// Also try the contract on this broker: mqtt://HOST:PORT, or mqtts:// for TLS
+    #[arg(long, value_name = "URL")]
+    pub(super) broker: Option<String>,
+    /// Really connect and publish. Without it, the topics are listed and the exit status is 2
+    #[arg(long, requires = "broker")]
+    pub(super) yes: bool,
+    /// Put every filter and topic under these levels, out of the way of real devices
+    #[arg(long, requires = "broker", value_name = "TOPIC")]
+    pub(super) prefix: Option<String>,
+    /// The version of MQTT
+    #[arg(long, requires = "broker", default_value = "5", value_parser = ["5", "5.0", "3.1.1"])]
+    pub(super) protocol: String,
+    /// The user name of every connection
+    #[arg(long, requires = "broker", value_name = "NAME")]
+    pub(super) username: Option<String>,
+    /// Its password. The variable keeps it out of the list of processes
+    #[arg(long, env = "TOPICROUTE_PASSWORD", hide_env_values = true, allow_hyphen_values = true)]
+    pub(super) password: Option<String>,
+    /// Trust the certificates in this PEM file, in place of the system's
+    #[arg(long, requires = "broker", value_name = "FILE")]
+    pub(super) ca_file: Option<PathBuf>,
+    /// A client certificate, in PEM
+    #[arg(long, requires_all = ["broker", "key_file"], value_name = "FILE")]
+    pub(super) cert_file: Option<PathBuf>,
+    /// Its private key, in PEM
+    #[arg(long, requires = "cert_file", value_name = "FILE")]
+    pub(super) key_file: Option<PathBuf>,
+    /// The most connections that subscribe. One more publishes
+    #[arg(long, requires = "broker", value_name = "N", default_value_t = 32, value_parser = value_parser!(u16).range(1..=512))]
+    pub(super) connections: u16,
+    /// How long to go on listening after the last message
+    #[arg(long, requires = "broker", value_name = "TIME", default_value = "2s", value_parser = time)]
+    pub(super) wait: Duration,
+    /// How long the broker has for each answer
+    #[arg(long, requires = "broker", value_name = "TIME", default_value = "10s", value_parser = time)]
+    pub(super) timeout: Duration,
+}
+
+fn time(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text) {
+        Ok(time) if time.is_zero() || time > Duration::from_secs(3600) => {
+            Err("it must be above zero, and an hour at most".to_owned())
+        }
+        parsed => parsed.map_err(|cause| cause.to_string()),
+    }
+}
+
+/// `-h` is a valid topic, and help's exit status would read as a match. So two words after `match`
+/// or `covers` are its operands, whatever they look like.
+pub(super) fn parse() -> Command {
+    let mut words: Vec<OsString> = env::args_os().collect();
+    if matches!(&words[..], [_, command, _, _] if command == "match" || command == "covers") {
+        words.insert(2, "--".into());
+    }
+    Command::parse_from(words)
+}

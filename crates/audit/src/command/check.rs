@@ -1,0 +1,46 @@
+//! `check`.
+
+use std::fmt;
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+use topicroute_common::output::Output;
+use topicroute_common::progress;
+use topicroute_common::text::escaped;
+
+use super::args;
+use super::live::{self, LiveReport};
+use crate::{CheckReport, Contract};
+
+#[derive(Serialize)]
+struct Report {
+    #[serde(flatten)]
+    offline: CheckReport,
+    live: Option<LiveReport>,
+}
+
+pub(super) fn run(args: args::Check) -> Result<bool> {
+    let output = Output::prepare(args.json)?;
+    let contract = Contract::read(&args.contract)?;
+    let mut offline = progress::during("Checking", || contract.check())
+        .with_context(|| format!("cannot check {}", escaped(&args.contract.to_string_lossy())))?;
+    let live = live::run(&contract, &offline, &args.live)?;
+
+    offline.passed &= live.as_ref().is_none_or(|live| live.passed);
+    let has_passed = offline.passed;
+    let is_only_a_plan = live.is_some() && !args.live.yes;
+    output.write(&Report { offline, live })?;
+    ensure!(
+        !is_only_a_plan,
+        "nothing was sent. Real devices may obey these topics: add --yes to publish to them, \
+         or first move them aside with --prefix"
+    );
+    Ok(has_passed)
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}", self.offline)?;
+        self.live.iter().try_for_each(|live| write!(out, "\n{live}"))
+    }
+}

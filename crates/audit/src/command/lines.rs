@@ -1,0 +1,89 @@
+//! A file or standard input, a line at a time and in bounded memory.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+
+use anyhow::{Error, Result};
+use topicroute_common::document::Document;
+use topicroute_common::progress;
+
+/// More of a line than this is not kept. It is room for the longest topic and another column.
+const LONGEST: u64 = 128 << 10;
+
+pub(super) struct Lines {
+    /// Has no text: it words the errors.
+    place: Document,
+    reader: BufReader<Box<dyn Read>>,
+    line: Vec<u8>,
+    is_cut: bool,
+    /// The current line's, from 1.
+    pub(super) number: usize,
+}
+
+impl Lines {
+    /// Shows progress under `label` until it is dropped.
+    pub(super) fn open(path: &Path, label: &'static str) -> Result<Self> {
+        let is_stdin = path == "-";
+        let name = if is_stdin { "standard input".into() } else { path.to_string_lossy() };
+        let place = Document::new(&name, "");
+        let source: Box<dyn Read> = if is_stdin {
+            Box::new(progress::spinner(label).wrap_read(io::stdin()))
+        } else {
+            let file = File::open(path).map_err(|cause| place.error(cause))?;
+            let size = file.metadata().map_or(0, |about| about.len() as usize);
+            let bar = if size > 0 { progress::bar(label, size) } else { progress::spinner(label) };
+            Box::new(bar.wrap_read(file))
+        };
+        let reader = BufReader::with_capacity(1 << 18, source);
+        Ok(Self { place, reader, line: Vec::new(), is_cut: false, number: 0 })
+    }
+
+    /// Moves to the next line that is not blank, if there is one.
+    pub(super) fn advance(&mut self) -> Result<bool> {
+        while self.read_line().map_err(|cause| self.place.error(cause))? {
+            if !self.line().trim_ascii().is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn read_line(&mut self) -> io::Result<bool> {
+        if self.is_cut {
+            self.reader.skip_until(b'\n')?;
+        }
+        self.line.clear();
+        let size = self.reader.by_ref().take(LONGEST).read_until(b'\n', &mut self.line)?;
+        self.is_cut = size as u64 == LONGEST && !self.line.ends_with(b"\n");
+        self.number += 1;
+        Ok(size > 0)
+    }
+
+    /// Without its LF or CRLF, or the file's byte-order mark.
+    pub(super) fn line(&self) -> &[u8] {
+        let line = self.line.strip_suffix(b"\n").unwrap_or(&self.line);
+        let line = line.strip_suffix(b"\r").unwrap_or(line);
+        line.strip_prefix("\u{feff}".as_bytes()).filter(|_| self.number == 1).unwrap_or(line)
+    }
+
+    /// The line as a row of a list, or why it is none.
+    pub(super) fn row(&self) -> Result<&str, &'static str> {
+        match str::from_utf8(self.line()) {
+            _ if self.line().contains(&b'\r') => {
+                Err("a stray carriage return; end lines with LF or CRLF")
+            }
+            _ if self.is_cut => Err("the line is longer than any topic"),
+            row => row.map_err(|_| "not valid UTF-8; save the file as UTF-8"),
+        }
+    }
+
+    pub(super) fn error(&self, cause: impl Display) -> Error {
+        self.place.error_on(self.number, cause).into()
+    }
+
+    pub(super) fn error_in_file(&self, cause: impl Display) -> Error {
+        self.place.error(cause).into()
+    }
+}

@@ -1,0 +1,191 @@
+//! What to subscribe to and publish to, and what the matcher says should then arrive.
+
+use std::hash::{BuildHasher, RandomState};
+
+use ahash::AHashMap;
+use anyhow::{Context, Result, anyhow, ensure};
+use topicroute::trie::Trie;
+use topicroute::{Limits, SubscriptionFilter, SubscriptionFilterBuf, TopicFilterBuf, TopicNameBuf};
+use topicroute_common::text::quoted;
+
+use crate::boundary::boundary_topics;
+use crate::command::args::Live;
+use crate::contract::{Contract, Deployed, Family, Options};
+use crate::{CheckReport, FindingKind};
+
+const MOST_PROBES: usize = 1_000_000;
+
+/// The most pairs of a probe and a filter that matches it.
+const MOST_MATCHES: usize = 50_000_000;
+
+/// Some brokers read these as shared subscriptions, of a group that cannot be renamed for sure.
+const OTHER_GROUPS: [&str; 3] = ["$queue/", "$oshare/", "$SharedSubscription/"];
+
+pub(super) struct Plan {
+    /// Marks this run's messages, clients and groups. It has 12 characters.
+    pub(super) run: String,
+    pub(super) subscriptions: Vec<Subscription>,
+    /// The filters that are not subscribed to, lest they join a live group.
+    pub(super) left_out: Vec<Deployed>,
+    pub(super) probes: Vec<Probe>,
+    /// The `$` families, which are listened for and never published to.
+    pub(super) watches: Vec<Watch>,
+    /// The subscriptions of each connection.
+    pub(super) connections: Vec<Vec<usize>>,
+}
+
+pub(super) struct Subscription {
+    pub(super) line: usize,
+    pub(super) as_written: SubscriptionFilterBuf,
+    /// With the prefix, and a group name of this run's.
+    pub(super) as_sent: SubscriptionFilterBuf,
+    pub(super) options: Options,
+    pub(super) connection: usize,
+}
+
+pub(super) struct Probe {
+    pub(super) topic: TopicNameBuf,
+    pub(super) must_be_covered: bool,
+    /// The subscriptions that match it.
+    pub(super) matching: Vec<u32>,
+}
+
+pub(super) struct Watch {
+    pub(super) topics: TopicFilterBuf,
+    pub(super) must_be_covered: bool,
+}
+
+impl Plan {
+    pub(super) fn new(contract: &Contract, offline: &CheckReport, args: &Live) -> Result<Self> {
+        let prefix = args.prefix.as_deref().map(prefix).transpose()?.unwrap_or_default();
+        let run = format!("{:012x}", RandomState::new().hash_one(()) >> 16);
+        let (left_out, deployed): (Vec<_>, Vec<_>) =
+            contract.deployed.iter().cloned().partition(|deployed| {
+                OTHER_GROUPS.iter().any(|start| deployed.text.as_str().starts_with(start))
+            });
+        let subscriptions = deployed.into_iter().enumerate().map(|(index, deployed)| {
+            let Deployed { line, text, options } = deployed;
+            let group = text.share_name().map(|_| format!("$share/audit{run}g{index}/"));
+            let prefix = if text.filter().starts_with_dollar() { "" } else { &prefix };
+            let sent = format!("{}{prefix}{}", group.unwrap_or_default(), text.filter());
+            let as_sent = SubscriptionFilter::new_within(&sent, Limits::PROTOCOL)
+                .with_context(|| format!("line {line}: cannot subscribe to {}", quoted(&sent)))?;
+            Ok(Subscription {
+                line,
+                as_sent: as_sent.into(),
+                as_written: text,
+                options,
+                connection: 0,
+            })
+        });
+        let subscriptions = subscriptions.collect::<Result<_>>()?;
+
+        let (probes, watches, connections) = Default::default();
+        let mut plan = Self { run, subscriptions, left_out, probes, watches, connections };
+        plan.choose_topics(contract, offline, &prefix)?;
+        ensure!(
+            !plan.probes.is_empty() || !plan.watches.is_empty(),
+            "there is no topic to try on the broker: list some in must_cover or must_not_cover"
+        );
+        plan.spread(args.connections.into())?;
+        Ok(plan)
+    }
+
+    /// A family is tried at its boundaries, and at the witness of each gap and leak.
+    fn choose_topics(
+        &mut self,
+        contract: &Contract,
+        offline: &CheckReport,
+        prefix: &str,
+    ) -> Result<()> {
+        let mut wanted = Vec::new();
+        for (families, must_be_covered) in
+            [(&contract.must_cover, true), (&contract.must_not_cover, false)]
+        {
+            for Family { topics, .. } in families {
+                if topics.starts_with_dollar() {
+                    self.watches.push(Watch { topics: topics.clone(), must_be_covered });
+                    continue;
+                }
+                let members = boundary_topics(topics).into_iter().map(|(_, topic)| topic);
+                wanted.extend(
+                    members
+                        .filter(|topic| topics.matches(topic))
+                        .map(|topic| (topic.into(), must_be_covered)),
+                );
+                ensure!(
+                    wanted.len() <= MOST_PROBES,
+                    "that would be over a million topics to publish to"
+                );
+            }
+        }
+        for failure in &offline.failures {
+            let witness = failure.witness.clone().filter(|witness| !witness.starts_with('$'));
+            wanted.extend(witness.map(|witness| (witness, failure.kind == FindingKind::Gap)));
+        }
+
+        let mut places = AHashMap::new();
+        for (text, must_be_covered) in wanted {
+            let text: String = format!("{prefix}{text}");
+            let topic = crate::name(&text)
+                .ok_or_else(|| anyhow!("{} is too long with the prefix", quoted(&text)))?;
+            let place = *places.entry(text).or_insert(self.probes.len());
+            match self.probes.get_mut(place) {
+                Some(known) => known.must_be_covered |= must_be_covered,
+                None => self.probes.push(Probe { topic, must_be_covered, matching: Vec::new() }),
+            }
+        }
+        Ok(())
+    }
+
+    /// Matches the probes, and deals the subscriptions out to connections. One filter could hide
+    /// another's missing delivery, so those that match the same probes go apart where they can.
+    fn spread(&mut self, most_connections: usize) -> Result<()> {
+        let trie = Trie::new();
+        for (index, subscription) in (0_u32..).zip(&self.subscriptions) {
+            trie.insert(subscription.as_sent.filter(), index);
+        }
+        let (mut probes_of, mut matches) = (vec![Vec::new(); self.subscriptions.len()], 0);
+        for (number, probe) in self.probes.iter_mut().enumerate() {
+            trie.for_each_match(&probe.topic, |index| probe.matching.push(index));
+            probe.matching.sort_unstable();
+            probe.matching.iter().for_each(|&index| probes_of[index as usize].push(number as u32));
+            matches += probe.matching.len();
+            ensure!(matches <= MOST_MATCHES, "over 50 million deliveries would have to be checked");
+        }
+
+        self.connections = vec![Vec::new(); most_connections.min(self.subscriptions.len())];
+        let mut gets = vec![vec![false; self.probes.len()]; self.connections.len()];
+        for (index, probes) in probes_of.iter().enumerate() {
+            let crowding = |&connection: &usize| {
+                let shared = probes.iter().filter(|&&probe| gets[connection][probe as usize]);
+                (shared.count(), self.connections[connection].len())
+            };
+            let connection = (0..gets.len()).min_by_key(crowding).expect("there is one at least");
+            probes.iter().for_each(|&probe| gets[connection][probe as usize] = true);
+            self.connections[connection].push(index);
+            self.subscriptions[index].connection = connection;
+        }
+        Ok(())
+    }
+
+    pub(super) fn payload(&self, probe: usize) -> String {
+        format!("topicroute-audit probe {} {probe}", self.run)
+    }
+
+    /// Which probe has this payload, if it is one of this run's.
+    pub(super) fn probe_with(&self, payload: &[u8]) -> Option<usize> {
+        let probe = str::from_utf8(payload).ok()?.rsplit_once(' ')?.1.parse().ok()?;
+        (probe < self.probes.len() && self.payload(probe).as_bytes() == payload).then_some(probe)
+    }
+}
+
+/// The value of `--prefix`, with one slash after it.
+fn prefix(text: &str) -> Result<String> {
+    let levels = text.strip_suffix('/').unwrap_or(text);
+    ensure!(
+        crate::name(levels).is_some_and(|name| !name.starts_with_dollar()),
+        "--prefix takes a topic name, with no wildcard and no leading '$'"
+    );
+    Ok(format!("{levels}/"))
+}

@@ -1,0 +1,202 @@
+//! The live part of a check's report. Without `--yes` it is the plan, with no answers yet.
+
+use std::fmt;
+
+use serde::Serialize;
+use topicroute_common::text::escaped;
+use topicroute_common::wire::Version;
+
+use super::answer::Answer;
+use super::plan::Plan;
+use super::target::Target;
+use crate::contract::{Deployed, Options};
+use crate::wording::counted;
+
+#[derive(Serialize)]
+pub(in crate::command) struct LiveReport {
+    pub(super) broker: String,
+    protocol: &'static str,
+    pub(super) performed: bool,
+    pub(in crate::command) passed: bool,
+    pub(super) failures: Vec<LiveFinding>,
+    pub(super) notes: Vec<LiveFinding>,
+    pub(super) subscriptions: Vec<Subscribed>,
+    pub(super) publishes: Vec<Published>,
+    pub(super) listened: Vec<Listened>,
+    pub(super) foreign_messages: u64,
+}
+
+#[derive(Serialize)]
+pub(super) struct Subscribed {
+    line: usize,
+    filter: String,
+    sent: String,
+    #[serde(flatten)]
+    options: Options,
+    connection: usize,
+    pub(super) suback: Option<Answer>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Published {
+    topic: String,
+    must_be_covered: bool,
+    pub(super) puback: Option<Answer>,
+    /// Connections, by number.
+    pub(super) expected: Vec<usize>,
+    pub(super) received: Vec<usize>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Listened {
+    topics: String,
+    must_be_covered: bool,
+    pub(super) heard: u64,
+}
+
+#[derive(Serialize)]
+pub(super) struct LiveFinding {
+    pub(super) kind: Kind,
+    pub(super) topic: Option<String>,
+    pub(super) filters: Vec<String>,
+    pub(super) message: String,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Kind {
+    SubscribeRefused,
+    PublishRefused,
+    MissingDelivery,
+    UnexpectedDelivery,
+    OtherQos,
+    Unheard,
+    NotSent,
+    SharedConnections,
+}
+
+impl Kind {
+    fn label(self) -> &'static str {
+        match self {
+            Self::SubscribeRefused | Self::PublishRefused => "refused",
+            Self::MissingDelivery => "missing delivery",
+            Self::UnexpectedDelivery => "unexpected delivery",
+            Self::OtherQos => "other QoS",
+            Self::Unheard => "unheard",
+            Self::NotSent => "not sent",
+            Self::SharedConnections => "shared connections",
+        }
+    }
+}
+
+impl LiveReport {
+    pub(super) fn of_plan(plan: &Plan, target: &Target) -> Self {
+        let subscriptions = plan.subscriptions.iter().map(|one| Subscribed {
+            line: one.line,
+            filter: one.as_written.to_string(),
+            sent: one.as_sent.to_string(),
+            options: one.options,
+            connection: one.connection,
+            suback: None,
+        });
+        let publishes = plan.probes.iter().map(|probe| Published {
+            topic: probe.topic.to_string(),
+            must_be_covered: probe.must_be_covered,
+            puback: None,
+            expected: Vec::new(),
+            received: Vec::new(),
+        });
+        let listened = plan.watches.iter().map(|watch| Listened {
+            topics: watch.topics.to_string(),
+            must_be_covered: watch.must_be_covered,
+            heard: 0,
+        });
+        let scheme = if target.address.is_tls { "mqtts" } else { "mqtt" };
+        Self {
+            broker: format!("{scheme}://{}", escaped(&target.address.to_string())),
+            protocol: if target.version == Version::V5 { "5.0" } else { "3.1.1" },
+            performed: false,
+            passed: false,
+            failures: Vec::new(),
+            notes: limits_of(plan, target.version),
+            subscriptions: subscriptions.collect(),
+            publishes: publishes.collect(),
+            listened: listened.collect(),
+            foreign_messages: 0,
+        }
+    }
+
+    fn write_subscriptions_and_topics(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let answered = |answer: &Option<Answer>| {
+            answer.as_ref().map(|answer| format!(": {answer}")).unwrap_or_default()
+        };
+        for Subscribed { sent, options, suback, .. } in &self.subscriptions {
+            writeln!(out, "  subscribe {sent:?} at QoS {}{}", options.qos, answered(suback))?;
+        }
+        for Published { topic, puback, expected, received, .. } in &self.publishes {
+            write!(out, "  publish   {topic:?}{}", answered(puback))?;
+            if self.performed {
+                write!(out, ", {} expected, {} came", expected.len(), received.len())?;
+            }
+            writeln!(out)?;
+        }
+        for Listened { topics, heard, .. } in &self.listened {
+            let heard = if self.performed { format!(": {heard} came") } else { String::new() };
+            writeln!(out, "  listen    {topics:?}{heard}")?;
+        }
+        Ok(())
+    }
+}
+
+/// Notes on what the plan cannot show.
+fn limits_of(plan: &Plan, version: Version) -> Vec<LiveFinding> {
+    let note = |kind, filter: Option<String>, message| LiveFinding {
+        kind,
+        topic: None,
+        filters: filter.into_iter().collect(),
+        message,
+    };
+    let mut notes = Vec::new();
+    for Deployed { line, text, .. } in &plan.left_out {
+        let message = format!("{text:?} (line {line}) would join a live group on some brokers");
+        notes.push(note(Kind::NotSent, Some(text.to_string()), message));
+    }
+    let has_more = |options: Options| options != Options { qos: options.qos, ..Options::default() };
+    if version == Version::V311 && plan.subscriptions.iter().any(|one| has_more(one.options)) {
+        notes.push(note(Kind::NotSent, None, "MQTT 3.1.1 has no option but QoS".to_owned()));
+    }
+    if plan.connections.len() < plan.subscriptions.len() {
+        let message = format!(
+            "{} filters share {}, so one can hide another's fault; --connections allows more",
+            plan.subscriptions.len(),
+            counted(plan.connections.len(), "connection"),
+        );
+        notes.push(note(Kind::SharedConnections, None, message));
+    }
+    notes
+}
+
+impl fmt::Display for LiveReport {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let start = if self.performed { "On" } else { "With --yes, this would be done on" };
+        writeln!(out, "{start} {}, in MQTT {}:", self.broker, self.protocol)?;
+        self.write_subscriptions_and_topics(out)?;
+        for (label, findings) in [("note", &self.notes), ("FAIL", &self.failures)] {
+            for LiveFinding { kind, message, .. } in findings {
+                writeln!(out, "{label}  {}: {message}", kind.label())?;
+            }
+        }
+        if !self.performed {
+            return Ok(());
+        }
+        writeln!(
+            out,
+            "The broker {}: {}, {}; {}, {}.",
+            if self.passed { "passes" } else { "fails" },
+            counted(self.subscriptions.len(), "subscription"),
+            counted(self.publishes.len(), "message"),
+            counted(self.failures.len(), "failure"),
+            counted(self.notes.len(), "note"),
+        )
+    }
+}

@@ -1,0 +1,92 @@
+//! Which broker to audit, and how to reach it.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::crypto::ring;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use tokio_rustls::rustls::{ClientConfig, RootCertStore};
+use topicroute_common::address::BrokerAddress;
+use topicroute_common::wire::Version;
+
+use crate::command::args::Live;
+
+pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin> Stream for T {}
+
+/// It holds the password, so it has no `Debug`.
+pub(super) struct Target {
+    pub(super) address: BrokerAddress,
+    pub(super) version: Version,
+    pub(super) username: Option<String>,
+    pub(super) password: Option<String>,
+    /// For each answer.
+    pub(super) timeout: Duration,
+    tls: Option<TlsConnector>,
+}
+
+impl Target {
+    pub(super) fn new(url: &str, args: &Live) -> Result<Self> {
+        let address = BrokerAddress::parse(url)?;
+        ensure!(args.username.is_some() || args.password.is_none(), "a password needs --username");
+        ensure!(
+            address.is_tls || (args.ca_file.is_none() && args.cert_file.is_none()),
+            "certificates are for TLS: write the broker as mqtts://HOST:PORT"
+        );
+        Ok(Self {
+            version: if args.protocol == "3.1.1" { Version::V311 } else { Version::V5 },
+            username: args.username.clone(),
+            password: args.password.clone(),
+            timeout: args.timeout,
+            tls: address.is_tls.then(|| tls(args)).transpose()?,
+            address,
+        })
+    }
+
+    pub(super) async fn open(&self) -> Result<Box<dyn Stream>> {
+        let socket = TcpStream::connect(self.address.to_string()).await?;
+        socket.set_nodelay(true)?;
+        let Some(tls) = &self.tls else { return Ok(Box::new(socket)) };
+        let name = ServerName::try_from(self.address.host.trim_matches(['[', ']']).to_owned())?;
+        Ok(Box::new(tls.connect(name, socket).await.context("TLS failed")?))
+    }
+}
+
+fn tls(args: &Live) -> Result<TlsConnector> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(match &args.ca_file {
+        Some(path) => certificates(path)?,
+        None => rustls_native_certs::load_native_certs().certs,
+    });
+    ensure!(!roots.is_empty(), "there is no certificate to trust; name one with --ca-file");
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but needs no build tools")]
+    let provider = Arc::new(ring::default_provider());
+    let config = ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots);
+    let config = match args.cert_file.as_ref().zip(args.key_file.as_ref()) {
+        Some((certificate, path)) => {
+            let key = PrivateKeyDer::from_pem_file(path)
+                .with_context(|| format!("cannot read a private key from {path:?}"))?;
+            let config = config.with_client_auth_cert(certificates(certificate)?, key);
+            config.context("cannot use --cert-file with --key-file")?
+        }
+        None => config.with_no_client_auth(),
+    };
+    Ok(Arc::new(config).into())
+}
+
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let found: Vec<_> = CertificateDer::pem_file_iter(path)
+        .and_then(Iterator::collect)
+        .with_context(|| format!("cannot read certificates from {path:?}"))?;
+    ensure!(!found.is_empty(), "{path:?} holds no certificate in PEM");
+    Ok(found)
+}

@@ -1,0 +1,49 @@
+//! Shows what a set of MQTT topic filters really covers, on topicroute's own matcher.
+//!
+//! | Question | Ask |
+//! |---|---|
+//! | Do these filters cover every topic of a family, or any? | [`Coverage`] |
+//! | Do they keep a written promise? | [`Contract`] |
+//! | Which topics test a filter's edges? | [`boundary_topics`] |
+//! | Which real topics reach nobody, and why? | [`Traffic`] |
+//!
+//! ```
+//! use topicroute::TopicFilter;
+//! use topicroute_audit::Coverage;
+//!
+//! let deployed = Coverage::new([TopicFilter::new("plant/+/#")?]);
+//! let gap = deployed.gap(TopicFilter::new("plant/#")?)?;
+//! assert_eq!(gap.unwrap().as_str(), "plant");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Names and filters are held to the protocol's limits, and not to the router's lower defaults,
+//! since any broker may be audited. The default feature `command` is only for the command.
+
+#![forbid(unsafe_code)]
+// What only the command uses is checked with the command.
+#![cfg_attr(not(feature = "command"), allow(dead_code))]
+
+mod boundary;
+mod check;
+#[cfg(feature = "command")]
+#[doc(hidden)]
+pub mod command;
+mod contract;
+mod coverage;
+mod nearest;
+mod sorted;
+mod traffic;
+mod wording;
+
+pub use boundary::{Boundary, boundary_topics};
+pub use check::{CheckReport, Finding, FindingKind};
+pub use contract::{Contract, ContractError};
+pub use coverage::{Coverage, Refusal};
+pub use nearest::Slip;
+pub use traffic::{LevelCardinality, Traffic, TrafficReport, Unmatched};
+
+/// The name that `text` spells, if MQTT allows it.
+fn name(text: &str) -> Option<topicroute::TopicNameBuf> {
+    topicroute::TopicName::new_within(text, topicroute::Limits::PROTOCOL).ok().map(Into::into)
+}

@@ -1,0 +1,7 @@
+//! The `topicroute-audit` command.
+
+#![forbid(unsafe_code)]
+
+fn main() -> std::process::ExitCode {
+    topicroute_audit::command::main()
+}

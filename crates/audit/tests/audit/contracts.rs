@@ -1,0 +1,83 @@
+use topicroute_audit::{CheckReport, Contract, FindingKind};
+
+use crate::{assert_keeps, audit, file, path};
+
+fn check(body: &str) -> CheckReport {
+    Contract::parse("test", &format!("version = 1\n{body}")).unwrap().check().unwrap()
+}
+
+#[test]
+fn version_1_of_the_contract_gives_version_1_of_the_report() {
+    let contract = include_str!("../samples/contract-1.toml");
+    for saved in [contract.to_owned(), format!("\u{feff}{}", contract.replace('\n', "\r\n"))] {
+        let run = audit(&["check", path(&file(saved)), "--json", "-"]);
+        assert_eq!(run.status, 1);
+        assert_keeps(&run.json(), include_str!("../samples/check-1.json"));
+    }
+}
+
+#[test]
+fn a_faulty_contract_is_refused_with_its_line() {
+    for (text, cause) in [
+        ("version = 1\nfilters = ['a']\nmust_covr = ['a']", ":3: unknown field `must_covr`"),
+        ("version = 1\nfilters = [\n{ filter = 'a', qoss = 1 }]", ":3: unknown field `qoss`"),
+        (
+            "version = 1\n[[filters]]\nfilter = 'a'\nmust_cover = []",
+            ":4: unknown field `must_cover`",
+        ),
+        ("version = 1\n[[filters]]\nfilter = 'a'\nqos = 3", ":4: expected 0, 1 or 2"),
+        ("version = 1\nfilters = [7]", ":2: invalid type"),
+        ("version = 1\nfilters = ['a']\nmust_cover = [\n'a+']", ":4: \"a+\" is not a valid topic"),
+        ("version = 1\nmust_cover = ['$share/g/a']", ":2: \"$share/g/a\" stands for topics"),
+        ("version = 2\nlater = true", ":1: this release reads version 1, not 2"),
+        ("filters = ['a']", "version = 1"),
+        ("version = 1", "nothing to check"),
+    ] {
+        audit(&["check", path(&file(text))]).assert_refused(cause);
+    }
+    audit(&["check", "absent.toml"]).assert_refused("absent.toml");
+}
+
+#[test]
+fn an_invalid_subscription_fails_and_covers_nothing() {
+    for entry in ["'$share/g+/jobs'", "{ filter = '$share/g/jobs', no_local = true }"] {
+        let report = check(&format!("filters = [{entry}]\nmust_cover = ['jobs']"));
+        let kinds: Vec<_> = report.failures.iter().map(|failure| failure.kind).collect();
+        assert_eq!(kinds, [FindingKind::InvalidFilter, FindingKind::Gap]);
+    }
+    assert!(check("filters = ['$share/g/jobs']\nmust_cover = ['jobs']").passed());
+}
+
+#[test]
+fn notes_are_made_where_they_are_true() {
+    use FindingKind::*;
+
+    for (filters, wanted) in [
+        ("'a/#', 'a/b'", &[Redundant][..]),
+        ("'a/#', { filter = 'a/b', qos = 1 }", &[]),
+        ("{ filter = 'a/#', no_local = true }, 'a/b'", &[]),
+        ("{ filter = 'a/#', retain_handling = 2 }, 'a/b'", &[]),
+        ("'a/#', '$share/g/a/b'", &[OverlappingGroup]),
+        ("'$share/g/a/#', '$share/g/a/b'", &[OverlappingGroup]),
+        ("'$share/g/a', '$share/g/a'", &[Redundant]),
+        ("'$share/g/a', '$share/h/b'", &[]),
+        ("'a/+'", &[EmptyIdentifier]),
+        ("'+'", &[]),
+        ("'#'", &[SysInvisible]),
+        ("'#', '$SYS/#'", &[]),
+    ] {
+        let report = check(&format!("filters = [{filters}]"));
+        let kinds: Vec<_> = report.notes.iter().map(|note| note.kind).collect();
+        assert!(report.passed() && kinds == wanted, "{filters}: {report}");
+    }
+}
+
+#[test]
+fn an_escape_in_a_contract_does_not_reach_the_terminal() {
+    let report = check(
+        r#"filters = ["\u001b/+", "\u001b/a", "\u001b+", "$share/\u001b/#"]
+           must_cover = ["$\u001b/a"]
+           must_not_cover = ["\u001b/#"]"#,
+    );
+    assert!(report.failures.len() == 5 && !report.to_string().contains('\u{1b}'), "{report}");
+}

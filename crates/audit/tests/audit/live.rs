@@ -1,0 +1,159 @@
+//! The live check against brokers with known faults. `scripts/audit_live.py` has the real brokers.
+
+use std::net::TcpListener;
+
+use serde_json::{Value, json};
+
+use crate::wrong_broker::{Broker, Fault};
+use crate::{Run, assert_keeps, audit, column, file, path};
+
+const CONTRACT: &str = r#"
+    version = 1
+    filters = [
+      { filter = "plant/+", qos = 2, no_local = true, retain_as_published = true, retain_handling = 1 },
+      "$share/live/jobs/#", "+/secret", "$SYS/#",
+    ]
+    must_cover = ["plant/+", "jobs/#", "a/secret", "$SYS/uptime"]
+    must_not_cover = ["plant/a/secret", "office"]
+"#;
+
+fn check(contract: &str, url: &str, flags: &str) -> Run {
+    let contract = file(contract);
+    let args = ["check", path(&contract), "--broker", url, "--wait", "200ms"];
+    audit(&args.into_iter().chain(flags.split_whitespace()).collect::<Vec<_>>())
+}
+
+/// Each failure's kind, and its topic or else its filter.
+fn failures(run: &Run) -> Vec<String> {
+    let report = run.json();
+    let describe = |failure: &Value| {
+        let subject = failure["topic"].as_str().or(failure["filters"][0].as_str());
+        format!("{} {}", failure["kind"].as_str().unwrap(), subject.unwrap())
+    };
+    report["live"]["failures"].as_array().unwrap().iter().map(describe).collect()
+}
+
+#[test]
+fn each_fault_is_caught_and_told_apart() {
+    let refusals = ["subscribe_refused +/secret", "publish_refused a/secret"];
+    for (fault, wanted) in [
+        (Fault::None, &[][..]),
+        (Fault::NeverStopsTalking, &[]),
+        (Fault::TakesOnlyQos0, &[]),
+        (Fault::HashSkipsParent, &["missing_delivery jobs"]),
+        (Fault::PlusSkipsEmpty, &["missing_delivery plant/"]),
+        (Fault::MatchesByPrefix, &["unexpected_delivery plant/a/secret"]),
+        (Fault::WildcardsSeeDollar, &["unexpected_delivery $SYS/uptime"]),
+        (Fault::Refuses, &refusals),
+        (Fault::RefusesThenCloses, &refusals),
+        (Fault::Closes, &refusals),
+    ] {
+        for protocol in ["5", "3.1.1"] {
+            let flags = format!("--yes --json - --protocol {protocol}");
+            let run = check(CONTRACT, &Broker::start(fault).url, &flags);
+            // A PUBACK of 3.1.1 has no reason, and this filter's refusal explains the silence.
+            let is_mute = protocol == "3.1.1" && fault == Fault::Refuses;
+            assert_eq!(
+                failures(&run),
+                wanted[..wanted.len() - usize::from(is_mute)],
+                "{fault:?} {protocol}"
+            );
+            assert_eq!(run.status, i32::from(!wanted.is_empty()));
+            assert_eq!(run.json()["passed"], wanted.is_empty());
+        }
+    }
+}
+
+#[test]
+fn a_changed_topic_is_no_delivery() {
+    let contract = "version = 1\nfilters = ['a']\nmust_cover = ['a']";
+    let run = check(contract, &Broker::start(Fault::ChangesTopics).url, "--yes --json -");
+    assert_eq!(failures(&run), ["unexpected_delivery a", "missing_delivery a"]);
+}
+
+#[test]
+fn version_1_of_the_report_keeps_each_reason() {
+    let run = check(CONTRACT, &Broker::start(Fault::Refuses).url, "--yes --json -");
+    assert_keeps(&run.json()["live"], include_str!("../samples/live-1.json"));
+}
+
+#[test]
+fn filters_that_could_hide_each_other_go_on_different_connections() {
+    let contract = "version = 1\nfilters = ['a/#', 'b', 'a', 'c']\nmust_cover = ['a', 'b', 'c']";
+    let run = check(
+        contract,
+        &Broker::start(Fault::HashSkipsParent).url,
+        "--yes --json - --connections 2",
+    );
+    assert_eq!(failures(&run), ["missing_delivery a"]);
+    assert_eq!(column(&run.json()["live"]["notes"], "kind"), json!(["shared_connections"]));
+}
+
+#[test]
+fn without_yes_it_lists_just_what_it_then_publishes_and_does_not_connect() {
+    let broker = Broker::start(Fault::None);
+    let listed = check(CONTRACT, &broker.url, "--prefix lab/");
+    listed.assert_refused("--yes");
+    assert_eq!(broker.log.lock().unwrap().connections, 0);
+
+    assert_eq!(check(CONTRACT, &broker.url, "--prefix lab --yes").status, 0);
+    let log = broker.log.lock().unwrap();
+    let listed: Vec<_> =
+        listed.out.lines().filter_map(|line| line.strip_prefix("  publish   ")).collect();
+    assert_eq!(
+        listed,
+        log.published.iter().map(|(topic, _)| format!("{topic:?}")).collect::<Vec<_>>()
+    );
+    assert!(
+        listed.len() > 5
+            && log.published.iter().all(|(topic, retain)| topic.starts_with("lab/") && !retain)
+    );
+}
+
+#[test]
+fn it_sends_the_options_and_keeps_out_of_live_groups_and_dollar_topics() {
+    let broker = Broker::start(Fault::None);
+    let run =
+        check(&CONTRACT.replace("\"$SYS/#\",", "'$SYS/#', '$queue/jobs',"), &broker.url, "--yes");
+    assert!(run.status == 0 && run.out.contains("listen    \"$SYS/uptime\": 1 came"), "{run:?}");
+
+    let mut log = broker.log.lock().unwrap();
+    log.subscribed.sort_by(|one, other| one.0.cmp(&other.0));
+    let [(sys, _), (shared, _), (secret, _), (plant, options)] = &log.subscribed[..] else {
+        panic!()
+    };
+    assert_eq!([sys, secret, plant], ["$SYS/#", "+/secret", "plant/+"]);
+    assert!(shared.starts_with("$share/audit") && shared.ends_with("/jobs/#"));
+    assert!(options.no_local && options.retain_as_published);
+    assert_eq!((options.qos.value(), u8::from(options.retain_handling)), (2, 1));
+    assert!(log.published.iter().all(|(topic, _)| !topic.starts_with('$')));
+}
+
+#[test]
+fn a_silent_broker_is_given_up_on() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    check(CONTRACT, &format!("mqtt://{address}"), "--yes --timeout 200ms")
+        .assert_refused("no CONNACK came");
+    let broker = Broker::start(Fault::NeverAcknowledges);
+    check(CONTRACT, &broker.url, "--yes --timeout 2s").assert_refused("no PUBACK came within 2s");
+}
+
+#[test]
+fn bad_usage_is_refused_and_never_repeats_the_password() {
+    let url = Broker::start(Fault::None).url;
+    for (url, flags, cause) in [
+        (&url.replace("//", "//ann:sesame@"), "", "--username"),
+        (&url, "--password -sesame", "needs --username"),
+        (&url, "--username ann --password sesame", "--yes"),
+        (&url, "--prefix $SYS", "--prefix"),
+        (&url, "--prefix a/#", "--prefix"),
+        (&url, "--ca-file plant.toml", "mqtts://"),
+        (&url.replace("mqtt", "mqtts"), "--ca-file plant.toml", "no certificate"),
+    ] {
+        let run = check(CONTRACT, url, flags);
+        run.assert_refused(cause);
+        assert!(!format!("{run:?}").contains("sesame"));
+    }
+    check("version = 1\nfilters = ['a']", &url, "--yes").assert_refused("no topic to try");
+}
