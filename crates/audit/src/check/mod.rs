@@ -152,9 +152,9 @@ mod tests {
         let text = format!(
             "version = 1\nfilters = {filters:?}\nmust_cover = {:?}\nmust_not_cover = {:?}",
             list(2_500, |n| format!("site/+/device-{}/cmd/#", n * 4)),
-            list(100, |n| format!("+/+/+/secret-{n}")),
+            list(10_000, |n| format!("+/+/+/secret-{n}")),
         );
-        let budget = Budget(Budget::default().0 / 20);
+        let budget = Budget(Budget::default().0 / 5);
         assert!(Contract::parse("test", &text).unwrap().check_within(budget).unwrap().passed());
     }
 }

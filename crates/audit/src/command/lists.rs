@@ -1,7 +1,7 @@
 //! Lists of filters and of topics, as people save them.
 //!
-//! A byte-order mark, CRLF, blank rows and the header of two columns belong to the file. All else
-//! belongs to a topic, which is never trimmed: what looks like a slip gets a warning.
+//! A byte-order mark, CRLF, blank rows, and the title and header of two columns belong to the file.
+//! All else belongs to a topic, which is never trimmed: what looks like a slip gets a warning.
 
 use std::fmt::Display;
 use std::path::Path;
@@ -18,6 +18,9 @@ use super::verdict;
 const MOST_ROWS: usize = 20_000_000;
 const MOST_BYTES: usize = 1 << 30;
 
+/// How many rows may stand above a header.
+const TITLE_ROWS: usize = 4;
+
 const HEADINGS: &[&str] =
     &["filter", "filters", "topicfilter", "topic", "topics", "topicname", "name"];
 
@@ -28,32 +31,41 @@ pub(super) fn filters(args: &Filters, topics: Option<&Path>) -> Result<Vec<Subsc
     let Some(path) = &args.filters else { return Ok(filters) };
     ensure!(path != "-" || topics != Some(path), "only one file can be standard input");
 
-    let mut is_top = true;
-    filters.extend(read(path, "filter", |lines, doubts| {
-        let row = lines.row()?;
+    let (mut is_top, mut has_header) = (true, false);
+    filters.extend(read(path, "filter", |lines, doubts, filters| {
         // Spreadsheets pad a row with empty cells.
-        let columns = row.trim_end_matches('\t').split_once('\t');
-        let text = columns.map_or(row.trim_end_matches('\t'), |(_, filter)| filter);
+        let row = lines.row()?.trim_end_matches('\t');
+        let (subscriber, text) =
+            row.split_once('\t').map_or((None, row), |(who, text)| (Some(who), text));
         if text.contains('\t') {
             return Err("more than one tab; expected a filter, or subscriber<TAB>filter".into());
         }
-        if let Some((subscriber, _)) = columns {
-            if std::mem::take(&mut is_top) && is_heading(text) {
-                return Ok(None);
-            }
-            if subscriber.contains('/') && !text.contains('/') {
+        // Only a title stands above a header, and a title has neither columns nor levels.
+        if is_top && subscriber.is_some() && is_heading(text) {
+            filters.clear();
+            (*doubts, is_top, has_header) = (Doubts::default(), false, true);
+            return Ok(());
+        }
+        is_top &= filters.len() < TITLE_ROWS && !row.contains(['\t', '/', '+', '#']);
+        match subscriber {
+            Some(subscriber) if subscriber.contains('/') && !text.contains('/') => {
                 doubts.note(lines, text, "is in the second column, where the filter goes");
             }
+            None if has_header => doubts.note(lines, text, "is alone in its row"),
+            _ => {}
         }
         doubts.look_at(lines, text);
         let filter = SubscriptionFilter::new_within(text, Limits::PROTOCOL);
-        Ok(Some(filter.map_err(|cause| invalid("filter", text, cause))?.to_owned()))
+        filters.push(filter.map_err(|cause| invalid("filter", text, cause))?.to_owned());
+        Ok(())
     })?);
     Ok(filters)
 }
 
 pub(super) fn topics(path: &Path) -> Result<Vec<TopicNameBuf>> {
-    read(path, "topic", |lines, doubts| topic(lines, doubts).map(|topic| Some(topic.into())))
+    read(path, "topic", |lines, doubts, topics| {
+        topic(lines, doubts).map(|topic| topics.push(topic.into()))
+    })
 }
 
 /// The current line as a topic, or why it is none.
@@ -68,7 +80,7 @@ pub(super) fn topic<'a>(lines: &'a Lines, doubts: &mut Doubts) -> Result<&'a Top
 fn read<T>(
     path: &Path,
     what: &str,
-    mut item: impl FnMut(&Lines, &mut Doubts) -> Result<Option<T>, String>,
+    mut take_row: impl FnMut(&Lines, &mut Doubts, &mut Vec<T>) -> Result<(), String>,
 ) -> Result<Vec<T>> {
     let (mut lines, mut doubts) = (Lines::open(path, "Reading")?, Doubts::default());
     let (mut items, mut bytes) = (Vec::new(), 0);
@@ -77,7 +89,7 @@ fn read<T>(
         if bytes > MOST_BYTES || items.len() == MOST_ROWS {
             return Err(lines.error("the list is over the limit of 20 million rows or 1 GiB"));
         }
-        items.extend(item(&lines, &mut doubts).map_err(|cause| lines.error(cause))?);
+        take_row(&lines, &mut doubts, &mut items).map_err(|cause| lines.error(cause))?;
     }
     ensure!(!items.is_empty(), lines.error_in_file(format_args!("there is no {what}")));
     drop(lines);
@@ -100,6 +112,10 @@ fn is_heading(cell: &str) -> bool {
     HEADINGS.contains(&cell.replace([' ', '"', '_', '-'], "").to_lowercase().as_str())
 }
 
+fn looks_like_a_title(text: &str) -> bool {
+    is_heading(text) || (text.contains([' ', '(', '[', '`']) && !text.contains('/'))
+}
+
 /// A warning for the first of each kind of valid text that is more likely a slip in the file.
 #[derive(Default)]
 pub(super) struct Doubts {
@@ -116,9 +132,7 @@ impl Doubts {
             _ if text.trim() != text => "starts or ends with white space",
             _ if text.starts_with('\u{feff}') => "starts with a byte-order mark",
             _ if text.as_bytes().contains(&b'\t') => "holds a tab",
-            _ if is_first && (is_heading(text) || text.contains(' ') && !text.contains('/')) => {
-                "looks like a header or title"
-            }
+            _ if is_first && looks_like_a_title(text) => "looks like a header or title",
             _ if is_first && text.contains([',', ';', '|']) => "looks like several columns",
             _ if is_first && text.contains(' ') => {
                 "may be two columns, or a line for traffic --mosquitto-sub"

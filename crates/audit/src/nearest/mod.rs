@@ -157,7 +157,9 @@ impl<'a> Search<'a, '_> {
             self.push(path.to(same, 1).agreeing());
         }
         if let Some(plus) = sorted.child(node, "+") {
-            self.push(by_wildcard(Path { pluses: path.pluses + 1, ..path.to(plus, 1).agreeing() }));
+            // After a slip, what a `+` takes is no sign that the filter was meant.
+            let agrees = path.agrees || path.slips.is_empty();
+            self.push(by_wildcard(Path { pluses: path.pluses + 1, agrees, ..path.to(plus, 1) }));
         }
         self.push(match level {
             "" => path.to(node, 1).paying(2, Mistake::EmptyInTopic(index)),

@@ -79,14 +79,17 @@ fn version_1_of_the_report_keeps_each_reason() {
 
 #[test]
 fn filters_that_could_hide_each_other_go_on_different_connections() {
-    let contract = "version = 1\nfilters = ['a/#', 'b', 'a', 'c']\nmust_cover = ['a', 'b', 'c']";
+    let contract = "version = 1\nfilters = ['a/#', 'b', 'a', 'c']\nmust_cover = ['a', 'b']";
     let run = check(
         contract,
         &Broker::start(Fault::HashSkipsParent).url,
         "--yes --json - --connections 2",
     );
     assert_eq!(failures(&run), ["missing_delivery a"]);
-    assert_eq!(column(&run.json()["live"]["notes"], "kind"), json!(["shared_connections"]));
+    assert_eq!(
+        column(&run.json()["live"]["notes"], "kind"),
+        json!(["untried", "shared_connections"])
+    );
 }
 
 #[test]

@@ -82,5 +82,8 @@ fn assert_keeps(report: &Value, stored: &str) {
             _ => new == old,
         }
     }
-    assert!(keeps(report, &serde_json::from_str(stored).unwrap()), "{report:#}");
+    assert!(
+        stored.len() > 100 && keeps(report, &serde_json::from_str(stored).unwrap()),
+        "{report:#}"
+    );
 }

@@ -40,14 +40,17 @@ fn lists_read_as_people_save_them() {
         |list: &[u8]| audit_with_input(&["table", "--filters", "-", "--topic", "a/b"], list);
     let clean = table(b"a/+\nb/#\n").out;
     assert_eq!(clean.lines().count(), 3);
-    for list in ["\u{feff}a/+\r\n\r\n \t\r\nb/#", "Client ID\tTopic Filter\t\n1\ta/+\t\n2\tb/#\t\n"]
-    {
+    for list in [
+        "\u{feff}a/+\r\n\r\n \t\r\nb/#",
+        "Our filters\t\n\nClient ID\tTopic Filter\t\n1\ta/+\t\n2\tb/#\t\n",
+    ] {
         let run = table(list.as_bytes());
         assert_eq!((run.out, run.err), (clean.clone(), String::new()));
     }
     for (list, warning) in [
         ("Filter\na/+", ":1: \"Filter\" looks like a header"),
         ("a/+\nb ", ":2: \"b \" starts or ends with white space"),
+        ("id\tfilter\n1\t", "alone in its row"),
         ("1,a/+", "looks like several columns"),
         ("a/+\tclient", "second column"),
     ] {

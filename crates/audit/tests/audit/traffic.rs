@@ -29,7 +29,7 @@ fn an_unmatched_topic_gets_its_nearest_filter_and_its_slips() {
         "plant-a/x",
         "/rooted/é",
         "log /#",
-        "+/uptime",
+        "+/broker/uptime",
     ];
     for (topic, nearest, slips) in [
         ("Plant/a/temperature", 0, &[Case][..]),
@@ -47,7 +47,7 @@ fn an_unmatched_topic_gets_its_nearest_filter_and_its_slips() {
         ("plant/pump-13/rpm", 1, &[OtherLevel]),
         ("rooted/É", 3, &[Slash, Case]),
         ("log/a/b", 4, &[Space]),
-        ("$SYS/uptime", 5, &[Dollar]),
+        ("$SYS/broker/uptime", 5, &[Dollar]),
     ] {
         let mut traffic = traffic(filters);
         observe(&mut traffic, topic);
@@ -55,7 +55,7 @@ fn an_unmatched_topic_gets_its_nearest_filter_and_its_slips() {
         let wanted = (Some(filters[nearest]), slips);
         assert_eq!((found.nearest.as_deref(), &found.slips[..]), wanted, "{found:?}");
     }
-    for filters in [&["plant/#"][..], &[]] {
+    for filters in [&["plant/#", "plant/+/x"][..], &[]] {
         let mut traffic = traffic(filters);
         observe(&mut traffic, "office/door");
         assert_eq!(traffic.report(1).unmatched_topics[0].nearest, None);

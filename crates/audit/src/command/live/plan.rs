@@ -41,6 +41,8 @@ pub(super) struct Subscription {
     pub(super) as_sent: SubscriptionFilterBuf,
     pub(super) options: Options,
     pub(super) connection: usize,
+    /// Whether it matches any probe.
+    pub(super) is_probed: bool,
 }
 
 pub(super) struct Probe {
@@ -76,6 +78,7 @@ impl Plan {
                 as_written: text,
                 options,
                 connection: 0,
+                is_probed: false,
             })
         });
         let subscriptions = subscriptions.collect::<Result<_>>()?;
@@ -165,6 +168,7 @@ impl Plan {
             probes.iter().for_each(|&probe| gets[connection][probe as usize] = true);
             self.connections[connection].push(index);
             self.subscriptions[index].connection = connection;
+            self.subscriptions[index].is_probed = !probes.is_empty();
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use topicroute_common::text::escaped;
 use topicroute_common::wire::Version;
 
 use super::answer::Answer;
-use super::plan::Plan;
+use super::plan::{Plan, Subscription};
 use super::target::Target;
 use crate::contract::{Deployed, Options};
 use crate::wording::counted;
@@ -72,6 +72,7 @@ pub(super) enum Kind {
     OtherQos,
     Unheard,
     NotSent,
+    Untried,
     SharedConnections,
 }
 
@@ -83,6 +84,7 @@ impl Kind {
             Self::UnexpectedDelivery => "unexpected delivery",
             Self::OtherQos => "other QoS",
             Self::Unheard => "unheard",
+            Self::Untried => "untried",
             Self::NotSent => "not sent",
             Self::SharedConnections => "shared connections",
         }
@@ -160,6 +162,12 @@ fn limits_of(plan: &Plan, version: Version) -> Vec<LiveFinding> {
     for Deployed { line, text, .. } in &plan.left_out {
         let message = format!("{text:?} (line {line}) would join a live group on some brokers");
         notes.push(note(Kind::NotSent, Some(text.to_string()), message));
+    }
+    let is_untried =
+        |one: &&Subscription| !one.is_probed && !one.as_sent.filter().starts_with_dollar();
+    for Subscription { line, as_written, .. } in plan.subscriptions.iter().filter(is_untried) {
+        let message = format!("{as_written:?} (line {line}) matches no topic that is published");
+        notes.push(note(Kind::Untried, Some(as_written.to_string()), message));
     }
     let has_more = |options: Options| options != Options { qos: options.qos, ..Options::default() };
     if version == Version::V311 && plan.subscriptions.iter().any(|one| has_more(one.options)) {

@@ -5,12 +5,15 @@
 //! wildcards in those places too, so it matches every name of the family with that many levels. One
 //! such name for each depth therefore settles the family, and the one that is missed is a witness.
 
+mod outline;
+
 use std::fmt;
 
 use ahash::AHashMap;
 use topicroute::trie::Trie;
 use topicroute::{TopicFilter, TopicFilterBuf, TopicNameBuf};
 
+use self::outline::Outline;
 use crate::boundary::typical_topic;
 
 /// Why there is no exact answer. None is ever guessed.
@@ -25,7 +28,7 @@ pub enum Refusal {
     TooLong,
 }
 
-/// The steps that may still be taken. One is about a level looked at, or 64 bytes.
+/// The steps that may still be taken. One is a few nanoseconds of work.
 pub(crate) struct Budget(pub(crate) u64);
 
 impl Default for Budget {
@@ -39,6 +42,11 @@ impl Budget {
         self.0 = self.0.checked_sub(steps as u64).ok_or(Refusal::TooMuchWork)?;
         Ok(())
     }
+}
+
+/// The steps that it takes to go through a name or filter once.
+fn steps_through(levels: usize, text: &str) -> usize {
+    4 * levels + text.len() / 16
 }
 
 pub(crate) enum Answer {
@@ -75,6 +83,7 @@ impl Position {
 /// ```
 pub struct Coverage {
     filters: Vec<TopicFilterBuf>,
+    outlines: Vec<Outline>,
     trie: Trie<u32>,
     positions: Vec<Position>,
 }
@@ -98,7 +107,8 @@ impl Coverage {
             position.unused =
                 levels.find(|level| position.with(level).is_empty()).expect("endless");
         }
-        Self { filters, trie, positions }
+        let outlines = filters.iter().map(|filter| Outline::of(filter)).collect();
+        Self { filters, outlines, trie, positions }
     }
 
     /// A name of `family` that no filter matches, or `None` if they cover all of it.
@@ -134,7 +144,7 @@ impl Coverage {
             let text = levels.join("/");
             // The parent of `#` or `/#` is the empty string, which is no name.
             if !text.is_empty() {
-                budget.spend(branches.saturating_mul(levels.len()) + text.len() / 64)?;
+                budget.spend(branches * levels.len() + steps_through(levels.len(), &text))?;
                 let name = crate::name(&text).ok_or(Refusal::TooLong)?;
                 let (mut visits, mut best) = (0, None);
                 self.trie.for_each_match(&name, |index| {
@@ -165,15 +175,16 @@ impl Coverage {
         most: usize,
         budget: &mut Budget,
     ) -> Result<Vec<(usize, TopicNameBuf)>, Refusal> {
-        let steps = family.levels().count() + family.as_str().len() / 64;
+        let (outline, depth) = (Outline::of(family), family.levels().count());
         let mut found = Vec::new();
         for index in self.candidates(family) {
             budget.spend(1)?;
-            if !counts(index) {
+            if !outline.may_overlap(self.outlines[index]) || !counts(index) {
                 continue;
             }
-            budget.spend(steps)?;
-            let common = family.intersection(&self.filters[index]).map_err(|_| Refusal::TooLong)?;
+            let filter = &self.filters[index];
+            budget.spend(steps_through(depth, family.as_str()) + filter.as_str().len())?;
+            let common = family.intersection(filter).map_err(|_| Refusal::TooLong)?;
             found.extend(common.map(|common| (index, typical_topic(&common))));
             if found.len() == most {
                 break;
