@@ -51,7 +51,7 @@ pub(super) struct Filters {
     /// A filter. Repeatable
     #[arg(long, group = "some_filters", value_name = "TEXT", allow_hyphen_values = true)]
     pub(super) filter: Vec<OsString>,
-    /// A file of one filter a line, or subscriber<TAB>filter lines; - is standard input
+    /// A file of one filter a line, each perhaps after a subscriber and a tab; - is standard input
     #[arg(long, group = "some_filters", value_name = "FILE")]
     pub(super) filters: Option<PathBuf>,
 }

@@ -69,7 +69,7 @@ enum Next {
     /// The node's first filter is the answer.
     Done,
     Level,
-    /// Try the node's first child, however unlike. A node may have a million, so they come one by one.
+    /// Try the node's first child, however unlike. There may be a million, so they come singly.
     AnyChild,
 }
 

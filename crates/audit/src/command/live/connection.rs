@@ -143,7 +143,7 @@ impl<'a, F: FnMut(&Publish<'_>)> Connection<'a, F> {
         Ok(())
     }
 
-    /// Notes whether the broker closes the connection after its answer, lest the next request be blamed.
+    /// A broker may close the connection after its answer, and the next request is not to blame.
     async fn settle(&mut self, answer: Answer) -> Result<Answer> {
         let Err(error) = self.round_trip().await else { return Ok(answer) };
         let closing: Answer = error.downcast()?;

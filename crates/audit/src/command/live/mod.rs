@@ -1,7 +1,7 @@
 //! Tries a contract on a real broker, and compares what it delivers with the matcher.
 //!
-//! A [`plan`] says what to subscribe and publish to, a [`trial`] does it over [`connection`]s to the
-//! [`target`], and [`judge`] turns what happened into the [`report`].
+//! A [`plan`] says what to subscribe and publish to, a [`trial`] does it over [`connection`]s to
+//! the [`target`], and [`judge`] turns what happened into the [`report`].
 
 mod answer;
 mod connection;
