@@ -9,6 +9,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -36,10 +37,12 @@ def measure(programs: Path, broker: Server, scenario: str, duration: str) -> Run
     """Counts the CPU time from when all clients have connected to when they begin to leave."""
     command = [str(programs / "topicroute-loadgen"), "run", scenario, "--broker", broker.url]
     command += ["--rate", "max", "--warmup", "0s", "--duration", duration, "--metrics-addr", "127.0.0.1:0", "--json", "-"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as load:
-        assert load.stdout is not None and load.stderr is not None
-        marks = {line.split()[0]: (line, cpu_seconds(broker)) for line in load.stderr}
-        output = load.stdout.read()
+    with tempfile.TemporaryFile("w+") as file:
+        with subprocess.Popen(command, stdout=file, stderr=subprocess.PIPE, text=True) as load:
+            assert load.stderr is not None
+            marks = {line.split()[0]: (line, cpu_seconds(broker)) for line in load.stderr}
+        file.seek(0)
+        output = file.read()
     if load.returncode != 0:
         raise SystemExit(f"{scenario} failed its check:\n{output}{''.join(line for line, _ in marks.values())}")
     report, cpu = json.loads(output), marks["Disconnecting"][1] - marks["Connected"][1]

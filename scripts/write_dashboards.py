@@ -97,7 +97,7 @@ LOAD_TEST = {
         Panel("Deliveries", "Copies that consumers received.", "cps", {"deliveries": rate("loadgen_deliveries_total")}, "stat"),
         Panel("Latency p99", "From the planned publish to receipt, of every copy in the last second.", "s",
               {"p99": recent("loadgen_latency_seconds", 'percentile="p99"')}, "stat"),
-        Panel("Faults", "What the run's own checks have found so far. Any is a failure.", "short",
+        Panel("Faults", "Duplicated, reordered and stray copies so far. Loss is known only at the end, so it is in the report and seldom here.", "short",
               {"faults": f"sum({FAULTS})"}, "stat", alarm=1),
     ],
     "Pace": [
@@ -119,7 +119,7 @@ LOAD_TEST = {
               {"copies": total("loadgen_outstanding_copies")}),
     ],
     "Checks": [
-        Panel("Faults by kind", "Loss and most mismatches are known only when a phase ends.", "short",
+        Panel("Faults by kind", "Loss and most mismatches are known only when a phase ends. After the last phase, only the report has them.", "short",
               {"{{kind}}": f"sum by (kind) ({FAULTS})"}),
         Panel("Sampled publishes", "Those whose copies are compared with a naive matcher.", "cps",
               {"checked": rate("loadgen_checked_publishes_total")}),

@@ -21,7 +21,7 @@ const HEADER_ROWS: usize = 5;
 
 const SUBSCRIBER_HEADINGS: &[&str] = &["subscriber", "subscriberid", "client", "clientid", "id"];
 const TOPIC_HEADINGS: &[&str] =
-    &["filter", "filters", "topicfilter", "topic", "topics", "topicname", "name"];
+    &["filter", "filters", "topicfilter", "subscription", "topic", "topics", "topicname", "name"];
 
 /// Why a workload's files cannot be used. It names the file, and the line if there is one.
 #[derive(Debug, thiserror::Error)]
@@ -47,9 +47,9 @@ impl Workload {
                 is_heading(subscriber, SUBSCRIBER_HEADINGS) && is_heading(filter, TOPIC_HEADINGS)
             })
         };
-        // Only a title stands above a header, and a title has neither columns nor levels.
+        // Only a title stands above a header, and a title has no columns.
         let mut top = source.rows().take(HEADER_ROWS);
-        let header = top.position(|row| is_header(row) || row.1.trim_end().contains(['\t', '/']));
+        let header = top.position(|row| is_header(row) || row.1.trim_end().contains('\t'));
         let header = header.filter(|&header| source.rows().nth(header).is_some_and(is_header));
         let rows = source.rows().skip(header.map_or(0, |header| header + 1));
         source.refuse_other_separators(rows.clone())?;
@@ -184,6 +184,7 @@ impl Source {
                 is_heading(text, TOPIC_HEADINGS)
                     || (text.trim().contains(' ') && !text.contains('/'))
             }),
+            anywhere("looks like a Markdown fence", |text| text.starts_with("```")),
             anywhere("is in quotes", is_in_quotes),
             anywhere("starts or ends with white space", |text| text.trim() != text),
             anywhere("starts with a byte-order mark", |text| text.starts_with('\u{feff}')),

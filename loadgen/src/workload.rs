@@ -42,20 +42,22 @@ impl Workload {
         self.run_of(subscriber).map_or(Habit::Steady, |&(_, habit)| habit)
     }
 
-    /// How far into its cycle a subscriber first leaves. Those that churn are evenly spaced.
+    /// How far into its cycle a subscriber first leaves. Those that churn are evenly spaced, and the
+    /// rest all go halfway through.
     pub(crate) fn stagger(&self, subscriber: usize) -> Duration {
         match self.run_of(subscriber) {
             Some((run, Habit::Churn(cycle))) => {
                 cycle.every().mul_f64((subscriber - run.start) as f64 / run.len() as f64)
             }
-            _ => Duration::ZERO,
+            run => {
+                run.and_then(|(_, habit)| habit.cycle()).map_or(Duration::ZERO, |it| it.every() / 2)
+            }
         }
     }
 
-    /// The longest that a subscriber is away for.
-    pub(crate) fn longest_absence(&self) -> Duration {
-        let cycles = self.habits.iter().filter_map(|(_, habit)| habit.cycle());
-        cycles.map(|cycle| cycle.away()).max().unwrap_or_default()
+    /// How long a run takes to see each habit at least once.
+    pub(crate) fn time_for_habits(&self) -> Duration {
+        self.habits.iter().map(|(run, _)| self.stagger(run.start)).max().unwrap_or_default()
     }
 
     fn run_of(&self, subscriber: usize) -> Option<&(Range<usize>, Habit)> {

@@ -5,7 +5,7 @@ use std::fs::{self, OpenOptions};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 /// What `--json FILE|-` asks for.
@@ -25,13 +25,33 @@ impl Output {
     }
 
     pub fn write(&self, report: &(impl Serialize + Display)) -> Result<()> {
-        let json = || serde_json::to_string_pretty(report).map(|json| json + "\n");
+        let json = || to_json(report);
         let printed = print(if let Self::Json = self { json()? } else { report.to_string() });
         if let Self::SummaryAndFile(file) = self {
             file.write(&json()?)?;
         }
         printed
     }
+}
+
+/// JSON need not escape DEL or the C1 controls, but some terminals obey them.
+pub fn to_json(value: &impl Serialize) -> Result<String> {
+    let json = ('\u{7f}'..='\u{9f}').fold(serde_json::to_string_pretty(value)?, |json, control| {
+        if json.contains(control) {
+            json.replace(control, &format!("\\u{:04x}", control as u32))
+        } else {
+            json
+        }
+    });
+    Ok(json + "\n")
+}
+
+pub fn ensure_not_an_input(output: &Path, inputs: &[&Path]) -> Result<()> {
+    let is_same = |input: &&Path| {
+        input.canonicalize().is_ok_and(|input| Some(input) == output.canonicalize().ok())
+    };
+    ensure!(!inputs.iter().any(is_same), "writing {} would destroy an input", output.display());
+    Ok(())
 }
 
 /// A file that is known to be writable before the work begins, and is left alone until it is done.

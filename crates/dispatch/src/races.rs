@@ -1,4 +1,4 @@
-//! The real router, trie included, under loom. `scripts/races.py` runs them.
+//! The real router, trie included, under loom. `scripts/plant_bugs.py` shows that each model can fail.
 //!
 //! No model blocks. A task polls once, and if it had to wait, it must have been woken by the end.
 

@@ -15,6 +15,9 @@ const FEWEST_SAMPLES: usize = 4;
 /// There are fewer samples if the naive matcher would need more tries than this.
 const MOST_TRIES: usize = 20_000_000;
 
+/// A match is kept in memory for a while, and so counts as this many tries.
+const TRIES_A_MATCH: usize = 20;
+
 /// How many subscriptions those tries are estimated from.
 const POLLED: usize = 4096;
 
@@ -109,7 +112,12 @@ impl Samples {
         let most = positions(MOST_SAMPLES);
         let (all, stride) = (sorted(&most), workload.subscriptions().len().div_ceil(POLLED).max(1));
         let polled = workload.subscriptions().step_by(stride);
-        let tries = stride * polled.map(|(_, filter)| all.candidates(filter).len()).sum::<usize>();
+        let tries = stride
+            * polled
+                .map(|(_, filter)| {
+                    all.candidates(filter).len() + TRIES_A_MATCH * all.matching(filter).count()
+                })
+                .sum::<usize>();
         let positions =
             positions((most.len() / tries.div_ceil(MOST_TRIES).max(1)).max(FEWEST_SAMPLES));
 

@@ -157,8 +157,8 @@ fn from_one_to(most: u64) -> RangedU64ValueParser<usize> {
 }
 
 pub(crate) fn positive(text: &str) -> Result<f64, &'static str> {
-    let number = text.parse().ok().filter(|number: &f64| number.is_finite() && *number > 0.0);
-    number.ok_or("expected a number above 0")
+    let number = text.parse().ok().filter(|number: &f64| *number > 0.0 && *number <= 1e12);
+    number.ok_or("expected a number above 0, up to 1e12")
 }
 
 fn rate(text: &str) -> Result<Rate, &'static str> {

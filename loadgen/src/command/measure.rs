@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use topicroute::QoS;
-use topicroute_common::output::{Output, OutputFile};
+use topicroute_common::output::{Output, OutputFile, ensure_not_an_input};
 use topicroute_common::text::quoted;
 use topicroute_common::{exporter, progress};
 
@@ -56,17 +56,22 @@ fn scenario(setup: Setup, mut phase: Phase, rate: Option<Rate>, is_sweep: bool) 
     let warm_up = setup.warmup.unwrap_or(LONGEST_USUAL_WARM_UP.min(phase.duration / 10));
     let plan = &Plan { warm_up, phase, thresholds: setup.common.thresholds, is_sweep };
     let usual_qos = if target.is_some() { QoS::AtLeastOnce } else { QoS::AtMostOnce };
-    let mut settings = Settings {
+    let settings = Settings {
         qos: setup.qos.and_then(QoS::new).or(recipe.qos()).unwrap_or(usual_qos),
         payload_size: setup.payload_size.or(recipe.payload_size()).unwrap_or(Probe::SIZE),
         ..setup.common.settings(setup.batch)
     };
     let budget = memory::ensure_room(&recipe.size(scale), &settings, "lower --scale")?;
 
-    let outputs = Outputs::prepare(&setup.common)?;
+    let outputs = Outputs::prepare(&setup.common, &[&setup.scenario])?;
     exporter::serve(setup.common.metrics_addr, METRICS_PORT)?;
     let workload = &progress::during("Generating", || recipe.generate(scale, seed))?;
-    settings.patience += workload.longest_absence();
+    if workload.time_for_habits() >= phase.duration {
+        eprintln!(
+            "warning: the run is over before some subscribers first leave, at {:?}",
+            workload.time_for_habits()
+        );
+    }
     let (name, description) = (&recipe.name, &recipe.description);
     let subject = Subject {
         name,
@@ -76,19 +81,16 @@ fn scenario(setup: Setup, mut phase: Phase, rate: Option<Rate>, is_sweep: bool) 
         settings,
         plan,
     };
-    outputs.write(match target {
-        None => in_process(&subject, seed, budget)?,
-        Some(target) => {
-            let rig =
-                Remote::start(target, workload, recipe.publishers(scale) as usize, seed, settings)?;
-            run::catch_interrupts()?;
-            let findings = run::conduct(&rig, workload.topics.len(), plan)?;
-            let report =
-                Report::new(&subject, Place::Broker(rig.network()), rig.subscriptions(), findings);
-            rig.finish();
-            report
-        }
-    })
+    let Some(target) = target else { return outputs.write(in_process(&subject, seed, budget)?) };
+    run::catch_interrupts()?;
+    let rig = Remote::start(target, workload, recipe.publishers(scale) as usize, seed, settings)?;
+    let findings = run::conduct(&rig, workload.topics.len(), plan)?;
+    outputs.write(Report::new(
+        &subject,
+        Place::Broker(rig.network()),
+        rig.subscriptions(),
+        findings,
+    ))
 }
 
 pub(super) fn replay(
@@ -101,7 +103,7 @@ pub(super) fn replay(
         size.subscribers = 0.0;
     }
     let budget = memory::ensure_room(&size, &settings, "use smaller files")?;
-    let outputs = Outputs::prepare(&common)?;
+    let outputs = Outputs::prepare(&common, &[&subscriptions, &topics])?;
 
     let phase = Phase {
         rate,
@@ -154,7 +156,10 @@ struct Outputs {
 }
 
 impl Outputs {
-    fn prepare(Common { json, html, .. }: &Common) -> Result<Self> {
+    fn prepare(Common { json, html, .. }: &Common, inputs: &[&Path]) -> Result<Self> {
+        for output in json.iter().chain(html) {
+            ensure_not_an_input(output, inputs)?;
+        }
         ensure!(html.as_deref() != Some(Path::new("-")), "--html takes a file's name");
         ensure!(html.is_none() || html != json, "--json and --html name the same file");
         Ok(Self {

@@ -2,14 +2,13 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use ahash::AHashMap;
 use anyhow::Result;
 use tokio::task::yield_now;
-use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep_until};
 use topicroute::{RetainHandling, SessionEnded, SubscriptionFilter};
 
 use super::consumers::{self, BATCH, Consumer};
@@ -47,8 +46,8 @@ impl Restless {
     async fn read_slowly(&self, mut consumer: Consumer, slow: Slow) -> Result<()> {
         let mut next = Instant::now();
         loop {
-            let (now, is_calm) = (Instant::now(), consumer.books.desk.shared.is_calm.load(Relaxed));
-            if is_calm {
+            let now = Instant::now();
+            if !consumer.books.desk.shared.season.is_on() {
                 self.take(&mut consumer, BATCH).await?;
                 next = Instant::now();
             } else if now < next {
@@ -65,16 +64,16 @@ impl Restless {
         let desk = Arc::clone(&consumer.books.desk);
         let (shared, client_id) = (&desk.shared, consumer.books.number.to_string());
         loop {
-            let turn = shared.ledgers.instant(cycle.next_turn(self.stagger, shared.ledgers.now()));
-            self.read_until(&mut consumer, turn.into()).await?;
-            if shared.is_calm.load(Relaxed) {
-                continue;
-            }
+            self.read_until(
+                &mut consumer,
+                shared.season.turn(cycle, self.stagger, &shared.ledgers),
+            )
+            .await?;
             let Consumer { session, books } = consumer;
             consumer = match self.habit {
                 Habit::Resume(_) => {
                     session.detach()?;
-                    sleep(cycle.away()).await;
+                    shared.season.absence(cycle).await;
                     let session =
                         shared.router.resume(&client_id, consumers::options(self.habit))?;
                     desk.ledger().counts.reconnects += 1;
@@ -83,7 +82,7 @@ impl Restless {
                 }
                 Habit::Restart(_) => {
                     session.end();
-                    sleep(cycle.away()).await;
+                    shared.season.absence(cycle).await;
                     desk.ledger().counts.reconnects += 1;
                     Consumer {
                         session: shared.router.open(&client_id, consumers::options(self.habit))?,
@@ -95,7 +94,7 @@ impl Restless {
                         session.unsubscribe(SubscriptionFilter::new(filter)?)?;
                     }
                     let mut consumer = Consumer { session, books };
-                    self.read_until(&mut consumer, Instant::now() + cycle.away()).await?;
+                    self.read_until(&mut consumer, shared.season.absence(cycle)).await?;
                     consumer
                 }
             };
@@ -128,11 +127,21 @@ impl Restless {
         Ok(())
     }
 
-    async fn read_until(&self, consumer: &mut Consumer, deadline: Instant) -> Result<()> {
-        while Instant::now() < deadline {
-            timeout_at(deadline, self.take(consumer, BATCH)).await.unwrap_or(Ok(0))?;
+    async fn read_until(
+        &self,
+        consumer: &mut Consumer,
+        end: impl Future<Output = ()>,
+    ) -> Result<()> {
+        let read = async {
+            loop {
+                self.take(consumer, BATCH).await?;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = end => Ok(()),
+            failed = read => failed,
         }
-        Ok(())
     }
 
     /// Waits for some copies. If there may be more, the other tasks have a turn first.

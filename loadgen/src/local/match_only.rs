@@ -87,6 +87,8 @@ impl Loaded {
             counts,
             discrepancies: run::describe(&faults, complaints.first()),
             faults,
+            is_overload: false,
+            unsent: 0,
             drops: Vec::new(),
             publishing: elapsed,
             elapsed,

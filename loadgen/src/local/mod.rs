@@ -8,8 +8,6 @@ mod publishers;
 mod tests;
 mod workers;
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -22,7 +20,7 @@ use topicroute_common::progress;
 
 use self::workers::Workers;
 use crate::check::{Ledgers, Line, Probe, Samples};
-use crate::run::{Driven, Rig, Schedule, Settings};
+use crate::run::{Driven, Rig, Schedule, Season, Settings};
 use crate::scenario::Habit;
 use crate::{Workload, memory};
 
@@ -58,8 +56,7 @@ struct Shared {
     settings: Settings,
     /// One for each publishing thread, and then one for each of the consumers' threads.
     ledgers: Ledgers,
-    /// While nothing is being published, subscribers give up their habits.
-    is_calm: AtomicBool,
+    season: Season,
     /// Why a consumer has stopped.
     failure: OnceLock<anyhow::Error>,
 }
@@ -99,8 +96,13 @@ impl<'a> Local<'a> {
         let samples = Samples::new(workload, seed, is_sure);
         let lines = samples.lines(workload);
         let ledgers = Ledgers::new(3 * settings.threads, samples);
-        let shared =
-            Shared { router, settings, ledgers, is_calm: true.into(), failure: OnceLock::new() };
+        let shared = Shared {
+            router,
+            settings,
+            ledgers,
+            season: Season::default(),
+            failure: OnceLock::new(),
+        };
         retain(&shared, workload)?;
         let shared = Arc::new(shared);
         let workers = Workers::start(&shared, sessions, workload)?;
@@ -135,9 +137,13 @@ impl Rig for Local<'_> {
         Some(self.shared.router.stats())
     }
 
+    fn ready(&self) {
+        self.shared.season.begin(self.shared.ledgers.now());
+        self.workers.mark().wait();
+    }
+
     fn drive(&self, schedule: &Schedule) -> Result<Driven> {
         let dropped_before = self.shared.router.stats().dropped();
-        self.shared.is_calm.store(false, Relaxed);
         let sent: Result<_> = thread::scope(|scope| {
             let spawn = |thread| scope.spawn(move || self.publish(thread, schedule));
             let others = Vec::from_iter((1..self.shared.settings.threads).map(spawn));
@@ -145,12 +151,12 @@ impl Rig for Local<'_> {
                 others.into_iter().map(|other| other.join().expect("publishers do not panic"));
             std::iter::once(self.publish(0, schedule)).chain(joined).collect()
         });
-        self.shared.is_calm.store(true, Relaxed);
+        self.shared.season.end();
         self.drain(dropped_before);
         if let Some(failure) = self.shared.failure.get() {
             bail!("a consumer stopped: {failure:#}");
         }
-        Ok(Driven { sent: sent?, unacknowledged: 0 })
+        Ok(Driven { sent: sent?, trouble: None })
     }
 }
 

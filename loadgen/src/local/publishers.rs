@@ -69,13 +69,13 @@ impl Local<'_> {
                 (sent, unmarked) =
                     (sent + 1, unmarked + copies + settings.payload_size / BYTES_LIKE_A_COPY);
             }
-            ledger.last_publish = if numbers.peek().is_some() { now } else { ledgers.now() };
             drop(ledger);
             if !schedule.is_paced() && unmarked * settings.threads >= WINDOW / 2 {
                 std::mem::replace(&mut marker, self.workers.mark()).wait();
                 unmarked = 0;
             }
         }
+        ledgers.lock(thread).last_publish = ledgers.now();
         Ok(sent)
     }
 }

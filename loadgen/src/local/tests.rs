@@ -41,6 +41,10 @@ impl<F: Fn(&Local<'_>) + Sync> Rig for Tampered<'_, F> {
         self.0.upkeep()
     }
 
+    fn ready(&self) {
+        self.0.ready();
+    }
+
     fn drive(&self, schedule: &Schedule) -> Result<Driven> {
         self.1(&self.0);
         self.0.drive(schedule)
@@ -146,7 +150,6 @@ fn a_replay_with_a_message_missing_is_a_mismatch() {
     );
     let router = Router::builder().authorize_delivery(|request| request.topic.as_str() != "cfg/3");
     let found = findings(&text, router.build(), SETTINGS, |rig| {
-        rig.shared.is_calm.store(false, Relaxed);
         while rig.ledgers().counts().resubscribes == 0 {
             thread::sleep(POLL_EVERY);
         }

@@ -1,7 +1,7 @@
 //! One client's socket, and its comings and goings.
 
+use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -9,7 +9,7 @@ use bytes::BytesMut;
 use tokio::io::{self, AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc::Receiver;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 use topicroute_common::wire::{Control, v5};
 
 use super::connect::Role;
@@ -33,7 +33,7 @@ pub(super) struct Client {
 /// Why a client stopped exchanging packets.
 #[derive(PartialEq)]
 enum Stop {
-    Deadline,
+    Asked,
     RunIsOver,
 }
 
@@ -72,27 +72,22 @@ impl Client {
     pub(super) async fn run(mut self, mut jobs: Receiver<Job>) -> Result<()> {
         let shared = Arc::clone(&self.packets.shared);
         let Role { habit, stagger, .. } = self.packets.role;
-        let next_turn = || {
-            Some(
-                shared
-                    .ledgers
-                    .instant(habit.cycle()?.next_turn(stagger, shared.ledgers.now()))
-                    .into(),
-            )
+        let turn = async || match habit.cycle() {
+            Some(cycle) => shared.season.turn(cycle, stagger, &shared.ledgers).await,
+            None => std::future::pending().await,
         };
-        while self.exchange(&mut jobs, next_turn()).await? == Stop::Deadline {
+        while self.exchange(&mut jobs, turn()).await? == Stop::Asked {
             match habit {
-                _ if shared.is_calm.load(Relaxed) => {}
                 Habit::Churn(cycle) => {
                     self.packets.unsubscribe()?;
-                    self.exchange(&mut jobs, Some(Instant::now() + cycle.away())).await?;
+                    self.exchange(&mut jobs, shared.season.absence(cycle)).await?;
                     self.packets.subscribe()?;
                     shared.ledger().counts.resubscribes += 1;
                 }
                 Habit::Resume(cycle) | Habit::Restart(cycle) => {
                     let (resumes, packets) =
                         (matches!(habit, Habit::Resume(_)), self.hang_up().await?);
-                    sleep(cycle.away()).await;
+                    shared.season.absence(cycle).await;
                     self = Self::dial(packets, resumes).await.context("on reconnecting")?;
                     let counts = &mut shared.ledger().counts;
                     counts.reconnects += 1;
@@ -112,12 +107,11 @@ impl Client {
     async fn exchange(
         &mut self,
         jobs: &mut Receiver<Job>,
-        deadline: Option<Instant>,
+        until: impl Future<Output = ()>,
     ) -> Result<Stop> {
-        let wake_at =
-            |next_ping: Instant| deadline.map_or(next_ping, |deadline| deadline.min(next_ping));
-        let (mut timer, mut batch) =
-            (std::pin::pin!(sleep_until(wake_at(self.next_ping))), Vec::new());
+        let (mut until, mut ping, mut batch) =
+            (pin!(until), pin!(sleep_until(self.next_ping)), Vec::new());
+        let most_jobs = ENOUGH_OUTPUT.div_ceil(self.packets.shared.settings.payload_size);
         loop {
             while let Some(answer) = self.packets.take(&mut self.input)? {
                 match answer {
@@ -127,8 +121,13 @@ impl Client {
                 }
             }
             let (packets, (mut reader, mut writer)) = (&mut self.packets, self.stream.split());
-            let room = if packets.output.len() < ENOUGH_OUTPUT { packets.window } else { 0 };
-            let (busy_until, input) = (packets.busy_until, &mut self.input);
+            let room = if packets.output.len() < ENOUGH_OUTPUT {
+                packets.window.min(most_jobs)
+            } else {
+                0
+            };
+            let (busy_until, input) =
+                (packets.busy_until.filter(|_| packets.shared.season.is_on()), &mut self.input);
             let read = async {
                 if let Some(busy_until) = busy_until {
                     sleep_until(busy_until).await;
@@ -138,13 +137,11 @@ impl Client {
             };
             tokio::select! {
                 biased;
-                () = &mut timer => {
-                    if deadline.is_some_and(|deadline| deadline <= self.next_ping) {
-                        return Ok(Stop::Deadline);
-                    }
+                () = &mut until => return Ok(Stop::Asked),
+                () = &mut ping => {
                     packets.ping(0)?;
                     self.next_ping += packets.ping_period();
-                    timer.as_mut().reset(wake_at(self.next_ping));
+                    ping.as_mut().reset(self.next_ping);
                 }
                 count = jobs.recv_many(&mut batch, room), if room > 0 => {
                     if count == 0 {

@@ -15,6 +15,7 @@ use super::client::Client;
 use super::packets::Job;
 use crate::Workload;
 use crate::check::{Whom, naive};
+use crate::run;
 use crate::scenario::Habit;
 
 /// The most connections being set up at once, which is within a broker's usual listen backlog.
@@ -42,7 +43,7 @@ pub(super) fn roles(workload: &Workload, publishers: usize, shared: &Shared) -> 
         all[subscriber].push(filter.to_owned());
     }
     all.resize_with(all.len() + publishers, Vec::new);
-    let run = fastrand::u32(..);
+    let prefix = fastrand::u32(..);
     let role = |(number, filters): (usize, Vec<String>)| {
         let group = filters.iter().find(|filter| naive::is_shared(filter)).map(String::as_str);
         ensure!(
@@ -53,24 +54,25 @@ pub(super) fn roles(workload: &Workload, publishers: usize, shared: &Shared) -> 
         let (habit, whom) = (workload.habit(number), Whom::new(number, group));
         let is_sure = Shared::is_sure(habit, shared.settings.qos)
             && !shared.ledgers.samples.has_unsure_member(whom);
-        let (client_id, stagger) = (format!("load{run:08x}n{number}"), workload.stagger(number));
+        let (client_id, stagger) = (format!("load{prefix:08x}n{number}"), workload.stagger(number));
         Ok(Role { client_id, filters, habit, stagger, whom, is_sure })
     };
     all.into_iter().enumerate().map(role).collect()
 }
 
-/// Connects a client for each role, and gives the way to send each one its jobs. Each runs from the
+/// Connects a client for each role, and adds the way to send each one its jobs. Each runs from the
 /// moment that it has subscribed, so as to keep its connection alive.
 pub(super) async fn all(
     shared: &Arc<Shared>,
     roles: Vec<Role>,
+    senders: &mut Vec<Sender<Job>>,
     running: &mut JoinSet<Result<()>>,
-) -> Result<Vec<Sender<Job>>> {
+) -> Result<()> {
     let (bar, started) = (progress::bar("Connecting", roles.len()), Instant::now());
-    let (mut senders, mut connecting, mut waiting) =
-        (Vec::new(), JoinSet::new(), roles.into_iter());
+    let (mut connecting, mut waiting) = (JoinSet::new(), roles.into_iter());
     loop {
         while connecting.len() < CONNECTING
+            && !run::is_interrupted()
             && let Some(role) = waiting.next()
         {
             let due = shared.target.connect_rate.map_or(0.0, |rate| senders.len() as f64 / rate);
@@ -84,7 +86,7 @@ pub(super) async fn all(
                 Client::connect(shared, role).await.map(|client| (client, jobs))
             });
         }
-        let Some(connected) = connecting.join_next().await else { return Ok(senders) };
+        let Some(connected) = connecting.join_next().await else { return Ok(()) };
         let (client, jobs) =
             connected?.with_context(|| format!("after {} connections", running.len()))?;
         running.spawn(client.run(jobs));

@@ -7,11 +7,10 @@ mod target;
 mod traffic;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI64};
+use std::sync::atomic::{AtomicI64, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use indicatif::HumanCount;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::runtime::{Builder, Runtime};
@@ -29,7 +28,7 @@ use self::traffic::Oracle;
 use crate::Workload;
 use crate::check::{Ledger, Ledgers, Line, Samples};
 use crate::report::Network;
-use crate::run::{Driven, Rig, Schedule, Settings};
+use crate::run::{self, Driven, Rig, Schedule, Season, Settings};
 use crate::scenario::Habit;
 
 /// How long the broker has to let a client in and subscribe it, or to see all of them out.
@@ -41,8 +40,9 @@ struct Shared {
     /// One for all the clients.
     ledgers: Ledgers,
     has_retained: bool,
-    /// While nothing is being published, subscribers give up their habits.
-    is_calm: AtomicBool,
+    season: Season,
+    /// That of the present phase.
+    first_sequence: AtomicU64,
     /// Publishes and acknowledgements that the broker has yet to take in.
     unfinished: AtomicI64,
     /// Told of each change to that or the ledger.
@@ -68,6 +68,8 @@ pub(crate) struct Remote<'a> {
     /// A client runs until its sender here is dropped. The publishers come last.
     clients: Vec<Sender<Job>>,
     publishers: usize,
+    /// How many of the retained messages the broker may have.
+    stored: AtomicUsize,
     running: Mutex<JoinSet<Result<()>>>,
     runtime: Runtime,
 }
@@ -94,27 +96,25 @@ impl<'a> Remote<'a> {
             settings,
             ledgers: Ledgers::new(1, samples),
             has_retained: workload.retained.len() > 0,
-            is_calm: true.into(),
+            season: Season::default(),
+            first_sequence: 0.into(),
             unfinished: 0.into(),
             progress: Notify::new(),
         });
         let roles = connect::roles(workload, publishers, &shared)?;
-        let (oracle, mut running) = (Oracle::new(&roles)?, JoinSet::new());
-        let clients = runtime.block_on(connect::all(&shared, roles, &mut running));
-        let clients = clients.with_context(|| format!("the broker at {}", shared.target.name))?;
-        let remote = Self {
-            shared,
-            workload,
-            lines,
-            oracle,
-            clients,
-            publishers,
-            running: running.into(),
-            runtime,
-        };
+        let (oracle, (clients, running, stored)) = (Oracle::new(&roles)?, Default::default());
+        let mut remote =
+            Self { shared, workload, lines, oracle, clients, publishers, stored, running, runtime };
+        let connecting =
+            connect::all(&remote.shared, roles, &mut remote.clients, remote.running.get_mut());
+        remote
+            .runtime
+            .block_on(connecting)
+            .with_context(|| format!("the broker at {}", remote.shared.target.name))?;
         progress::during("Storing retained messages", || {
             remote.watching(remote.set_retained(Content::Store))
         })?;
+        ensure!(!run::is_interrupted(), "interrupted before the run began");
         eprintln!("Connected {} clients", HumanCount(remote.clients.len() as u64));
         Ok(remote)
     }
@@ -134,18 +134,6 @@ impl<'a> Remote<'a> {
         }
     }
 
-    /// Takes the run's retained messages and sessions off the broker.
-    pub(crate) fn finish(self) {
-        eprintln!("Disconnecting");
-        if let Err(error) = self.watching(self.set_retained(Content::Clear)) {
-            eprintln!("warning: retained messages may be left behind: {error:#}");
-        }
-        drop(self.clients);
-        let mut running = self.running.into_inner();
-        let all_gone = async { while running.join_next().await.is_some() {} };
-        _ = self.runtime.block_on(async { timeout(HANDSHAKE, all_gone).await });
-    }
-
     /// Does `work`, unless a client fails first.
     fn watching<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let mut running = self.running.lock();
@@ -159,6 +147,23 @@ impl<'a> Remote<'a> {
     }
 }
 
+/// Takes the run's retained messages and sessions off the broker.
+impl Drop for Remote<'_> {
+    fn drop(&mut self) {
+        if !self.running.get_mut().is_empty() {
+            eprintln!("Disconnecting");
+        }
+        self.shared.season.end();
+        self.shared.ledgers.close();
+        if let Err(error) = self.runtime.block_on(self.set_retained(Content::Clear)) {
+            eprintln!("warning: retained messages may be left on the broker: {error:#}");
+        }
+        self.clients.clear();
+        let all_gone = async { while self.running.get_mut().join_next().await.is_some() {} };
+        _ = self.runtime.block_on(async { timeout(HANDSHAKE, all_gone).await });
+    }
+}
+
 impl Rig for Remote<'_> {
     fn ledgers(&self) -> &Ledgers {
         &self.shared.ledgers
@@ -168,11 +173,15 @@ impl Rig for Remote<'_> {
         None
     }
 
+    fn ready(&self) {
+        self.shared.season.begin(self.shared.ledgers.now());
+        // On one thread, this is when the clients hear of it.
+        self.runtime.block_on(tokio::task::yield_now());
+    }
+
+    /// What has been measured is worth a report, whatever the broker has done since.
     fn drive(&self, schedule: &Schedule) -> Result<Driven> {
-        let sent = self.watching(self.publish(schedule))?;
-        Ok(Driven {
-            sent: vec![sent],
-            unacknowledged: self.shared.unfinished.load(Relaxed).max(0) as u64,
-        })
+        let trouble = self.watching(self.publish(schedule)).err().map(|error| format!("{error:#}"));
+        Ok(Driven { sent: vec![self.shared.ledger().counts.publishes], trouble })
     }
 }

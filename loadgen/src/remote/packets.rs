@@ -232,6 +232,10 @@ impl Packets {
             ledger.counts.replays += u64::from(publish.retain && self.shared.has_retained);
             return;
         }
+        // It was given up for lost, or owed to nobody, in an earlier phase.
+        if probe.sequence < self.shared.first_sequence.load(Relaxed) {
+            return;
+        }
         if is_sure {
             let highest = self.highest.of(&probe, whom);
             // The acknowledgement may have gone with the last connection.
@@ -248,7 +252,7 @@ impl Packets {
             let now = self.shared.ledgers.instant(now).into();
             // Its timer is late by a little each time, which would add up.
             let from = self.busy_until.filter(|&until| until + Duration::from_millis(20) > now);
-            self.busy_until = Some(from.unwrap_or(now) + slow.gap());
+            self.busy_until = self.shared.season.is_on().then(|| from.unwrap_or(now) + slow.gap());
         } else {
             ledger.time_delivery(&probe, now);
             ledger.last_receipt = now;

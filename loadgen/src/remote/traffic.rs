@@ -14,7 +14,7 @@ use super::Remote;
 use super::connect::Role;
 use super::packets::Content;
 use crate::check::{Probe, Whom};
-use crate::run::Schedule;
+use crate::run::{self, Schedule};
 
 /// Flat out, publishing pauses at about this many undelivered messages, or this many bytes of their
 /// copies. That is over all subscribers, so a broker may still have to queue more for one that lags.
@@ -59,12 +59,12 @@ impl Oracle {
 }
 
 impl Remote<'_> {
-    /// Publishes on schedule, and waits for the last receipt. Says how many.
-    pub(super) async fn publish(&self, schedule: &Schedule) -> Result<u64> {
+    /// Publishes on schedule, and waits for the last receipt.
+    pub(super) async fn publish(&self, schedule: &Schedule) -> Result<()> {
         let (shared, mut routing) = (&*self.shared, self.oracle.router.publisher());
         let most_copies = WINDOW_BYTES / shared.settings.payload_size as u64;
         let (mut sent, mut copies, mut is_moving) = (0, 0, true);
-        shared.is_calm.store(false, Relaxed);
+        shared.first_sequence.store(schedule.sequence(0), Relaxed);
         while is_moving && sent < schedule.messages {
             let now = shared.ledgers.now();
             let (due, position) =
@@ -106,22 +106,30 @@ impl Remote<'_> {
                 && (schedule.is_paced()
                     || self.await_progress((WINDOW * (copies / sent + 1)).min(most_copies)).await);
         }
-        shared.is_calm.store(true, Relaxed);
+        shared.ledger().last_publish = shared.ledgers.now();
+        shared.season.end();
         if !(is_moving && self.await_progress(0).await) {
             eprintln!("warning: the broker made no progress for {:?}", shared.settings.patience);
         }
         sleep(AFTERMATH).await;
-        Ok(sent)
+        let unfinished = shared.unfinished.load(Relaxed);
+        ensure!(unfinished <= 0, "it left {unfinished} handshakes unfinished");
+        Ok(())
     }
 
-    /// Stores the workload's retained messages, or deletes them.
+    /// Stores the workload's retained messages, or deletes those that have been stored.
     pub(super) async fn set_retained(&self, content: Content) -> Result<()> {
         const STALLED: &str = "it made no progress with the retained messages";
-        for (number, topic) in self.workload.retained.iter().enumerate() {
+        let is_wanted = |&(number, _): &(usize, &str)| match content {
+            Content::Clear => number < self.stored.load(Relaxed),
+            _ => !run::is_interrupted(),
+        };
+        for (number, topic) in self.workload.retained.iter().enumerate().take_while(is_wanted) {
+            self.stored.fetch_max(number + 1, Relaxed);
             let is_taken = self.hand_over(number % self.publishers, topic, content).await;
             ensure!(is_taken && self.await_progress(WINDOW).await, STALLED);
         }
-        ensure!(!self.shared.has_retained || self.await_progress(0).await, STALLED);
+        ensure!(self.stored.load(Relaxed) == 0 || self.await_progress(0).await, STALLED);
         Ok(())
     }
 
@@ -131,8 +139,8 @@ impl Remote<'_> {
         self.shared.unfinished.fetch_add(1, Relaxed);
         match timeout(self.shared.settings.patience, publisher.send((topic.into(), content))).await
         {
-            // A client that has failed says why by itself.
-            Ok(Err(_)) => std::future::pending().await,
+            // A client that has failed gets a moment to say why.
+            Ok(Err(_)) => timeout(AFTERMATH, std::future::pending()).await.unwrap_or(false),
             queued => queued.is_ok(),
         }
     }

@@ -38,9 +38,9 @@ fn measures(report: &Report) -> Vec<(String, Kind, Option<f64>)> {
         ),
     ];
     let latencies = report.latency_ns.named();
-    measures.extend(
-        latencies.map(|(name, nanos)| (format!("latency {name}"), Kind::Time, Some(nanos as f64))),
-    );
+    measures.extend(latencies.map(|(name, nanos)| {
+        (format!("latency {name}"), Kind::Time, (nanos > 0).then_some(nanos as f64))
+    }));
     measures.extend([
         ("generator lag p99".to_owned(), Kind::Time, report.more.lag_ns.map(|lag| lag.p99 as f64)),
         ("bytes a subscription".to_owned(), Kind::Cost, report.bytes_per_subscription),

@@ -5,9 +5,7 @@ use std::time::Duration;
 use indicatif::HumanCount;
 
 use super::{Network, Percentiles, Report};
-
-/// A paced run that achieves less than this share of its rate has fallen behind.
-const KEEPING_UP: f64 = 0.99;
+use crate::run::KEEPING_UP;
 
 pub(super) fn count(number: f64) -> String {
     if number < 10.0 && number.fract() != 0.0 {
@@ -16,7 +14,11 @@ pub(super) fn count(number: f64) -> String {
     HumanCount(number.round() as u64).to_string()
 }
 
+/// Zero stands for nothing timed.
 pub(super) fn time(nanos: u64) -> String {
+    if nanos == 0 {
+        return "-".to_owned();
+    }
     if nanos < 1000 { format!("{nanos}ns") } else { format!("{:.1?}", Duration::from_nanos(nanos)) }
 }
 
@@ -62,6 +64,13 @@ impl Report {
             ("matches", self.matches, rate(self.matches)),
             ("unmatched", self.unmatched, format!("{missed:.1}% of publishes")),
         ];
+        if more.unsent > 0 {
+            totals.push((
+                "unsent",
+                more.unsent,
+                "due when publishing stopped, and timed until then".to_owned(),
+            ));
+        }
         if !self.match_only {
             totals.push(("deliveries", self.deliveries, rate(self.deliveries)));
             let habits = [
@@ -127,6 +136,7 @@ impl Report {
         let rates = self.requested_rate.zip(self.more.achieved_rate);
         let cautions = [
             (self.more.interrupted, "The run was interrupted."),
+            (self.latency_ns.max == 0, "No copy was timed."),
             (
                 rates.is_some_and(|(requested, achieved)| achieved < requested * KEEPING_UP),
                 "Publishing fell behind its plan, so latency includes that backlog.",

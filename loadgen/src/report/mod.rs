@@ -63,6 +63,7 @@ struct More {
     failures: Vec<String>,
     interrupted: bool,
     achieved_rate: Option<f64>,
+    unsent: u64,
     lag_ns: Option<Percentiles>,
     checked_publishes: u64,
     dropped_by_reason: BTreeMap<String, u64>,
@@ -186,6 +187,7 @@ impl Report {
                 failures,
                 interrupted: run::is_interrupted(),
                 achieved_rate: Some(measured.achieved_rate()),
+                unsent: measured.unsent,
                 lag_ns: measured.phase.rate.map(|_| Percentiles::of(&latencies.lag)),
                 checked_publishes: counts.checked,
                 dropped_by_reason: measured

@@ -4,6 +4,7 @@ mod exposition;
 mod monitor;
 mod outcome;
 mod schedule;
+mod season;
 mod sweep;
 mod timeline;
 
@@ -15,8 +16,9 @@ use anyhow::Result;
 use topicroute::{QoS, RouterStats};
 
 use self::monitor::Monitor;
-pub(crate) use self::outcome::{Outcome, Thresholds, describe};
+pub(crate) use self::outcome::{KEEPING_UP, Outcome, Thresholds, describe};
 pub(crate) use self::schedule::{Phase, Schedule, catch_interrupts, is_interrupted};
+pub(crate) use self::season::Season;
 pub(crate) use self::sweep::Sweep;
 pub(crate) use self::timeline::Point;
 use crate::check::Ledgers;
@@ -28,6 +30,9 @@ pub(crate) trait Rig: Sync {
     /// Does the upkeep of a router in this process, and gives its counts.
     fn upkeep(&self) -> Option<RouterStats>;
 
+    /// Sets the subscribers' habits going, just before a phase's clock starts.
+    fn ready(&self);
+
     /// Publishes on schedule, and waits for the copies.
     fn drive(&self, schedule: &Schedule) -> Result<Driven>;
 }
@@ -36,8 +41,8 @@ pub(crate) trait Rig: Sync {
 pub(crate) struct Driven {
     /// How many messages each thread published. The threads take the numbers in turn.
     pub(crate) sent: Vec<u64>,
-    /// Publishes and copies whose handshakes a broker left unfinished.
-    pub(crate) unacknowledged: u64,
+    /// What went wrong with a broker, apart from the copies.
+    pub(crate) trouble: Option<String>,
 }
 
 /// How messages are published.
@@ -87,7 +92,7 @@ pub(crate) fn conduct(rig: &impl Rig, topics: usize, plan: &Plan) -> Result<Find
         (!plan.warm_up.is_zero()).then(|| conductor.play("Warming up", phase)).transpose()?;
     let mut findings = match warm_up {
         // There is nothing else to report, or no sense in going on.
-        Some(warm_up) if is_interrupted() || !warm_up.discrepancies.is_empty() => {
+        Some(warm_up) if is_interrupted() || warm_up.is_fatal(plan) => {
             eprintln!("warning: the run ended during its warm-up, so these figures are of that");
             return Ok(Findings::new(warm_up, &plan.thresholds));
         }
@@ -109,6 +114,7 @@ impl<R: Rig> Conductor<'_, R> {
     /// Each phase starts with empty inboxes and empty books.
     fn play(&mut self, label: &'static str, phase: Phase) -> Result<Outcome> {
         let mut monitor = Monitor::new(self.rig, label, &phase);
+        self.rig.ready();
         let schedule = Schedule::new(&phase, monitor.start(), self.numbered);
         let (done, is_done) = mpsc::channel::<()>();
         let driven = thread::scope(|scope| {
@@ -122,6 +128,6 @@ impl<R: Rig> Conductor<'_, R> {
             self.rig.drive(&schedule)
         })?;
         self.numbered += driven.sent.iter().max().unwrap_or(&0) * driven.sent.len() as u64;
-        Ok(monitor.finish(phase, driven))
+        Ok(monitor.finish(phase, &schedule, driven))
     }
 }

@@ -7,7 +7,7 @@ use topicroute::{DropReason, RouterStats};
 use topicroute_common::progress;
 
 use super::timeline::Timeline;
-use super::{Driven, Outcome, Phase, Rig, describe, exposition};
+use super::{Driven, Outcome, Phase, Rig, Schedule, describe, exposition};
 use crate::check::{Counts, Latencies, Nanos};
 use crate::memory;
 
@@ -100,7 +100,25 @@ impl<'a, R: Rig> Monitor<'a, R> {
         now.zip(self.stats_before.as_ref()).map_or(0, |(now, before)| read(now) - read(before))
     }
 
-    pub(super) fn finish(mut self, phase: Phase, driven: Driven) -> Outcome {
+    /// Counts the messages that were due when publishing stopped, and never sent. Each has waited
+    /// until then at least, so leaving them out would hide a stall.
+    fn time_unsent(&mut self, schedule: &Schedule, counts: &Counts, stopped: Nanos) -> u64 {
+        const SLICES: u64 = 256;
+        let (first, end) = (counts.publishes, schedule.due_by(stopped));
+        let (unsent, copies) =
+            (end.saturating_sub(first), counts.received.div_ceil(first.max(1)).max(1));
+        let slice = unsent.div_ceil(SLICES).max(1);
+        for number in (first..end).step_by(slice as usize) {
+            let wait = stopped.saturating_sub(schedule.due(number, stopped));
+            // The cap keeps a histogram's total within a word.
+            let messages = slice.min(end - number).min(u32::MAX.into());
+            self.all.lag.record_n(wait, messages).expect("it grows to fit");
+            self.all.delivery.record_n(wait, messages * copies).expect("it grows to fit");
+        }
+        unsent
+    }
+
+    pub(super) fn finish(mut self, phase: Phase, schedule: &Schedule, driven: Driven) -> Outcome {
         let (stats, ledgers) = (self.tick(), self.rig.ledgers());
         let (books, stats) = (ledgers.close(), stats.as_ref());
         let dropped_for = |reason| self.growth(stats, |stats| stats.dropped_for(reason));
@@ -128,10 +146,13 @@ impl<'a, R: Rig> Monitor<'a, R> {
                 "the router's counters disagree with what its publishers were told".to_owned(),
             );
         }
-        if driven.unacknowledged > 0 {
-            discrepancies
-                .push(format!("the broker left {} handshakes unfinished", driven.unacknowledged));
-        }
+        // A broker that is overloaded may drop copies unseen.
+        let is_overload = stats.is_none()
+            && faults.lost > 0
+            && discrepancies.len() == 1
+            && driven.trouble.is_none();
+        discrepancies.extend(driven.trouble);
+        let unsent = self.time_unsent(schedule, &books.counts, books.last_publish);
 
         let since_start = |time: Nanos| time.saturating_sub(self.started);
         let elapsed = since_start(books.last_publish.max(books.last_receipt));
@@ -142,6 +163,8 @@ impl<'a, R: Rig> Monitor<'a, R> {
             faults,
             drops,
             discrepancies,
+            is_overload,
+            unsent,
             publishing: Duration::from_nanos(since_start(books.last_publish)),
             elapsed: Duration::from_nanos(elapsed),
             timeline: self.timeline.finish(elapsed),

@@ -6,9 +6,12 @@ use ahash::AHashSet;
 use indicatif::HumanCount;
 use topicroute::DropReason;
 
-use super::{Phase, Point};
+use super::{Phase, Plan, Point};
 use crate::Workload;
 use crate::check::{Counts, Faults, Latencies};
+
+/// A paced run that achieves less than this share of its rate has fallen behind.
+pub(crate) const KEEPING_UP: f64 = 0.99;
 
 pub(crate) struct Outcome {
     pub(crate) phase: Phase,
@@ -19,7 +22,11 @@ pub(crate) struct Outcome {
     pub(crate) drops: Vec<(DropReason, u64)>,
     /// What its checks found wrong, in words.
     pub(crate) discrepancies: Vec<String>,
-    /// Up to the last publish.
+    /// Whether the only one is that a broker lost copies.
+    pub(crate) is_overload: bool,
+    /// Messages that were due when publishing stopped.
+    pub(crate) unsent: u64,
+    /// Until publishing stopped.
     pub(crate) publishing: Duration,
     /// Up to the last receipt.
     pub(crate) elapsed: Duration,
@@ -28,6 +35,15 @@ pub(crate) struct Outcome {
 }
 
 impl Outcome {
+    /// Whether it fails the whole run. A sweep overloads a broker on purpose.
+    pub(crate) fn is_fatal(&self, plan: &Plan) -> bool {
+        if self.is_overload { !plan.is_sweep } else { !self.discrepancies.is_empty() }
+    }
+
+    pub(crate) fn keeps_up(&self) -> bool {
+        self.phase.rate.is_some_and(|rate| self.achieved_rate() >= rate * KEEPING_UP)
+    }
+
     pub(crate) fn dropped(&self) -> u64 {
         self.drops.iter().map(|(_, count)| count).sum()
     }
@@ -96,7 +112,9 @@ pub(crate) struct Thresholds {
 
 impl Thresholds {
     pub(crate) fn missed(&self, outcome: &Outcome) -> Vec<String> {
-        let (rate, dropped) = (outcome.rate(), outcome.dropped());
+        // Publishing can never quite reach its own pace, since no message goes early.
+        let rate = outcome.phase.rate.filter(|_| outcome.keeps_up()).unwrap_or(outcome.rate());
+        let dropped = outcome.dropped();
         let slow = self.max_p99.and_then(|most| match outcome.p99() {
             Some(p99) => (p99 > most).then(|| format!("p99 is {p99:.1?}, over --max-p99 {most:?}")),
             None => Some("no copy was timed, so --max-p99 is not shown to hold".to_owned()),

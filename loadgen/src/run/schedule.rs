@@ -87,6 +87,13 @@ impl Schedule {
             .map_or(now, |gap| self.started.saturating_add(((number + 1) as f64 * gap) as Nanos))
     }
 
+    /// How many messages are planned for no later than `now`. Flat out there are none.
+    pub(crate) fn due_by(&self, now: Nanos) -> u64 {
+        self.gap.map_or(0, |gap| {
+            self.messages.min((now.saturating_sub(self.started) as f64 / gap) as u64)
+        })
+    }
+
     /// How long to sleep before a message, on a timer that may be late by `slack`. With `None` it
     /// is so near that the publisher should only yield.
     pub(crate) fn sleep_before(

@@ -6,16 +6,13 @@ use serde::{Deserialize, Serialize};
 use topicroute::DropReason;
 
 use super::{Conductor, Findings, Outcome, Phase, Plan, Rig, is_interrupted};
-use crate::check::{Faults, nanos};
+use crate::check::nanos;
 
 /// The search ends when a rate that fails is within this ratio of one that holds.
 const PRECISION: f64 = 1.05;
 
 /// A step with fewer messages says nothing of a 99th percentile.
 const FEWEST_MESSAGES: f64 = 100.0;
-
-/// The share of its rate that a step has to achieve.
-const KEEPING_UP: f64 = 0.99;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Sweep {
@@ -63,24 +60,21 @@ impl Search {
 /// The findings are of the highest rate that held, or else of the last that was tried.
 pub(super) fn run(conductor: &mut Conductor<'_, impl Rig>, plan: &Plan) -> Result<Findings> {
     let mut measured = conductor.play("Flat out", plan.phase)?;
-    let (flat_out_rate, mut failures) = (measured.rate(), measured.discrepancies.clone());
+    let fatal = |outcome: &Outcome| {
+        if outcome.is_fatal(plan) { outcome.discrepancies.clone() } else { Vec::new() }
+    };
+    let (flat_out_rate, mut failures) = (measured.rate(), fatal(&measured));
     eprintln!("Flat out: {} a second", HumanCount(flat_out_rate as u64));
     let least = FEWEST_MESSAGES / plan.phase.duration.as_secs_f64();
     let (mut search, mut steps) =
         (Search { start: flat_out_rate, least, held: None, failed: None }, Vec::new());
     while let Some(rate) = search.next().filter(|_| failures.is_empty() && !is_interrupted()) {
         let outcome = conductor.play("Sweeping", Phase { rate: Some(rate), ..plan.phase })?;
-        // A broker that is overloaded may drop copies unseen. That fails only the step.
-        let is_overload = conductor.rig.upkeep().is_none()
-            && outcome.faults.lost > 0
-            && outcome.faults == Faults { lost: outcome.faults.lost, ..Faults::default() };
-        if !is_overload {
-            failures.extend(outcome.discrepancies.iter().cloned());
-        }
+        failures = fatal(&outcome);
         if is_interrupted() {
             break;
         }
-        let (shortfall, p99) = (shortfall(&outcome, rate, plan), outcome.p99());
+        let (shortfall, p99) = (shortfall(&outcome, plan), outcome.p99());
         let verdict = shortfall
             .clone()
             .unwrap_or_else(|| format!("holds, p99 {:.1?}", p99.unwrap_or_default()));
@@ -96,17 +90,22 @@ pub(super) fn run(conductor: &mut Conductor<'_, impl Rig>, plan: &Plan) -> Resul
             measured = outcome;
         }
     }
-    if search.held.is_none() {
-        failures.push("no rate that was tried met the thresholds".to_owned());
+    if search.held.is_none() && failures.is_empty() {
+        let cause = if is_interrupted() {
+            "interrupted before any rate held"
+        } else {
+            "no rate that was tried met the thresholds"
+        };
+        failures.push(cause.to_owned());
     }
     let sweep = Some(Sweep { flat_out_rate, highest_rate: search.held, steps });
     Ok(Findings { measured, warm_up: None, sweep, failures })
 }
 
-fn shortfall(outcome: &Outcome, rate: f64, plan: &Plan) -> Option<String> {
+fn shortfall(outcome: &Outcome, plan: &Plan) -> Option<String> {
     let achieved = outcome.achieved_rate();
-    let behind = (achieved < rate * KEEPING_UP)
-        .then(|| format!("achieved only {}", HumanCount(achieved as u64)));
+    let behind =
+        (!outcome.keeps_up()).then(|| format!("achieved only {}", HumanCount(achieved as u64)));
     let shed = outcome.drops.iter().find(|&&(reason, _)| reason == DropReason::MemoryBudget);
     let shed =
         shed.map(|&(_, count)| format!("{} dropped for the memory budget", HumanCount(count)));

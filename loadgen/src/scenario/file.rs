@@ -11,7 +11,6 @@ use toml::Spanned;
 use topicroute::Overflow;
 
 use super::values::{Chance, Count, Positive, Time, Whole};
-use crate::check::{Nanos, nanos};
 
 /// The longest list of topics that a run goes round.
 pub(super) const MOST_DRAWS: u64 = 1 << 30;
@@ -247,11 +246,5 @@ impl Cycle {
 
     pub(crate) fn away(self) -> Duration {
         self.away.0
-    }
-
-    /// The first time after `now` that is `stagger` into a cycle.
-    pub(crate) fn next_turn(self, stagger: Duration, now: Nanos) -> Nanos {
-        let every = nanos(self.every());
-        now + every - (now + every - nanos(stagger)) % every
     }
 }

@@ -16,7 +16,7 @@ const PAIR: &str =
     "traffic.publishers = 1\ntopics = [{ template = 'a' }]\nsubscribers = [{ filters = ['a'] }]";
 
 /// Given the number of the message that has come, from 1, says which to send on, and whether to
-/// acknowledge it.
+/// acknowledge it. Naming one that has not come closes the connection.
 type Conduct = fn(usize) -> (Vec<usize>, bool);
 
 fn serve(
@@ -54,7 +54,7 @@ fn serve(
                 for number in numbers {
                     Outbound { topic: "a", payload_size: 16, ..Outbound::default() }
                         .write(Version::V5, &mut copies);
-                    copies.extend_from_slice(&payloads[number - 1]);
+                    copies.extend_from_slice(payloads.get(number - 1)?);
                 }
                 subscriber.lock().unwrap().as_mut()?.write_all(&copies).ok()?;
                 let packet_id = publish.packet_id?;
@@ -125,8 +125,12 @@ fn swapped_copies_fail() {
 
 #[test]
 fn a_publish_that_is_never_acknowledged_fails() {
-    assert_eq!(
-        failures(|number| (vec![number], number != 7)),
-        json!(["the broker left 1 handshakes unfinished"])
-    );
+    let found = failures(|number| (vec![number], number != 7));
+    assert!(found[0].as_str().unwrap().ends_with("it left 1 handshakes unfinished"), "{found}");
+}
+
+#[test]
+fn a_broker_that_hangs_up_still_leaves_a_report() {
+    let found = failures(|number| (vec![if number < 7 { number } else { 99 }], true));
+    assert!(found.to_string().contains("the broker at 127.0.0.1"), "{found}");
 }

@@ -46,7 +46,11 @@ fn files_as_people_save_them_read_like_clean_ones() {
     ];
     let mut files = Vec::from(savings.map(|save| (save(SUBSCRIPTIONS), save(TOPICS))));
     files.push((SUBSCRIPTIONS.replace("door\nbob", "door\t\t\nbob"), TOPICS.to_owned()));
-    for top in ["subscriber\tfilter\n", "Our subscriptions\t\n\nClient ID\tTopic Filter\r\n"] {
+    for top in [
+        "subscriber\tfilter\n",
+        "Export 2026/12/25\nClient\tSubscription\n",
+        "Our subscriptions\t\n\nClient ID\tTopic Filter\r\n",
+    ] {
         files.push((format!("{top}{SUBSCRIPTIONS}"), TOPICS.to_owned()));
     }
     for (subscriptions, topics) in files {
@@ -60,6 +64,7 @@ fn files_as_people_save_them_read_like_clean_ones() {
 fn a_doubtful_topic_is_used_untrimmed_with_a_warning() {
     for (topics, warning) in [
         ("a/b\na/b \n", "t.txt:2: \"a/b \" starts or ends with white space"),
+        ("```\na/b\n", "t.txt:1: \"```\" looks like a Markdown fence"),
         ("topic\na/b\n", "t.txt:1: \"topic\" looks like a header or title"),
         ("a/b\n\"a/b\"\n", "t.txt:2: \"\\\"a/b\\\"\" is in quotes"),
     ] {

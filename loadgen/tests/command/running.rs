@@ -16,7 +16,7 @@ fn bad_usage_names_its_cause() {
     for (args, cause) in [
         (&["run", "flee"][..], "fleet, hot, exact, wild"),
         (&["run", "fleet", "--scale", "-1"], "above 0"),
-        (&["run", "fleet", "--scale", "1e30"], "lower --scale"),
+        (&["run", "fleet", "--scale", "1e12"], "lower --scale"),
         (&["run", "fleet", "--rate", "NaN"], "above 0"),
         (&["run", "fleet", "--duration", "10"], "unit"),
         (&["run", "fleet", "--threads", "0"], "--threads"),
@@ -129,6 +129,36 @@ fn latency_runs_from_the_plan_when_publishing_falls_behind() {
     // All were due at the start, so the last one's latency is the whole run.
     assert!(number(&report["latency_ns"], "max") > 0.99e9 * number(&report, "seconds"));
     assert!(stdout(&run(FEEDS, "--publishes 50000 --rate 1e12")).contains("fell behind"));
+}
+
+#[test]
+fn messages_that_are_never_sent_count_against_the_rate_and_the_latency() {
+    let output =
+        run(FEEDS, "--duration 200ms --warmup 0s --rate 1e9 --min-rate 1000000000 --json -");
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert_eq!(number(&report, "publishes") + number(&report, "unsent"), 2e8);
+    // Half were due in the first 100 ms, and publishing stopped after 220.
+    assert!(number(&report["latency_ns"], "p50") > 1e8);
+}
+
+#[test]
+fn a_storm_comes_halfway_through_its_cycle_or_is_warned_of() {
+    let scenario =
+        format!("{FEEDS}reconnect = {{ every = '400ms', away = '399ms', resume = true }}");
+    let report = report(&run(&scenario, "--publishes 500 --rate 1000 --json -"));
+    expect(&report, json!({"deliveries": 500}));
+    assert!(number(&report, "reconnects") >= 4.0);
+    let storm = format!("{FEEDS}reconnect.every = '1h'");
+    assert!(
+        stderr(&run(&storm, "--duration 50ms")).contains("before some subscribers first leave")
+    );
+}
+
+#[test]
+fn no_report_replaces_an_input() {
+    let output = run(FEEDS, "--json ./s.toml");
+    assert!(output.status.code() == Some(2) && stderr(&output).contains("would destroy an input"));
 }
 
 #[test]

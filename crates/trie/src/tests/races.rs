@@ -1,6 +1,6 @@
 //! The real code under loom, with one stripe, two slots in a bucket and an epoch that never ends.
 //!
-//! `scripts/races.py` runs them.
+//! `.ci/run` runs them, and `scripts/plant_bugs.py` shows that each can fail.
 
 use std::sync::{Arc, Mutex};
 

@@ -1,0 +1,249 @@
+//! The worst filter sets, and each limit of `docs/rules.md` from both sides. `.ci/run` also runs
+//! these under a cap on memory and processor time.
+//!
+//! A limit is tried at its default where a test can afford that, and else at a value that is set.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use topicroute_dispatch::*;
+use topicroute_topic::{SubscriptionFilter, TopicName};
+
+/// A payload that claims this many bytes, and takes none.
+#[derive(Debug)]
+struct Claim(usize);
+
+impl Payload for Claim {
+    fn size(&self) -> usize {
+        self.0
+    }
+
+    fn is_empty(&self) -> bool {
+        self.0 == 0
+    }
+}
+
+const MIB: usize = 1 << 20;
+
+fn open(router: &Router<Claim>, id: &str) -> Session<Claim> {
+    router.open(id, SessionOptions::new()).unwrap()
+}
+
+fn subscribe(session: &Session<Claim>, filter: &str) -> Result<Subscribed, SubscribeError> {
+    session.subscribe(SubscriptionFilter::new(filter).unwrap(), SubscriptionOptions::new())
+}
+
+/// A message that counts for `size` bytes with its topic.
+fn message(topic: &str, size: usize) -> Message<'_, Claim> {
+    Message::new(TopicName::new(topic).unwrap(), Claim(size - topic.len()))
+}
+
+fn drain(session: &mut Session<Claim>) -> usize {
+    std::iter::from_fn(|| session.try_recv().unwrap()).count()
+}
+
+fn assert_emptied(router: &Router<Claim>) {
+    let stats = router.stats();
+    assert_eq!((stats.trie.nodes, stats.trie.interned_levels, stats.queued_bytes), (0, 0, 0));
+}
+
+#[test]
+fn every_mix_of_plus_and_a_literal_over_16_levels() {
+    let router = Router::new();
+    let mut sessions = Vec::from_iter((0..4).map(|n| open(&router, &n.to_string())));
+    for mix in 0..1_u32 << 16 {
+        let levels = Vec::from_iter((0..16).map(|at| if mix >> at & 1 == 1 { "+" } else { "a" }));
+        let options = SubscriptionOptions::new().id(SubscriptionId::new(mix + 1));
+        sessions[mix as usize % 4]
+            .subscribe(SubscriptionFilter::new(&levels.join("/")).unwrap(), options)
+            .unwrap();
+    }
+    // Each level that is not the literal halves the matches.
+    let topics = Vec::from_iter(
+        (0..=16).map(|others| [vec!["a"; 16 - others], vec!["b"; others]].concat().join("/")),
+    );
+    let wanted = Vec::from_iter((0..=16).map(|others| 1 << (16 - others)));
+    let mut publisher = router.publisher();
+    let singly = topics.iter().map(|topic| publisher.publish(message(topic, 100)).unwrap().matches);
+    assert_eq!(Vec::from_iter(singly), wanted);
+    let mut together = Vec::new();
+    let batch = topics.iter().map(|topic| message(topic, 100));
+    publisher.publish_batch(batch, |_, result| together.push(result.unwrap().matches));
+    assert_eq!(together, wanted);
+
+    assert_eq!(sessions[0].try_recv().unwrap().unwrap().subscription_ids().len(), 1 << 14);
+    drop(sessions);
+    assert_emptied(&router);
+}
+
+#[test]
+fn levels_of_65_000_bytes_that_differ_only_at_the_end() {
+    let (router, long) = (Router::new(), "x".repeat(64_997));
+    let mut session = open(&router, "a");
+    for number in 0..500 {
+        for filter in [format!("{long}{number:03}"), format!("+/{long}{number:03}/#")] {
+            assert_eq!(subscribe(&session, &filter), Ok(Subscribed::New));
+        }
+    }
+    assert_eq!(router.stats().trie.interned_levels, 500);
+    for (topic, matches) in
+        [(format!("{long}499"), 1), (format!("a/{long}007/b"), 1), (format!("{long}500"), 0)]
+    {
+        assert_eq!(
+            router.publisher().publish(message(&topic, 70_000).retain(true)).unwrap().matches,
+            matches
+        );
+    }
+    subscribe(&session, "#").unwrap();
+    assert_eq!(drain(&mut session), 2 + 3);
+    drop(session);
+    assert_emptied(&router);
+}
+
+#[test]
+fn sessions_and_groups() {
+    let router = Router::builder().max_sessions(1000).max_groups(999).build();
+    let mut sessions = Vec::from_iter((0..1000).map(|n| open(&router, &n.to_string())));
+    assert!(matches!(
+        router.open("more", SessionOptions::new()),
+        Err(OpenError::TooManySessions { .. })
+    ));
+    let join = |session, n: usize| subscribe(session, &format!("$share/g/{n}"));
+    assert!(sessions.iter().zip(0..999).all(|(session, n)| join(session, n).is_ok()));
+    assert!(matches!(join(&sessions[999], 999), Err(SubscribeError::TooManyGroups { .. })));
+    assert!(join(&sessions[999], 0).is_ok(), "joining makes no group");
+
+    sessions.remove(1);
+    assert!(subscribe(&open(&router, "more"), "$share/g/999").is_ok());
+}
+
+#[test]
+fn subscriptions_of_a_session() {
+    let session = open(&Router::new(), "a");
+    assert!((0..1 << 20).all(|n| subscribe(&session, &n.to_string()).is_ok()));
+    assert!(matches!(
+        subscribe(&session, "more"),
+        Err(SubscribeError::TooManySubscriptions { .. })
+    ));
+    assert_eq!(subscribe(&session, "0"), Ok(Subscribed::Replaced));
+}
+
+#[test]
+fn bytes_in_the_filters_of_a_session() {
+    let (session, long) = (open(&Router::new(), "a"), "x".repeat((32 << 10) - 5));
+    assert!((0..8192).all(|n| subscribe(&session, &format!("{long}/{n:04}")).is_ok()));
+    assert!(matches!(subscribe(&session, "a"), Err(SubscribeError::FiltersTooLarge { .. })));
+}
+
+#[test]
+fn messages_and_bytes_in_an_inbox() {
+    let router = Router::new();
+    let mut session = open(&router, "a");
+    subscribe(&session, "t").unwrap();
+    let fits = |size| router.publish(message("t", size)).unwrap().reached == 1;
+    for sizes in [vec![1; 65_536], vec![MIB; 64], vec![1000 * MIB]] {
+        assert!(sizes.iter().all(|&size| fits(size)) && !fits(1));
+        assert_eq!(drain(&mut session), sizes.len());
+    }
+    assert_eq!(router.stats().dropped_for(DropReason::InboxFull), 3);
+}
+
+#[test]
+fn backpressure_begins_past_half_and_ends_at_a_quarter() {
+    let router = Router::new();
+    let mut session =
+        router.open("a", SessionOptions::new().overflow(Overflow::Backpressure)).unwrap();
+    subscribe(&session, "t").unwrap();
+    let publish = || router.publish(message("t", 1)).unwrap().backpressure;
+    assert!((0..32_768).all(|_| publish().is_none()));
+    let mut pressure = publish().unwrap();
+    for (credit, is_over) in [(16_384, false), (1, true)] {
+        session.try_recv_batch(&mut Vec::new(), credit).unwrap();
+        assert_eq!(pressure.blocking_wait(Duration::ZERO), is_over);
+    }
+}
+
+#[test]
+fn bytes_in_all_inboxes() {
+    // A copy counts for 64 bytes besides its message.
+    let (router, size) = (Router::new(), 512 * MIB - 64);
+    let sessions = Vec::from_iter((0..9).map(|n| open(&router, &n.to_string())));
+    for (count, session) in (1..).zip(&sessions) {
+        subscribe(session, session.client_id()).unwrap();
+        router.publish(message(session.client_id(), size)).unwrap();
+        let stats = router.stats();
+        assert_eq!(stats.dropped_for(DropReason::MemoryBudget) > 0, count == 9);
+        assert!(stats.queued_bytes <= 4096 * MIB);
+    }
+}
+
+#[test]
+fn retained_messages_and_their_bytes() {
+    for (router, count, size) in [
+        (Router::builder().max_retained_messages(1000).build(), 1000, 10),
+        (Router::new(), 8, 512 * MIB),
+    ] {
+        let retain = |topic: &str, size| router.publish(message(topic, size).retain(true));
+        assert!((0..count).all(|n| retain(&n.to_string(), size).is_ok()));
+        assert!(matches!(retain("x", 2), Err(PublishError::RetainedFull { .. })));
+        assert!(retain("0", size).is_ok(), "a replacement takes no more");
+        assert!(retain("0", 1).is_ok() && retain("x", size).is_ok(), "a deletion makes room");
+    }
+}
+
+#[test]
+fn unfinished_replays_of_one_subscription() {
+    let router = Router::new();
+    router.publish(message("t", 2).retain(true)).unwrap();
+    for times in [16, 17] {
+        let mut session = open(&router, "a");
+        (0..times).for_each(|_| _ = subscribe(&session, "t").unwrap());
+        assert_eq!(drain(&mut session), 16);
+    }
+}
+
+#[test]
+fn events_in_an_interest_feed() {
+    for (changes, ending) in [(100, Ok(None)), (101, Err(FeedEnded::Overflowed))] {
+        let router = Router::new();
+        let (session, (_, mut feed)) = (open(&router, "a"), router.watch_interest(100));
+        (0..changes).for_each(|n| _ = subscribe(&session, &n.to_string()).unwrap());
+        assert!((0..100).all(|_| matches!(feed.try_recv(), Ok(Some(_)))));
+        assert_eq!(feed.try_recv(), ending);
+    }
+}
+
+#[test]
+fn the_sample_of_unmatched_topics() {
+    let router = Router::new();
+    for (count, length) in (1..).zip(480..=513) {
+        router.publish(message(&format!("{count:02}{}", "x".repeat(length - 2)), 1000)).unwrap();
+        let sample = router.unmatched_topics();
+        let longest = sample.iter().map(|it| it.topic.as_str().len()).max();
+        assert_eq!((sample.len(), longest), (count.min(32), Some(length.min(512))));
+    }
+}
+
+#[test]
+fn the_work_of_one_maintain() {
+    let (start, is_later) = (Instant::now(), Arc::new(AtomicBool::new(false)));
+    let shown = Arc::clone(&is_later);
+    let router = Router::builder()
+        .clock(move || start + Duration::from_secs(10 * u64::from(shown.load(Relaxed))))
+        .build();
+    // Each takes a step for its inbox, and one for its copy.
+    let sessions = Vec::from_iter((0..8193).map(|n| open(&router, &n.to_string())));
+    sessions.iter().for_each(|session| _ = subscribe(session, "0").unwrap());
+    for topic in (0..4097).map(|n| n.to_string()) {
+        router
+            .publish(message(&topic, 10).retain(true).expires_in(Duration::from_secs(1)))
+            .unwrap();
+    }
+    is_later.store(true, Relaxed);
+    for left in [1, 0] {
+        router.maintain();
+        assert_eq!((router.stats().queued, router.stats().retained), (left, left));
+    }
+}

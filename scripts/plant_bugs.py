@@ -1,0 +1,153 @@
+#!/usr/bin/env python3
+"""Plants bugs in a copy of the project, one at a time, and shows that each loom model catches one.
+
+It takes some minutes. With --dry-run it only checks that the bugs still fit the source and the models.
+"""
+
+import argparse
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass
+
+from servers import ROOT, expect
+
+COPY = ROOT / "target" / "planted"
+MODELS = {"trie": "tests/races.rs", "dispatch": "races.rs"}
+
+
+@dataclass
+class Bug:
+    what: str
+    crate: str
+    file: str
+    # The first place that has each key gets its value. White space in a key stands for any.
+    edits: dict[str, str]
+    caught_by: list[str]
+
+
+BUGS = [
+    Bug("a pruned branch is built on", "trie", "tree/write.rs",
+        {"while !branch.retain() {": "if !branch.retain() && false {"},
+        ["insert_against_prune"]),
+    Bug("a writer finds a + before readers can", "trie", "tree/write.rs",
+        {"let child = if level.is_plus() {": "let child = if false {"},
+        ["two_writers_create_one_filter"]),
+    Bug("a long level is shared and not counted", "trie", "raw/symbol.rs",
+        {" && text.uses.retain()": ""},
+        ["a_long_level_is_taken_while_its_last_user_leaves"]),
+    Bug("a table is linked before it is filled", "trie", "raw/index.rs",
+        {"let mut ahead =": "self.index.tables[self.number].store(new.pack(), Release); let mut ahead ="},
+        ["a_read_and_a_write_during_a_table_copy"]),
+    Bug("a leaf's length does not release its value", "trie", "raw/leaf.rs",
+        {"store(length + 1, Release)": "store(length + 1, Relaxed)"},
+        ["a_leaf_changes_form_under_a_reader"]),
+    Bug("a replaced value ends before its successor begins", "trie", "raw/leaf.rs",
+        {"until.store(length, Relaxed)": "until.store(REMOVED, Relaxed)"},
+        ["a_replacement_is_seen_once"]),
+    Bug("a removal hides for a moment what has passed its bucket", "trie", "raw/table.rs",
+        {"bucket.tags.store(bucket.tags.load(Relaxed) &":
+         "let tags = bucket.tags.load(Relaxed); bucket.tags.store(tags % PASSED, Release); bucket.tags.store(tags &"},
+        ["a_slot_is_reused_under_a_reader"]),
+    Bug("a leaf is unlinked before its copy is linked", "trie", "tree/roster.rs",
+        {"stripe.replace(old, old.successor(&values, capacity))":
+         "{ stripe.remove(old); stripe.insert(old.successor(&values, capacity)) }"},
+        ["a_removal_moves_a_standing_subscriber"]),
+    Bug("a cache's stamp is taken after its walk", "trie", "matcher.rs",
+        {"Some((hash, stamp)) = entry {": "Some((hash, _)) = entry { let stamp = tree.stamps.take(&tree.keys, topic, hash);"},
+        ["an_insert_invalidates_a_cache_that_is_being_filled", "a_removal_invalidates_a_cache_that_is_being_filled"]),
+    Bug("a removal unlocks before it bumps its stamp", "trie", "tree/write.rs",
+        {"self.stamps.bump_prefix(path.own_levels()); drop(stripe);": "drop(stripe); self.stamps.bump_prefix(path.own_levels());"},
+        ["the_loser_of_two_removals_leaves_no_stale_cache"]),
+    Bug("a receiver unlocks between finding nothing and waiting", "dispatch", "session/receive.rs",
+        {"inbox.wait(": "drop(inbox); self.core.sessions.inbox(self.attachment.key.slot).lock().wait("},
+        ["a_publish_wakes_a_receiver", "a_takeover_wakes_a_receiver"]),
+    Bug("a drain tells no publisher of the room", "dispatch", "inbox/drain.rs",
+        {"self.queue.trim(); self.announce_room(effects);": "self.queue.trim();"},
+        ["a_drain_wakes_a_pressed_publisher"]),
+    Bug("a settle unlocks between its check and its release", "dispatch", "session/receive.rs",
+        {"let settled = self.lock_inbox()?":
+         "drop(self.lock_inbox()?); let settled = self.core.sessions.inbox(self.attachment.key.slot).lock()"},
+        ["a_copy_is_settled_by_the_old_connection_or_comes_to_the_new"]),
+    Bug("a subscribe checks its handle before it takes its lock", "dispatch", "session/subscribe.rs",
+        {"let mut subscriptions = core.sessions.subscriptions(key.slot);": "",
+         "admission?;": "admission?; let mut subscriptions = core.sessions.subscriptions(key.slot);"},
+        ["a_clean_start_keeps_nothing_that_the_old_connection_subscribes"]),
+    Bug("an inbox takes a copy for its slot's last session", "dispatch", "inbox/admit.rs",
+        {"if session != self.key {": "if session.slot != self.key.slot {"},
+        ["a_slots_next_session_gets_nothing_of_its_last"]),
+    Bug("an inbox closes before its session leaves its groups", "dispatch", "session/lifecycle.rs",
+        {"for (filter, _) in std::mem::take(&mut *subscriptions).iter() { self.unroute(key, filter); }":
+         "let filters = std::mem::take(&mut *subscriptions);",
+         "drop((inbox, subscriptions));":
+         "drop(inbox); filters.iter().for_each(|(filter, _)| self.unroute(key, filter)); drop(subscriptions);"},
+        ["a_groups_copy_outlives_the_member_that_ends"]),
+    Bug("a redelivery does not wait for a hand-back", "dispatch", "session/receive.rs",
+        {"if inbox.owes_redeliveries() &&": "if false &&"},
+        ["a_copy_is_handed_back_or_redelivered_and_not_both"]),
+    Bug("a hand-back does not keep an end waiting", "dispatch", "group/hand_back.rs",
+        {"let _session = self.sessions.subscriptions(receiver.slot);": ""},
+        ["a_copy_is_handed_back_or_passed_on_and_not_both"]),
+    Bug("a subscribe reads the newest version with no fence", "dispatch", "retained.rs",
+        {"fence(SeqCst); let newest": "let newest"},
+        ["a_first_retained_value_is_replayed_or_live"]),
+    Bug("a subscribe does not wait for a retained publish", "dispatch", "retained.rs",
+        {"filter(|turn| turn.is_locked())": "filter(|_| false)"},
+        ["a_replaced_retained_value_comes_once_and_last"]),
+    Bug("a retained publish is routed out of its turn", "dispatch", "retained.rs",
+        {"drop(turn); old.map(drop)": "old.map(drop)", "if let (Ok(_), Some(route))": "drop(turn); if let (Ok(_), Some(route))"},
+        ["two_retained_publishes_arrive_in_the_order_that_they_are_stored"]),
+]
+
+
+def planted(bug: Bug) -> str:
+    text = (ROOT / "crates" / bug.crate / "src" / bug.file).read_text()
+    for sound, faulty in bug.edits.items():
+        text, count = re.subn(r"\s+".join(map(re.escape, sound.split(" "))), faulty, text, count=1)
+        if count == 0:
+            raise SystemExit(f"{bug.file} no longer has {sound!r}")
+    return text
+
+
+def cargo_test(crate: str, *args: str) -> subprocess.CompletedProcess[str]:
+    flags = {"RUSTFLAGS": "--cfg topicroute_loom", "CARGO_TARGET_DIR": str(ROOT / "target" / "loom")}
+    command = ["cargo", "test", "--lib", "-p", f"topicroute-{crate}", *args]
+    return subprocess.run(command, cwd=COPY, env=os.environ | flags, capture_output=True, text=True)
+
+
+def fails(crate: str, model: str) -> bool:
+    built = cargo_test(crate, "--no-run")
+    if built.returncode != 0:
+        raise SystemExit(built.stderr)
+    return cargo_test(crate, model).returncode != 0
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--dry-run", action="store_true")
+    parser.add_argument("words", nargs="?", default="", help="plant only the bugs whose description has these")
+    args = parser.parse_args()
+    sources = [planted(bug) for bug in BUGS]
+    for crate, file in MODELS.items():
+        models = set(re.findall(r"#\[test\]\nfn (\w+)", (ROOT / "crates" / crate / "src" / file).read_text()))
+        expect(f"each model of the {crate} has a bug", {name for bug in BUGS if bug.crate == crate for name in bug.caught_by}, models)
+    if args.dry_run:
+        return
+
+    shutil.rmtree(COPY, ignore_errors=True)
+    shutil.copytree(ROOT, COPY, ignore=shutil.ignore_patterns("target", ".git"), copy_function=shutil.copy)
+    for crate in MODELS:
+        expect(f"the {crate}'s models pass with no bug", fails(crate, "races"), False)
+    for bug, source in zip(BUGS, sources):
+        if args.words in bug.what:
+            path = COPY / "crates" / bug.crate / "src" / bug.file
+            sound = path.read_text()
+            path.write_text(source)
+            for model in bug.caught_by:
+                expect(f"{model} fails when {bug.what}", fails(bug.crate, model), True)
+            path.write_text(sound)
+
+
+if __name__ == "__main__":
+    main()
