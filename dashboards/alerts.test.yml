@@ -79,3 +79,24 @@ tests:
         exp_alerts:
           - exp_labels: { instance: a, severity: critical }
             exp_annotations: { summary: "Inboxes on a hold 90% of the memory budget" }
+
+  - name: a link that stays down fires, and one that comes straight back does not
+    interval: 1m
+    input_series:
+      - series: topicroute_cluster_link_up{instance="a"}
+        values: 1 0 1 1 0 0 0
+      - series: topicroute_cluster_dropped_total{instance="a", reason="buffer_full"}
+        values: 0 0 0 0 0 70 140
+    alert_rule_test:
+      - { eval_time: 1m, alertname: TopicrouteClusterLinkDown }
+      - { eval_time: 4m, alertname: TopicrouteClusterDroppingMessages }
+      - eval_time: 6m
+        alertname: TopicrouteClusterLinkDown
+        exp_alerts:
+          - exp_labels: { instance: a, severity: critical }
+            exp_annotations: { summary: "a is cut off from the other nodes" }
+      - eval_time: 6m
+        alertname: TopicrouteClusterDroppingMessages
+        exp_alerts:
+          - exp_labels: { instance: a, reason: buffer_full, severity: warning }
+            exp_annotations: { summary: "a is dropping messages between nodes: buffer_full" }

@@ -36,3 +36,21 @@ groups:
           severity: critical
         annotations:
           summary: "Inboxes on {{ $labels.instance }} hold {{ $value | humanizePercentage }} of the memory budget"
+
+  - name: topicroute-cluster
+    rules:
+      - alert: TopicrouteClusterLinkDown
+        expr: topicroute_cluster_link_up == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} is cut off from the other nodes"
+
+      - alert: TopicrouteClusterDroppingMessages
+        expr: rate(topicroute_cluster_dropped_total[5m]) > 0
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} is dropping messages between nodes: {{ $labels.reason }}"

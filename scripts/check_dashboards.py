@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """The dashboards against Grafana's schema and a live Prometheus, and the alert rules against their cases.
 
-It installs Debian's prometheus if it is missing, and needs npm.
+It installs Debian's prometheus and nats-server if they are missing, and needs npm.
 """
 
 import json
@@ -100,7 +100,7 @@ def check_queries(prometheus: int, name: str, job: str, port: int) -> None:
 
 
 def check_live(programs: Path, folder: Path) -> None:
-    prometheus, mqtt = free_port(), free_port()
+    prometheus, mqtt, nats = free_port(), free_port(), free_port()
     ports = {job: free_port() for job in ["load generator", "broker", "embedding example"]}
     config = (FOLDER / "prometheus.yml").read_text()
     for usual, port in zip([9464, 9465, 9466], ports.values()):
@@ -110,10 +110,11 @@ def check_live(programs: Path, folder: Path) -> None:
 
     commands = {
         "load generator": ["topicroute-loadgen", *"run retained --scale 0.1 --duration 10m --metrics-addr".split()],
-        "broker": ["topicroute-broker", "--listen", f"127.0.0.1:{mqtt}", "--metrics-addr"],
+        "broker": ["topicroute-broker", "--listen", f"127.0.0.1:{mqtt}", "--nats", f"nats://127.0.0.1:{nats}", "--metrics-addr"],
         "embedding example": ["examples/embed"],
     }
     with ExitStack() as servers:
+        servers.enter_context(serve(["nats-server", "--addr=127.0.0.1", f"--port={nats}", "--jetstream", f"--store_dir={folder}"], nats))
         for job, (program, *args) in commands.items():
             servers.enter_context(serve([str(programs / program), *args, f"127.0.0.1:{ports[job]}"], ports[job]))
         options = [f"--config.file={folder}/prometheus.yml", f"--storage.tsdb.path={folder}/data"]
@@ -137,7 +138,7 @@ def check_live(programs: Path, folder: Path) -> None:
 
 
 def main() -> None:
-    install(["prometheus"], ["prometheus", "promtool"])
+    install(["prometheus", "nats-server"], ["prometheus", "promtool", "nats-server"])
     check_files()
     with tempfile.TemporaryDirectory() as folder:
         check_live(build(is_release=False), Path(folder))

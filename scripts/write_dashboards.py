@@ -135,6 +135,27 @@ BROKER = {
         Panel("Disconnects by reason", "All but normal and shutdown are worth a look.", "cps",
               {"{{reason}}": rate("broker_disconnects_total", by="reason")}),
     ],
+    "Cluster": [
+        Panel("Link and bucket", "The share of nodes that forward through NATS, and that follow the bucket of retained messages.",
+              "percentunit", {"link up": f"avg({selector('cluster_link_up')})", "bucket up": f"avg({selector('cluster_bucket_up')})"}),
+        Panel("Traffic between nodes", "Received counts every copy from the server, wanted or not.", "cps",
+              {"forwarded": rate("cluster_forwarded_total"), "received": rate("cluster_received_total"),
+               "passed on for a group": rate("cluster_passed_on_total")}),
+        Panel("Dropped between nodes", "Messages that other nodes lack, or may lack.", "cps",
+              {"{{reason}}": rate("cluster_dropped_total", by="reason")}),
+        Panel("Interest", "Filters are widened when their subscriptions would pass the budget.", "short",
+              {"filters": total("cluster_filters"), "subscriptions": total("cluster_subscriptions"),
+               "widened": total("cluster_widened_subscriptions"), "budget": total("cluster_subscription_budget"),
+               "groups": total("cluster_groups")}),
+        Panel("Surplus", "Copies that a node had no use for. Unmatched ones are the price of widening.", "cps",
+              {"{{reason}}": rate("cluster_surplus_total", by="reason")}),
+        Panel("Forwarding buffer", "The share in use, on the fullest node. At 100% forwarding is refused.", "percentunit",
+              {"used": f"max({selector('cluster_buffered_bytes')} / {selector('cluster_buffer_limit_bytes')})"}),
+        Panel("Link trouble", "An error from the server is often a missing permission.", "cps",
+              {"links lost": rate("cluster_link_losses_total"), "server errors": rate("cluster_server_errors_total")}),
+        Panel("Retained changes waiting", "Those that the bucket is not yet known to have.", "short",
+              {"changes": total("cluster_unstored_retained")}),
+    ],
 }
 
 DASHBOARDS: dict[str, Json] = {

@@ -67,6 +67,8 @@ built_in! {
     SlowConsumer = "slow-consumer",
     /// Large replays of retained messages, beside live traffic.
     Retained = "retained",
+    /// All those habits at once, for a long run.
+    Soak = "soak",
 }
 
 impl Scenario {

@@ -62,6 +62,7 @@ fn each_built_in_scenario_is_listed_and_passes_its_checks() {
         ("reconnect-storm", 210),
         ("slow-consumer", 2),
         ("retained", 200),
+        ("soak", 168),
     ];
     assert_eq!(list.lines().filter(|line| line.starts_with("    ")).count(), scenarios.len());
     for (scenario, subscriptions) in scenarios {
