@@ -1,5 +1,6 @@
 //! What is worth knowing about a contract's filters, though it breaks no promise.
 
+use ahash::AHashMap;
 use topicroute::TopicFilter;
 
 use super::{Audit, Finding, FindingKind};
@@ -20,8 +21,18 @@ impl Audit<'_> {
         let (deployed, first) = (self.deployed, self.found.len());
         let is_shared: Vec<bool> =
             deployed.iter().map(|one| one.text.share_name().is_some()).collect();
-        let mut stays = vec![true; deployed.len()];
+        // Subscribing again replaces the options, so only the last of one filter's are in force.
+        let last: AHashMap<_, _> = deployed.iter().map(|one| (one.text.as_str(), one)).collect();
+        let mut stays: Vec<bool> =
+            deployed.iter().map(|one| last[one.text.as_str()].options == one.options).collect();
         for (index, Deployed { line, text, options }) in deployed.iter().enumerate().rev() {
+            if !stays[index] {
+                let later = last[text.as_str()].line;
+                let message = format!("{text:?} is replaced by line {later}, with other options");
+                let note = Finding::new(FindingKind::Redundant, *line, text, message);
+                self.add(note.involving([text]))?;
+                continue;
+            }
             stays[index] = false;
             // A group gets its own copy, so only its own repetition stands in for it.
             let stands_in = |other: usize| {

@@ -59,6 +59,7 @@ pub enum FindingKind {
     /// A failure: a topic that must not be covered is.
     Leak,
     /// A note: other filters deliver all that this one does, with options at least as strong.
+    /// Or a later line has the same filter with other options, and so replaces it.
     Redundant,
     /// A note: a shared group gets its own copy of what another subscription gets too.
     OverlappingGroup,

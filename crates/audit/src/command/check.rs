@@ -4,7 +4,6 @@ use std::fmt;
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
-use topicroute_common::output::Output;
 use topicroute_common::progress;
 use topicroute_common::text::escaped;
 
@@ -20,12 +19,13 @@ struct Report {
 }
 
 pub(super) fn run(args: args::Check) -> Result<bool> {
-    let output = Output::prepare(args.json)?;
+    let output = super::output(args.json, [&args.contract])?;
     let contract = Contract::read(&args.contract)?;
     let mut offline = progress::during("Checking", || contract.check())
         .with_context(|| format!("cannot check {}", escaped(&args.contract.to_string_lossy())))?;
     let live = live::run(&contract, &offline, &args.live)?;
 
+    let is_open = offline.passed && live.as_ref().is_some_and(LiveReport::is_inconclusive);
     offline.passed &= live.as_ref().is_none_or(|live| live.passed);
     let has_passed = offline.passed;
     let is_only_a_plan = live.is_some() && !args.live.yes;
@@ -34,6 +34,11 @@ pub(super) fn run(args: args::Check) -> Result<bool> {
         !is_only_a_plan,
         "nothing was sent. Real devices may obey these topics: add --yes to publish to them, \
          or first move them aside with --prefix"
+    );
+    ensure!(
+        !is_open,
+        "no message came to any filter, so silence shows nothing: list in must_cover a topic \
+         that this user may publish to"
     );
     Ok(has_passed)
 }

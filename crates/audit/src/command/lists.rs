@@ -21,8 +21,13 @@ const MOST_BYTES: usize = 1 << 30;
 /// How many rows may stand above a header.
 const TITLE_ROWS: usize = 4;
 
-const HEADINGS: &[&str] =
-    &["filter", "filters", "topicfilter", "topic", "topics", "topicname", "name"];
+/// Each may also be a plural.
+const SUBSCRIBER_HEADINGS: &[&str] = &["subscriber", "subscriberid", "client", "clientid", "id"];
+const TOPIC_HEADINGS: &[&str] =
+    &["filter", "topicfilter", "subscription", "topic", "topicname", "name"];
+
+/// What most filters have, and few names or titles do.
+const FILTER_MARKS: [char; 3] = ['/', '+', '#'];
 
 /// Those of `--filter`, and then those of `--filters`. `topics` is the command's other file.
 pub(super) fn filters(args: &Filters, topics: Option<&Path>) -> Result<Vec<SubscriptionFilterBuf>> {
@@ -34,24 +39,37 @@ pub(super) fn filters(args: &Filters, topics: Option<&Path>) -> Result<Vec<Subsc
     let (mut is_top, mut has_header) = (true, false);
     filters.extend(read(path, "filter", |lines, doubts, filters| {
         // Spreadsheets pad a row with empty cells.
-        let row = lines.row()?.trim_end_matches('\t');
+        let padded = lines.row()?;
+        let row = padded.trim_end_matches('\t');
         let (subscriber, text) =
             row.split_once('\t').map_or((None, row), |(who, text)| (Some(who), text));
         if text.contains('\t') {
             return Err("more than one tab; expected a filter, or subscriber<TAB>filter".into());
         }
         // Only a title stands above a header, and a title has neither columns nor levels.
-        if is_top && subscriber.is_some() && is_heading(text) {
+        let heads_subscribers =
+            subscriber.is_some_and(|cell| is_heading(cell, SUBSCRIBER_HEADINGS));
+        let heads_filters = subscriber.is_some() && is_heading(text, TOPIC_HEADINGS);
+        if is_top && heads_filters {
             filters.clear();
             (*doubts, is_top, has_header) = (Doubts::default(), false, true);
+            if !heads_subscribers {
+                doubts.note(lines, row, TITLE, "is left out with any row above it");
+            }
             return Ok(());
         }
-        is_top &= filters.len() < TITLE_ROWS && !row.contains(['\t', '/', '+', '#']);
+        is_top &= filters.len() < TITLE_ROWS && subscriber.is_none() && !row.contains(FILTER_MARKS);
+        let is_plain = !text.contains(FILTER_MARKS);
         match subscriber {
-            Some(subscriber) if subscriber.contains('/') && !text.contains('/') => {
-                doubts.note(lines, text, "is in the second column, where the filter goes");
+            Some(subscriber) if is_plain && subscriber.contains(FILTER_MARKS) => {
+                doubts.keep(lines, text, "is in the second column, where the filter goes");
             }
-            None if has_header => doubts.note(lines, text, "is alone in its row"),
+            Some(_) if heads_filters || (heads_subscribers && is_plain) => {
+                doubts.keep(lines, text, TITLE);
+            }
+            None if has_header || (is_plain && padded != row) => {
+                doubts.keep(lines, text, "is alone in its row");
+            }
             _ => {}
         }
         doubts.look_at(lines, text);
@@ -108,13 +126,16 @@ fn invalid(what: &str, text: &str, cause: impl Display) -> String {
 }
 
 /// Whatever its case, spaces, quotes or underscores.
-fn is_heading(cell: &str) -> bool {
-    HEADINGS.contains(&cell.replace([' ', '"', '_', '-'], "").to_lowercase().as_str())
+fn is_heading(cell: &str, headings: &[&str]) -> bool {
+    let word = cell.replace([' ', '"', '_', '-'], "").to_lowercase();
+    headings.contains(&word.strip_suffix('s').unwrap_or(&word))
 }
 
 fn looks_like_a_title(text: &str) -> bool {
-    is_heading(text) || (text.contains([' ', '(', '[', '`']) && !text.contains('/'))
+    is_heading(text, TOPIC_HEADINGS) || (text.contains([' ', '(', '[', '`']) && !text.contains('/'))
 }
+
+const TITLE: &str = "looks like a header or title";
 
 /// A warning for the first of each kind of valid text that is more likely a slip in the file.
 #[derive(Default)]
@@ -128,23 +149,28 @@ impl Doubts {
         self.rows += 1;
         let is_first = self.rows == 1;
         let oddity = match text {
-            _ if text.starts_with('"') && text.ends_with('"') => "is in quotes",
+            _ if matches!(text.as_bytes(), [b'"', .., b'"'] | [b'\'', .., b'\'']) => "is in quotes",
+            _ if text.ends_with([',', ';']) => "ends with a separator",
             _ if text.trim() != text => "starts or ends with white space",
             _ if text.starts_with('\u{feff}') => "starts with a byte-order mark",
             _ if text.as_bytes().contains(&b'\t') => "holds a tab",
-            _ if is_first && looks_like_a_title(text) => "looks like a header or title",
+            _ if is_first && looks_like_a_title(text) => TITLE,
             _ if is_first && text.contains([',', ';', '|']) => "looks like several columns",
             _ if is_first && text.contains(' ') => {
                 "may be two columns, or a line for traffic --mosquitto-sub"
             }
             _ => return,
         };
-        self.note(lines, text, oddity);
+        self.keep(lines, text, oddity);
     }
 
-    fn note(&mut self, lines: &Lines, text: &str, oddity: &'static str) {
+    fn keep(&mut self, lines: &Lines, text: &str, oddity: &'static str) {
+        self.note(lines, text, oddity, "is used as it is");
+    }
+
+    fn note(&mut self, lines: &Lines, text: &str, oddity: &'static str, outcome: &str) {
         if self.warnings.iter().all(|&(known, _)| known != oddity) {
-            let doubt = format_args!("{} {oddity}, and is used as it is", quoted(text));
+            let doubt = format_args!("{} {oddity}, and {outcome}", quoted(text));
             self.warnings.push((oddity, lines.error(doubt).to_string()));
         }
     }

@@ -10,7 +10,11 @@ mod table;
 mod traffic;
 mod verdict;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use topicroute_common::output::Output;
 
 use self::args::Command;
 
@@ -32,4 +36,18 @@ pub fn main() -> ExitCode {
             ExitCode::from(2)
         }
     }
+}
+
+/// Where `--json` sends a report, which must not take the place of what it is about.
+fn output<'a>(
+    json: Option<PathBuf>,
+    inputs: impl IntoIterator<Item = &'a PathBuf>,
+) -> Result<Output> {
+    if let Some(report) = json.as_ref().and_then(|path| path.canonicalize().ok()) {
+        for input in inputs {
+            let is_the_same = input.canonicalize().is_ok_and(|input| input == report);
+            ensure!(!is_the_same, "--json would overwrite {input:?}, which is an input");
+        }
+    }
+    Output::prepare(json)
 }

@@ -46,14 +46,17 @@ pub(super) fn run(args: args::Table) -> Result<()> {
     if topics.is_empty() {
         let mut seen = AHashSet::new();
         for filter in &filters {
-            let own = boundary_topics(filter.filter());
+            let (own, known) = (boundary_topics(filter.filter()), topics.len());
             topics.extend(
                 own.iter()
                     .map(|(_, topic)| topic.clone())
                     .filter(|topic| seen.insert(topic.clone())),
             );
             boundaries.push(own);
-            ensure_room(&filters, &topics)?;
+            // It goes through every filter, and a whole fleet may have the same one.
+            if topics.len() > known {
+                ensure_room(&filters, &topics)?;
+            }
         }
     }
     ensure_room(&filters, &topics)?;
@@ -121,7 +124,9 @@ impl Table<'_> {
     fn csv(&self) -> Result<String> {
         let mut out =
             csv::WriterBuilder::new().quote_style(csv::QuoteStyle::Always).from_writer(Vec::new());
-        self.cells(spreadsheet_text).try_for_each(|cells| out.write_record(cells))?;
+        for cells in self.cells(str::to_owned) {
+            out.write_record(cells.iter().map(|cell| spreadsheet_text(cell)))?;
+        }
         Ok(String::from_utf8(out.into_inner()?)?)
     }
 }

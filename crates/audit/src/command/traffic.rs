@@ -4,7 +4,6 @@ use std::fmt;
 
 use anyhow::Result;
 use serde::Serialize;
-use topicroute_common::output::Output;
 use topicroute_common::progress;
 
 use super::capture::{self, Oddities};
@@ -21,7 +20,7 @@ struct Report {
 }
 
 pub(super) fn run(args: args::Traffic) -> Result<()> {
-    let output = Output::prepare(args.json)?;
+    let output = super::output(args.json, args.filters.filters.iter().chain([&args.topics]))?;
     let filters = lists::filters(&args.filters, Some(&args.topics))?;
     let mut traffic =
         progress::during("Indexing", move || Traffic::new(filters.iter().map(|one| one.filter())));

@@ -73,6 +73,29 @@ fn notes_are_made_where_they_are_true() {
 }
 
 #[test]
+fn a_filter_that_is_replaced_stands_in_for_no_other() {
+    let report =
+        check("filters = [{ filter = 'a/#', qos = 2 },\n'a/#',\n{ filter = 'a/b', qos = 2 }]");
+    let [note] = &report.notes[..] else { panic!("{report}") };
+    assert!(note.line == 2 && note.message.contains("replaced by line 3"), "{report}");
+}
+
+#[test]
+fn a_report_never_overwrites_an_input() {
+    let text = "version = 1\nfilters = ['a']";
+    let input = file(text);
+    for command in [
+        &["check"][..],
+        &["traffic", "--filter", "a", "--topics"],
+        &["traffic", "--topics", "capture.txt", "--filters"],
+    ] {
+        audit(&[command, &[path(&input), "--json", path(&input)]].concat())
+            .assert_refused("overwrite");
+        assert_eq!(std::fs::read_to_string(&input).unwrap(), text);
+    }
+}
+
+#[test]
 fn an_escape_in_a_contract_does_not_reach_the_terminal() {
     let report = check(
         r#"filters = ["\u001b/+", "\u001b/a", "\u001b+", "$share/\u001b/#"]

@@ -116,8 +116,9 @@ fn without_yes_it_lists_just_what_it_then_publishes_and_does_not_connect() {
 #[test]
 fn it_sends_the_options_and_keeps_out_of_live_groups_and_dollar_topics() {
     let broker = Broker::start(Fault::None);
-    let run =
-        check(&CONTRACT.replace("\"$SYS/#\",", "'$SYS/#', '$queue/jobs',"), &broker.url, "--yes");
+    let filters = "'$SYS/#', '$queue/jobs', '$SHARE/live/jobs', '$share:live:jobs', \
+                   '$local/$share/live/jobs', '$SharedSubscription/live/jobs', '$exclusive/jobs',";
+    let run = check(&CONTRACT.replace("\"$SYS/#\",", filters), &broker.url, "--yes");
     assert!(run.status == 0 && run.out.contains("listen    \"$SYS/uptime\": 1 came"), "{run:?}");
 
     let mut log = broker.log.lock().unwrap();
@@ -133,11 +134,39 @@ fn it_sends_the_options_and_keeps_out_of_live_groups_and_dollar_topics() {
 }
 
 #[test]
+fn a_run_in_which_nothing_came_is_no_pass() {
+    for (fault, lists) in [
+        (Fault::DeliversNothing, "filters = ['a/+']\nmust_not_cover = ['a']"),
+        (Fault::Refuses, "filters = ['a/+']\nmust_not_cover = ['a/b/secret']"),
+        (Fault::None, "filters = ['$queue/a']\nmust_not_cover = ['a']"),
+        (Fault::None, "filters = ['$app/#']\nmust_cover = ['$app/a']"),
+    ] {
+        let run = check(&format!("version = 1\n{lists}"), &Broker::start(fault).url, "--yes");
+        run.assert_refused("silence shows nothing");
+        assert!(run.out.contains("The broker is untested"), "{run:?}");
+    }
+    let broken = "version = 1\nfilters = ['a']\nmust_cover = ['b']";
+    assert_eq!(check(broken, &Broker::start(Fault::None).url, "--yes").status, 1);
+}
+
+#[test]
+fn what_goes_untried_of_dollar_names_is_noted() {
+    let contract =
+        "version = 1\nfilters = ['#', '$app/+']\nmust_cover = ['a']\nmust_not_cover = ['$SYS/#']";
+    let url = Broker::start(Fault::None).url;
+    for (flags, wanted) in [("", json!([["$app/+"]])), ("--prefix lab", json!([["$app/+"], ["#"]]))]
+    {
+        let report = check(contract, &url, &format!("--json - {flags}")).json();
+        assert_eq!(column(&report["live"]["notes"], "filters"), wanted);
+    }
+}
+
+#[test]
 fn a_silent_broker_is_given_up_on() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
     check(CONTRACT, &format!("mqtt://{address}"), "--yes --timeout 200ms")
-        .assert_refused("no CONNACK came");
+        .assert_refused("--connections: no CONNACK came");
     let broker = Broker::start(Fault::NeverAcknowledges);
     check(CONTRACT, &broker.url, "--yes --timeout 2s").assert_refused("no PUBACK came within 2s");
 }
@@ -149,6 +178,7 @@ fn bad_usage_is_refused_and_never_repeats_the_password() {
         (&url.replace("//", "//ann:sesame@"), "", "--username"),
         (&url, "--password -sesame", "needs --username"),
         (&url, "--username ann --password sesame", "--yes"),
+        (&url, "--password=", "--yes"),
         (&url, "--prefix $SYS", "--prefix"),
         (&url, "--prefix a/#", "--prefix"),
         (&url, "--ca-file plant.toml", "mqtts://"),

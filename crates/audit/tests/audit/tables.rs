@@ -35,6 +35,12 @@ fn a_topic_stays_text_in_every_format() {
 }
 
 #[test]
+fn a_reason_in_csv_is_guarded_like_any_cell() {
+    let run = audit(&["table", "--filter", "a/+", "--topic", "a/", "--format", "csv"]);
+    assert!(run.out.contains(r#""yes","''+' takes"#), "{run:?}");
+}
+
+#[test]
 fn lists_read_as_people_save_them() {
     let table =
         |list: &[u8]| audit_with_input(&["table", "--filters", "-", "--topic", "a/b"], list);
@@ -43,6 +49,7 @@ fn lists_read_as_people_save_them() {
     for list in [
         "\u{feff}a/+\r\n\r\n \t\r\nb/#",
         "Our filters\t\n\nClient ID\tTopic Filter\t\n1\ta/+\t\n2\tb/#\t\n",
+        "client\tsubscription\n1\ta/+\n2\tb/#\n",
     ] {
         let run = table(list.as_bytes());
         assert_eq!((run.out, run.err), (clean.clone(), String::new()));
@@ -53,6 +60,15 @@ fn lists_read_as_people_save_them() {
         ("id\tfilter\n1\t", "alone in its row"),
         ("1,a/+", "looks like several columns"),
         ("a/+\tclient", "second column"),
+        ("#\t0", "second column"),
+        ("ann\ta/+\nbob\t", ":2: \"bob\" is alone in its row"),
+        ("status\nann\tname\nbob\ta/+", "left out with any row above it"),
+        ("client_id\tpattern\n1\ta/+", ":1: \"pattern\" looks like a header"),
+        ("25/12/2026\nid\tfilter\n1\ta/+", ":2: \"filter\" looks like a header"),
+        ("id\tfilter\n1\ta/+\nid\tfilter\n2\tb", ":3: \"filter\" looks like a header"),
+        ("Subscriptions\na/+", "looks like a header"),
+        ("'a/b'", "is in quotes"),
+        ("a/b\na/c,\n,", ":2: \"a/c,\" ends with a separator"),
     ] {
         let run = table(list.as_bytes());
         assert!(run.status == 0 && run.err.contains(warning), "{run:?}");

@@ -18,6 +18,7 @@ pub(crate) enum Fault {
     MatchesByPrefix,
     WildcardsSeeDollar,
     ChangesTopics,
+    DeliversNothing,
     /// These three are about whatever holds `secret`.
     Refuses,
     RefusesThenCloses,
@@ -183,7 +184,8 @@ impl Broker {
 
         let filter = SubscriptionFilter::new(filter).unwrap().filter();
         match (self.fault, filter.explain(TopicName::new(topic).unwrap())) {
-            (Fault::HashSkipsParent, HashIncludesParent)
+            (Fault::DeliversNothing, _)
+            | (Fault::HashSkipsParent, HashIncludesParent)
             | (Fault::PlusSkipsEmpty, PlusTakesEmptyLevel { .. }) => false,
             (Fault::MatchesByPrefix, TooManyLevels)
             | (Fault::WildcardsSeeDollar, WildcardSkipsDollar) => true,

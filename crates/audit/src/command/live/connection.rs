@@ -67,7 +67,8 @@ impl<'a, F: FnMut(&Publish<'_>)> Connection<'a, F> {
         })?;
         let answer = connection.answer("CONNACK").await;
         let Control::ConnectAck(ack) = answer.context(
-            "no session began; check --protocol, and whether the port is for mqtt:// or mqtts://",
+            "no session began; check --protocol, whether the port is for mqtt:// or mqtts://, \
+             and whether the broker allows as many --connections",
         )?
         else {
             bail!("its first packet is no CONNACK")

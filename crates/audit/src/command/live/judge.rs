@@ -17,7 +17,7 @@ pub(super) fn judge(plan: &Plan, outcome: &Outcome, report: &mut LiveReport) {
     (0..plan.probes.len()).for_each(|probe| judge.probe(probe));
     judge.dollar_topics();
     report.performed = true;
-    report.passed = report.failures.is_empty();
+    report.passed = report.failures.is_empty() && !report.is_inconclusive();
     report.foreign_messages = outcome.foreign;
 }
 

@@ -18,8 +18,18 @@ const MOST_PROBES: usize = 1_000_000;
 /// The most pairs of a probe and a filter that matches it.
 const MOST_MATCHES: usize = 50_000_000;
 
-/// Some brokers read these as shared subscriptions, of a group that cannot be renamed for sure.
-const OTHER_GROUPS: [&str; 3] = ["$queue/", "$oshare/", "$SharedSubscription/"];
+/// Some brokers read these, in any case, as a group that cannot be renamed for sure, or as a claim
+/// that shuts other subscribers out.
+const OTHER_GROUPS: &[&str] = &[
+    "$share/",
+    "$share:",
+    "$oshare/",
+    "$queue/",
+    "$local/$share/",
+    "$local/$queue/",
+    "$sharedsubscription/",
+    "$exclusive/",
+];
 
 pub(super) struct Plan {
     /// Marks this run's messages, clients and groups. It has 12 characters.
@@ -62,8 +72,10 @@ impl Plan {
         let prefix = args.prefix.as_deref().map(prefix).transpose()?.unwrap_or_default();
         let run = format!("{:012x}", RandomState::new().hash_one(()) >> 16);
         let (left_out, deployed): (Vec<_>, Vec<_>) =
-            contract.deployed.iter().cloned().partition(|deployed| {
-                OTHER_GROUPS.iter().any(|start| deployed.text.as_str().starts_with(start))
+            contract.deployed.iter().cloned().partition(|Deployed { text, .. }| {
+                let lowercase = text.as_str().to_ascii_lowercase();
+                text.share_name().is_none()
+                    && OTHER_GROUPS.iter().any(|start| lowercase.starts_with(start))
             });
         let subscriptions = deployed.into_iter().enumerate().map(|(index, deployed)| {
             let Deployed { line, text, options } = deployed;

@@ -3,12 +3,14 @@
 use std::fmt;
 
 use serde::Serialize;
+use topicroute::SubscriptionFilterBuf;
 use topicroute_common::text::escaped;
 use topicroute_common::wire::Version;
 
 use super::answer::Answer;
 use super::plan::{Plan, Subscription};
 use super::target::Target;
+use crate::Coverage;
 use crate::contract::{Deployed, Options};
 use crate::wording::counted;
 
@@ -128,6 +130,13 @@ impl LiveReport {
         }
     }
 
+    /// Where nothing came at all, a broker that drops everything would look like a sound one.
+    pub(in crate::command) fn is_inconclusive(&self) -> bool {
+        self.failures.is_empty()
+            && self.publishes.iter().all(|one| one.received.is_empty())
+            && self.listened.iter().all(|one| one.heard == 0)
+    }
+
     fn write_subscriptions_and_topics(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let answered = |answer: &Option<Answer>| {
             answer.as_ref().map(|answer| format!(": {answer}")).unwrap_or_default()
@@ -160,13 +169,25 @@ fn limits_of(plan: &Plan, version: Version) -> Vec<LiveFinding> {
     };
     let mut notes = Vec::new();
     for Deployed { line, text, .. } in &plan.left_out {
-        let message = format!("{text:?} (line {line}) would join a live group on some brokers");
+        let message = format!(
+            "{text:?} (line {line}) could take a live subscriber's messages on some brokers"
+        );
         notes.push(note(Kind::NotSent, Some(text.to_string()), message));
     }
-    let is_untried =
-        |one: &&Subscription| !one.is_probed && !one.as_sent.filter().starts_with_dollar();
+    let watched = Coverage::new(plan.watches.iter().map(|watch| &watch.topics));
+    let is_untried = |one: &&Subscription| {
+        !one.is_probed && !matches!(watched.leak(one.as_sent.filter()), Ok(Some(_)))
+    };
     for Subscription { line, as_written, .. } in plan.subscriptions.iter().filter(is_untried) {
         let message = format!("{as_written:?} (line {line}) matches no topic that is published");
+        notes.push(note(Kind::Untried, Some(as_written.to_string()), message));
+    }
+    let starts_wild = |one: &SubscriptionFilterBuf| one.filter().as_str().starts_with(['+', '#']);
+    let is_moved = |one: &&Subscription| starts_wild(&one.as_written) && !starts_wild(&one.as_sent);
+    if let Some(Subscription { line, as_written, .. }) = plan.subscriptions.iter().find(is_moved) {
+        let message = format!(
+            "under a prefix, {as_written:?} (line {line}) cannot show that it skips '$' names"
+        );
         notes.push(note(Kind::Untried, Some(as_written.to_string()), message));
     }
     let has_more = |options: Options| options != Options { qos: options.qos, ..Options::default() };
@@ -197,10 +218,14 @@ impl fmt::Display for LiveReport {
         if !self.performed {
             return Ok(());
         }
+        let verdict = match self.passed {
+            true => "passes",
+            false if self.is_inconclusive() => "is untested",
+            false => "fails",
+        };
         writeln!(
             out,
-            "The broker {}: {}, {}; {}, {}.",
-            if self.passed { "passes" } else { "fails" },
+            "The broker {verdict}: {}, {}; {}, {}.",
             counted(self.subscriptions.len(), "subscription"),
             counted(self.publishes.len(), "message"),
             counted(self.failures.len(), "failure"),

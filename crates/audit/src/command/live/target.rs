@@ -35,7 +35,10 @@ pub(super) struct Target {
 impl Target {
     pub(super) fn new(url: &str, args: &Live) -> Result<Self> {
         let address = BrokerAddress::parse(url)?;
-        ensure!(args.username.is_some() || args.password.is_none(), "a password needs --username");
+        // A secret that is not set comes to a CI job as an empty variable.
+        let password =
+            args.password.clone().filter(|text| !text.is_empty() || args.username.is_some());
+        ensure!(args.username.is_some() || password.is_none(), "a password needs --username");
         ensure!(
             address.is_tls || (args.ca_file.is_none() && args.cert_file.is_none()),
             "certificates are for TLS: write the broker as mqtts://HOST:PORT"
@@ -43,7 +46,7 @@ impl Target {
         Ok(Self {
             version: if args.protocol == "3.1.1" { Version::V311 } else { Version::V5 },
             username: args.username.clone(),
-            password: args.password.clone(),
+            password,
             timeout: args.timeout,
             tls: address.is_tls.then(|| tls(args)).transpose()?,
             address,
