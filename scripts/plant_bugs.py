@@ -70,9 +70,8 @@ BUGS = [
         {"let settled = self.lock_inbox()?":
          "drop(self.lock_inbox()?); let settled = self.core.sessions.inbox(self.attachment.key.slot).lock()"},
         ["a_copy_is_settled_by_the_old_connection_or_comes_to_the_new"]),
-    Bug("a subscribe checks its handle before it takes its lock", "dispatch", "session/subscribe.rs",
-        {"let mut subscriptions = core.sessions.subscriptions(key.slot);": "",
-         "admission?;": "admission?; let mut subscriptions = core.sessions.subscriptions(key.slot);"},
+    Bug("a subscribe unlocks between its checks and its change", "dispatch", "session/subscribe.rs",
+        {"let most_groups": "drop(subscriptions); let mut subscriptions = core.sessions.subscriptions(key.slot); let most_groups"},
         ["a_clean_start_keeps_nothing_that_the_old_connection_subscribes"]),
     Bug("an inbox takes a copy for its slot's last session", "dispatch", "inbox/admit.rs",
         {"if session != self.key {": "if session.slot != self.key.slot {"},
@@ -126,7 +125,7 @@ def fails(crate: str, model: str) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dry-run", action="store_true")
-    parser.add_argument("words", nargs="?", default="", help="plant only the bugs whose description has these")
+    parser.add_argument("--skip", type=int, default=0, metavar="N", help="pass over the first N bugs")
     args = parser.parse_args()
     sources = [planted(bug) for bug in BUGS]
     for crate, file in MODELS.items():
@@ -139,14 +138,13 @@ def main() -> None:
     shutil.copytree(ROOT, COPY, ignore=shutil.ignore_patterns("target", ".git"), copy_function=shutil.copy)
     for crate in MODELS:
         expect(f"the {crate}'s models pass with no bug", fails(crate, "races"), False)
-    for bug, source in zip(BUGS, sources):
-        if args.words in bug.what:
-            path = COPY / "crates" / bug.crate / "src" / bug.file
-            sound = path.read_text()
-            path.write_text(source)
-            for model in bug.caught_by:
-                expect(f"{model} fails when {bug.what}", fails(bug.crate, model), True)
-            path.write_text(sound)
+    for bug, source in list(zip(BUGS, sources))[args.skip :]:
+        path = COPY / "crates" / bug.crate / "src" / bug.file
+        sound = path.read_text()
+        path.write_text(source)
+        for model in bug.caught_by:
+            expect(f"{model} fails when {bug.what}", fails(bug.crate, model), True)
+        path.write_text(sound)
 
 
 if __name__ == "__main__":

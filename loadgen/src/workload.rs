@@ -7,8 +7,8 @@ use crate::scenario::{Habit, Size};
 /// Subscriptions, and the topics to publish to them. Every filter and name in it is valid.
 #[derive(Default)]
 pub struct Workload {
-    filters: Lines,
-    subscribers: Vec<usize>,
+    pub(crate) filters: Lines,
+    pub(crate) subscribers: Vec<usize>,
     pub(crate) topics: Lines,
     /// Names that have a retained message from the start.
     pub(crate) retained: Lines,

@@ -10,6 +10,8 @@ pub mod document;
 #[doc(hidden)]
 pub mod exporter;
 #[doc(hidden)]
+pub mod list;
+#[doc(hidden)]
 pub mod output;
 #[doc(hidden)]
 pub mod progress;

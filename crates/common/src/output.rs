@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
+use crate::text::is_active;
+
 /// What `--json FILE|-` asks for.
 pub enum Output {
     Summary,
@@ -34,15 +36,16 @@ impl Output {
     }
 }
 
-/// JSON need not escape DEL or the C1 controls, but some terminals obey them.
+/// JSON has to escape only the first 32 characters, and a terminal obeys others too.
 pub fn to_json(value: &impl Serialize) -> Result<String> {
-    let json = ('\u{7f}'..='\u{9f}').fold(serde_json::to_string_pretty(value)?, |json, control| {
-        if json.contains(control) {
-            json.replace(control, &format!("\\u{:04x}", control as u32))
+    let mut json = String::new();
+    for c in serde_json::to_string_pretty(value)?.chars() {
+        if c != '\n' && is_active(c) {
+            json += &format!("\\u{:04x}", c as u32)
         } else {
-            json
+            json.push(c)
         }
-    });
+    }
     Ok(json + "\n")
 }
 

@@ -5,12 +5,14 @@ use std::fmt::{self, Display, Write};
 /// How much of a long text an error message repeats.
 const QUOTED_BYTES: usize = 80;
 
-/// `text`, with each character that could drive a terminal or reorder its line spelled out.
+/// Whether a character could drive a terminal, or reorder its line.
+pub(crate) fn is_active(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// `text`, with each such character spelled out.
 pub fn escaped(text: &str) -> impl Display {
-    let is_active = |c: char| {
-        c.is_control()
-            || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
     fmt::from_fn(move |out| {
         text.chars().try_for_each(|c| {
             if is_active(c) { write!(out, "{}", c.escape_default()) } else { out.write_char(c) }

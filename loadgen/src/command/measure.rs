@@ -96,7 +96,7 @@ fn scenario(setup: Setup, mut phase: Phase, rate: Option<Rate>, is_sweep: bool) 
 pub(super) fn replay(
     Replay { subscriptions, topics, match_only, rate, batch, common }: Replay,
 ) -> Result<Report> {
-    let workload = &progress::during("Reading", || Workload::read(&subscriptions, &topics))?;
+    let workload = &Workload::read(&subscriptions, &topics)?;
     workload.warnings().for_each(|warning| eprintln!("warning: {warning}"));
     let (settings, mut size) = (common.settings(batch), workload.size());
     if match_only {

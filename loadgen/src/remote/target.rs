@@ -52,6 +52,8 @@ impl Target {
     pub(crate) fn new(args: TargetArgs) -> Result<Option<Self>> {
         let TargetArgs { broker, protocol, connect_rate, username, password } = args;
         let Some(url) = broker else { return Ok(None) };
+        // A CI secret that is not set comes as an empty variable.
+        let password = password.filter(|password| username.is_some() || !password.is_empty());
         ensure!(username.is_some() || password.is_none(), "a password needs --username");
         let address = BrokerAddress::parse(&url)?;
         ensure!(!address.is_tls, "the load generator has no TLS: --broker takes mqtt://HOST:PORT");

@@ -51,7 +51,8 @@ fn files_as_people_save_them_read_like_clean_ones() {
         "Export 2026/12/25\nClient\tSubscription\n",
         "Our subscriptions\t\n\nClient ID\tTopic Filter\r\n",
     ] {
-        files.push((format!("{top}{SUBSCRIPTIONS}"), TOPICS.to_owned()));
+        let named = SUBSCRIPTIONS.replace("\n$SYS", "\ncy\t$SYS").replace("\n+", "\ndi\t+");
+        files.push((format!("{top}{named}"), TOPICS.to_owned()));
     }
     for (subscriptions, topics) in files {
         let output = replay(subscriptions, topics, &["--match-only", "--json", "-"]);
@@ -64,7 +65,7 @@ fn files_as_people_save_them_read_like_clean_ones() {
 fn a_doubtful_topic_is_used_untrimmed_with_a_warning() {
     for (topics, warning) in [
         ("a/b\na/b \n", "t.txt:2: \"a/b \" starts or ends with white space"),
-        ("```\na/b\n", "t.txt:1: \"```\" looks like a Markdown fence"),
+        ("```\na/b\n", "t.txt:1: \"```\" looks like a header or title"),
         ("topic\na/b\n", "t.txt:1: \"topic\" looks like a header or title"),
         ("a/b\n\"a/b\"\n", "t.txt:2: \"\\\"a/b\\\"\" is in quotes"),
     ] {
@@ -76,9 +77,11 @@ fn a_doubtful_topic_is_used_untrimmed_with_a_warning() {
 
 #[test]
 fn doubtful_subscriptions_get_a_warning() {
-    for (subscriptions, warning) in
-        [("a/+\tann\n", "s.tsv:1: the columns look swapped"), ("", "s.tsv: no subscription")]
-    {
+    for (subscriptions, warning) in [
+        ("a/+\tann\n", "s.tsv:1: \"ann\" is in the second column"),
+        ("1\t\n", "s.tsv:1: \"1\" is alone in its row"),
+        ("", "s.tsv: no subscription"),
+    ] {
         let output = replay(subscriptions, "a/b", &["--match-only", "--json", "-"]);
         expect(&report(&output), json!({"matches": 0}));
         assert!(stderr(&output).contains(warning), "{}", stderr(&output));
@@ -87,13 +90,12 @@ fn doubtful_subscriptions_get_a_warning() {
 
 #[test]
 fn a_bad_line_gets_its_file_line_and_cause() {
-    let cases: [(&[u8], &[u8], &str); 12] = [
+    let cases: [(&[u8], &[u8], &str); _] = [
         (
             b"1\ta\n\n2\ta/#/b\n",
             b"a",
             "s.tsv:3: \"a/#/b\" is not a valid filter: '#' must be the last level (at byte 2)",
         ),
-        (b"1\t\n", b"a", "s.tsv:1: \"\" is not a valid filter: it is empty"),
         (b"1\t\"a/+\"\n", b"a", "save the file without quotes"),
         (b"\ta\n", b"a", "s.tsv:1: no subscriber"),
         (b"1\ta\t0\n", b"a", "s.tsv:1: more than one tab"),
@@ -103,7 +105,7 @@ fn a_bad_line_gets_its_file_line_and_cause() {
         (b"a", b"a\nb\xff\n", "t.txt:2: not valid UTF-8"),
         (b"a", b"\xff\xfea\0", "t.txt:1: not valid UTF-8"),
         (b"a", b"a\rb\r", "t.txt:1: a stray carriage return"),
-        (b"a", b"\n", "t.txt: no topic to publish"),
+        (b"a", b"\n", "t.txt: there is no topic"),
     ];
     for (subscriptions, topics, cause) in cases {
         let output = replay(subscriptions, topics, &["--match-only"]);

@@ -80,8 +80,9 @@ fn the_page_stands_alone_and_markup_in_a_name_stays_text() {
     let output = run(&scenario, &format!("--duration 200ms --html {}", path.display()));
     assert!(stdout(&output).starts_with("</title><script>\\u{1b}[2J: "));
 
-    let json = stdout(&run(&format!("name = \"\\u009b2J\"\n{FEEDS}"), "--publishes 1 --json -"));
-    assert!(json.contains(r#""scenario": "\u009b2J""#));
+    let json =
+        stdout(&run(&format!("name = \"\\u009b2J\\u202e\"\n{FEEDS}"), "--publishes 1 --json -"));
+    assert!(json.contains(r#""scenario": "\u009b2J\u202e""#));
 
     let page = fs::read_to_string(path).unwrap();
     assert!(page.contains("&lt;/title&gt;&lt;script&gt;") && page.contains("&lt;img src=x&gt;"));

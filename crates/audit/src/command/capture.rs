@@ -5,9 +5,8 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use serde::Serialize;
 use topicroute::{Limits, TopicName};
+use topicroute_common::list::{self, Doubts, Lines};
 
-use super::lines::Lines;
-use super::lists::{self, Doubts};
 use crate::Traffic;
 use crate::wording::counted;
 
@@ -31,7 +30,7 @@ pub(super) fn read(path: &Path, has_payloads: bool, traffic: &mut Traffic) -> Re
     while lines.advance()? {
         let topic = match has_payloads {
             true => before_payload(lines.line(), traffic).map_err(String::from),
-            false => lists::topic(&lines, &mut doubts),
+            false => list::topic(&lines, Limits::PROTOCOL, &mut doubts),
         };
         match topic {
             Ok(topic) => {
@@ -47,7 +46,7 @@ pub(super) fn read(path: &Path, has_payloads: bool, traffic: &mut Traffic) -> Re
         }
     }
     if !has_topics {
-        bail!(first_skipped.unwrap_or_else(|| lines.error_in_file("there is no topic")));
+        bail!(first_skipped.unwrap_or_else(|| lines.place.error("there is no topic")));
     }
     drop(lines);
 

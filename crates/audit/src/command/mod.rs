@@ -3,7 +3,6 @@
 mod args;
 mod capture;
 mod check;
-mod lines;
 mod lists;
 mod live;
 mod table;

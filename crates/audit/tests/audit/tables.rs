@@ -49,6 +49,7 @@ fn lists_read_as_people_save_them() {
     for list in [
         "\u{feff}a/+\r\n\r\n \t\r\nb/#",
         "Our filters\t\n\nClient ID\tTopic Filter\t\n1\ta/+\t\n2\tb/#\t\n",
+        "25/12/2026\nid\tfilter\n1\ta/+\n2\tb/#",
         "client\tsubscription\n1\ta/+\n2\tb/#\n",
     ] {
         let run = table(list.as_bytes());
@@ -64,7 +65,6 @@ fn lists_read_as_people_save_them() {
         ("ann\ta/+\nbob\t", ":2: \"bob\" is alone in its row"),
         ("status\nann\tname\nbob\ta/+", "left out with any row above it"),
         ("client_id\tpattern\n1\ta/+", ":1: \"pattern\" looks like a header"),
-        ("25/12/2026\nid\tfilter\n1\ta/+", ":2: \"filter\" looks like a header"),
         ("id\tfilter\n1\ta/+\nid\tfilter\n2\tb", ":3: \"filter\" looks like a header"),
         ("Subscriptions\na/+", "looks like a header"),
         ("'a/b'", "is in quotes"),

@@ -5,26 +5,28 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
-use anyhow::{Error, Result};
-use topicroute_common::document::Document;
-use topicroute_common::progress;
+use crate::document::{Document, InputError};
+use crate::progress;
 
 /// More of a line than this is not kept. It is room for the longest topic and another column.
 const LONGEST: u64 = 128 << 10;
 
-pub(super) struct Lines {
+pub struct Lines {
     /// Has no text: it words the errors.
-    place: Document,
+    pub place: Document,
     reader: BufReader<Box<dyn Read>>,
     line: Vec<u8>,
     is_cut: bool,
     /// The current line's, from 1.
-    pub(super) number: usize,
+    pub number: usize,
+    /// The lines so far that were not blank, and their bytes.
+    pub(super) rows: usize,
+    pub(super) bytes: u64,
 }
 
 impl Lines {
     /// Shows progress under `label` until it is dropped.
-    pub(super) fn open(path: &Path, label: &'static str) -> Result<Self> {
+    pub fn open(path: &Path, label: &'static str) -> Result<Self, InputError> {
         let is_stdin = path == "-";
         let name = if is_stdin { "standard input".into() } else { path.to_string_lossy() };
         let place = Document::new(&name, "");
@@ -37,13 +39,14 @@ impl Lines {
             Box::new(bar.wrap_read(file))
         };
         let reader = BufReader::with_capacity(1 << 18, source);
-        Ok(Self { place, reader, line: Vec::new(), is_cut: false, number: 0 })
+        Ok(Self { place, reader, line: Vec::new(), is_cut: false, number: 0, rows: 0, bytes: 0 })
     }
 
     /// Moves to the next line that is not blank, if there is one.
-    pub(super) fn advance(&mut self) -> Result<bool> {
+    pub fn advance(&mut self) -> Result<bool, InputError> {
         while self.read_line().map_err(|cause| self.place.error(cause))? {
             if !self.line().trim_ascii().is_empty() {
+                (self.rows, self.bytes) = (self.rows + 1, self.bytes + self.line.len() as u64);
                 return Ok(true);
             }
         }
@@ -62,14 +65,14 @@ impl Lines {
     }
 
     /// Without its LF or CRLF, or the file's byte-order mark.
-    pub(super) fn line(&self) -> &[u8] {
+    pub fn line(&self) -> &[u8] {
         let line = self.line.strip_suffix(b"\n").unwrap_or(&self.line);
         let line = line.strip_suffix(b"\r").unwrap_or(line);
         line.strip_prefix("\u{feff}".as_bytes()).filter(|_| self.number == 1).unwrap_or(line)
     }
 
     /// The line as a row of a list, or why it is none.
-    pub(super) fn row(&self) -> Result<&str, &'static str> {
+    pub fn row(&self) -> Result<&str, &'static str> {
         match str::from_utf8(self.line()) {
             _ if self.line().contains(&b'\r') => {
                 Err("a stray carriage return; end lines with LF or CRLF")
@@ -79,11 +82,7 @@ impl Lines {
         }
     }
 
-    pub(super) fn error(&self, cause: impl Display) -> Error {
-        self.place.error_on(self.number, cause).into()
-    }
-
-    pub(super) fn error_in_file(&self, cause: impl Display) -> Error {
-        self.place.error(cause).into()
+    pub fn error(&self, cause: impl Display) -> InputError {
+        self.place.error_on(self.number, cause)
     }
 }
