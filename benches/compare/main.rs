@@ -23,7 +23,7 @@ struct Args {
     #[arg(long, value_delimiter = ',', default_value = "fleet,hot,exact,wild")]
     workloads: Vec<Scenario>,
     /// The measures to take
-    #[arg(long, value_delimiter = ',', default_value = "match,update,threads,churn,size")]
+    #[arg(long, value_delimiter = ',', default_value = "match,update,threads,churn")]
     only: Vec<Part>,
     /// Serve one engine to the parent process
     #[arg(long, hide = true)]
@@ -36,7 +36,6 @@ enum Part {
     Update,
     Threads,
     Churn,
-    Size,
 }
 
 fn main() -> Result<()> {

@@ -1,12 +1,12 @@
-//! The trie against itself: with a second thread, under changes, and at ten times the size.
+//! The trie against itself: with a second thread, and under changes.
 
 use std::thread::{self, Scope, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use topicroute::trie::Trie;
-use topicroute_benches::engine::{Digest, Engine, filter, name, time_passes, timed_topics};
-use topicroute_benches::textbook::Textbook;
+use topicroute_benches::engine::{Digest, filter, name, time_passes, timed_topics};
+use topicroute_benches::textbook::expected;
 use topicroute_loadgen::{Scenario, Workload};
 
 use crate::table::Table;
@@ -25,9 +25,6 @@ pub(crate) fn measure(args: &Args, scenario: Scenario, table: &mut Table) -> Res
     }
     if wants(Part::Churn, &[Scenario::Fleet, Scenario::Hot]) {
         churn(args, scenario, table)?;
-    }
-    if wants(Part::Size, &[Scenario::Fleet]) {
-        size(args, table);
     }
     Ok(())
 }
@@ -66,18 +63,6 @@ impl<'a> Pass<'a> {
     }
 }
 
-/// Asks a textbook trie, a million subscriptions at a time to bound its memory.
-fn expected(workload: &Workload, topics: &[&str]) -> Digest {
-    let (mut digest, mut subscriptions) = (Digest::default(), workload.subscriptions().peekable());
-    while subscriptions.peek().is_some() {
-        let mut textbook = Textbook::default();
-        for (subscriber, text) in subscriptions.by_ref().take(1 << 20) {
-            textbook.subscribe(text, subscriber as u64);
-        }
-        textbook.matches_each(topics, |topic, found| digest.add(topic, found));
-    }
-    digest
-}
 
 /// Starts `work` on the first core or the second. A virtual machine's cores differ in speed from
 /// minute to minute, so each run is compared with one on the same core.
@@ -214,16 +199,4 @@ fn churn(args: &Args, scenario: Scenario, table: &mut Table) -> Result<()> {
         kept,
     );
     Ok(())
-}
-
-fn size(args: &Args, table: &mut Table) {
-    eprintln!("fleet: ten million subscriptions");
-    let workloads = [1.0, 10.0].map(|scale| Workload::generate(Scenario::Fleet, scale, 1));
-    let tries = workloads.each_ref().map(load);
-    let [small, large] = workloads
-        .each_ref()
-        .map(|workload| Pass::new(workload, timed_topics(workload, Scenario::Fleet)));
-    let rounds =
-        (0..args.inputs.rounds).map(|_| large.time(&tries[1]) / small.time(&tries[0])).collect();
-    table.ratios.add("`fleet`, time a match at 10 million".to_owned(), "1 million", rounds);
 }

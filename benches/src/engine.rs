@@ -100,6 +100,12 @@ pub fn name(text: &str) -> &TopicName {
 /// This project's trie, in its default configuration.
 pub struct Ours(Trie<u64>, Matcher<u64>);
 
+impl Ours {
+    pub fn trie(&self) -> &Trie<u64> {
+        &self.0
+    }
+}
+
 impl Default for Ours {
     fn default() -> Self {
         let trie = Trie::new();

@@ -2,8 +2,9 @@
 
 use ahash::AHashMap;
 use parking_lot::RwLock;
+use topicroute_loadgen::Workload;
 
-use crate::engine::{Engine, Subscribers};
+use crate::engine::{Digest, Engine, Subscribers};
 
 #[derive(Default)]
 pub struct Textbook(RwLock<Node>);
@@ -77,4 +78,17 @@ impl Engine for Textbook {
     fn matches(&mut self, topic: &str, mut visit: impl FnMut(u64)) {
         self.0.read().visit(Some(topic), !topic.starts_with('$'), &mut visit);
     }
+}
+
+/// Asks a textbook trie, a million subscriptions at a time to bound its memory.
+pub fn expected(workload: &Workload, topics: &[&str]) -> Digest {
+    let (mut digest, mut subscriptions) = (Digest::default(), workload.subscriptions().peekable());
+    while subscriptions.peek().is_some() {
+        let mut textbook = Textbook::default();
+        for (subscriber, text) in subscriptions.by_ref().take(1 << 20) {
+            textbook.subscribe(text, subscriber as u64);
+        }
+        textbook.matches_each(topics, |topic, found| digest.add(topic, found));
+    }
+    digest
 }
