@@ -49,7 +49,7 @@ pub use error::{
 pub use group::{Pick, Strategy};
 pub use inspect::Subscriber;
 pub use interest::{FeedEnded, Interest, InterestFeed};
-pub use message::{Audience, Message, Payload, QoS};
+pub use message::{Audience, Message, MessageParts, Payload, QoS};
 pub use options::{Overflow, RetainHandling, SessionOptions, SubscriptionId, SubscriptionOptions};
 pub use persist::{SavedCopy, SavedMessage, SavedReplay, SavedSession};
 pub use policy::{DeliveryRequest, DollarPolicy, PublishRequest, SubscribeRequest};

@@ -78,6 +78,26 @@ pub struct Message<'a, P = Bytes> {
     pub(crate) payload: P,
 }
 
+/// A message laid open, for a broker that sends it on to another node.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct MessageParts<'a, P = Bytes> {
+    /// The name that it is published to.
+    pub topic: &'a TopicName,
+    /// What it carries.
+    pub payload: &'a P,
+    /// The [client that published it](Message::sender), if that is known.
+    pub sender: Option<&'a str>,
+    /// The published QoS.
+    pub qos: QoS,
+    /// The RETAIN flag.
+    pub retain: bool,
+    /// How long it has until it [expires](Message::expires_in).
+    pub lifetime: Option<Duration>,
+    /// Who it is for.
+    pub audience: Audience<'a>,
+}
+
 /// All of a message but its payload.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Header<'a> {
@@ -162,5 +182,11 @@ impl<'a, P> Message<'a, P> {
     pub fn audience(mut self, audience: Audience<'a>) -> Self {
         self.header.audience = audience;
         self
+    }
+
+    /// What has been set.
+    pub fn parts(&self) -> MessageParts<'_, P> {
+        let Header { topic, sender, lifetime, audience, qos, retain, .. } = self.header;
+        MessageParts { topic, payload: &self.payload, sender, qos, retain, lifetime, audience }
     }
 }

@@ -4,10 +4,24 @@ use super::{Offer, Origin};
 use crate::delivery::Entry;
 use crate::effects::Effects;
 use crate::router::Core;
-use crate::{Delivery, DropReason, HandBackErrorKind, QoS};
+use crate::{Audience, Delivery, DropReason, HandBackErrorKind, MessageParts, QoS, Router};
 
 /// Keeps members that all refuse a copy from passing it round for ever.
 const MOST_MOVES: u8 = 16;
+
+pub(super) type StrandedHook<P> = Box<dyn Fn(MessageParts<'_, P>) + Send + Sync>;
+
+impl<P> Router<P> {
+    /// Shows `hook` each copy that an ended session would pass to another member, when its group
+    /// has none left here. A cluster sends it to the members on other nodes.
+    ///
+    /// The message's audience is that group, and it has no sender. This router still counts the
+    /// copy as [`DropReason::NoMember`]. The hook replaces any earlier one. It runs under a lock,
+    /// and must not call the router.
+    pub fn on_stranded(&self, hook: impl Fn(MessageParts<'_, P>) + Send + Sync + 'static) {
+        *self.core.groups.on_stranded.write() = Some(Box::new(hook));
+    }
+}
 
 impl<P> Core<P> {
     /// Finds an ended session's copy another member if it is a group's, or counts it as dropped.
@@ -61,9 +75,27 @@ impl<P> Core<P> {
         let moves = entry.moves + u8::from(matches!(origin, Origin::HandBack(_)));
         let offer = Offer { envelope: &entry.envelope, origin, moves, is_timed: false };
         let group = entry.group().and_then(|name| self.groups.find(name));
+        if group.is_none() && matches!(origin, Origin::EndedSession) {
+            self.strand(entry, effects);
+        }
         if group.ok_or(DropReason::NoMember)?.deliver(&offer, self, effects)? {
             effects.tally.hand_backs.add(1);
         }
         Ok(())
+    }
+
+    fn strand(&self, entry: &Entry<P>, effects: &mut Effects<'_, P>) {
+        if let (Some(hook), Some(group)) = (&*self.groups.on_stranded.read(), entry.group()) {
+            let envelope = &*entry.envelope;
+            hook(MessageParts {
+                topic: &envelope.topic,
+                payload: &envelope.payload,
+                sender: None,
+                qos: envelope.qos,
+                retain: envelope.retain,
+                lifetime: envelope.time_left(effects.now()),
+                audience: Audience::Group(group),
+            });
+        }
     }
 }

@@ -9,10 +9,11 @@ use std::sync::Arc;
 
 use ahash::{AHashMap, RandomState};
 use event_listener::Event;
-use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard, RwLock};
 use topicroute_topic::{SubscriptionFilter, SubscriptionFilterBuf};
 use topicroute_trie::Trie;
 
+use self::hand_back::StrandedHook;
 pub(crate) use self::offer::{Offer, Origin};
 pub(crate) use self::roster::Member;
 use self::roster::Roster;
@@ -30,6 +31,7 @@ pub(crate) struct Groups<P> {
     strategy_for: StrategyFor<P>,
     /// For the strategies that hash.
     keys: RandomState,
+    on_stranded: RwLock<Option<StrandedHook<P>>>,
 }
 
 struct Slot<P> {
@@ -74,6 +76,7 @@ impl<P> Groups<P> {
             limit: limit.min(Self::MOST),
             strategy_for,
             keys: RandomState::new(),
+            on_stranded: RwLock::default(),
         }
     }
 

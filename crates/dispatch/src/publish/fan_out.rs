@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use super::Published;
 use super::select::{Merged, Selection};
-use crate::DropReason;
 use crate::delivery::Entry;
 use crate::effects::Effects;
 use crate::envelope::Envelope;
@@ -111,8 +110,12 @@ impl<P> Core<P> {
     ) {
         let (envelope, is_timed) = (&message.envelope, message.times_next_copy());
         let offer = Offer { envelope, origin: Origin::Publish(sender), moves: 0, is_timed };
-        let group = self.groups.lock(route.group()).ok_or(DropReason::NoMember);
-        let outcome = group.and_then(|mut group| group.deliver(&offer, self, effects));
+        let Some(mut group) = self.groups.lock(route.group()) else {
+            // Its last member has just left, and a cluster must know to try another node.
+            return message.published.matches -= 1;
+        };
+        let outcome = group.deliver(&offer, self, effects);
+        drop(group);
         message
             .published
             .count(outcome.inspect_err(|&reason| effects.count_drop(reason)) == Ok(true));

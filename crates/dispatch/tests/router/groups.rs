@@ -269,3 +269,42 @@ fn an_ended_members_backlog_does_not_overflow_the_others() {
     assert_eq!(numbers(&mut stayer), [1, 3, 5, 0]);
     assert_eq!(router.stats().dropped_for(DropReason::NoMember), 2);
 }
+
+#[test]
+fn copies_that_the_last_member_leaves_are_shown_to_the_hook() {
+    let clock = TestClock::new();
+    let (router, (sender, stranded)) = (clock.builder().build(), std::sync::mpsc::channel());
+    router.on_stranded(move |copy| {
+        assert_eq!((copy.topic, copy.audience), (name("jobs"), Audience::Group(filter(JOBS))));
+        sender.send((copy.payload.0, copy.qos, copy.lifetime)).unwrap();
+    });
+    let [mut last, first] = members(&router, &HOLDING);
+    last.subscribe(filter("jobs"), PLAIN).unwrap();
+    router
+        .publish(message("jobs", 0).qos(ExactlyOnce).audience(Audience::Group(filter(JOBS))))
+        .unwrap();
+    assert_eq!(next(&mut last).qos(), ExactlyOnce);
+    router.publish(message("jobs", 1).qos(AtLeastOnce).expires_in(seconds(9))).unwrap();
+    clock.advance(2);
+    first.end();
+    assert!(stranded.try_recv().is_err(), "another member took it");
+    last.end();
+    // Neither the plain copy, nor the QoS 2 delivery that had begun.
+    assert_eq!(Vec::from_iter(stranded.try_iter()), [(1, AtLeastOnce, Some(seconds(7)))]);
+    assert_balanced(&router);
+}
+
+#[test]
+fn a_group_that_ends_during_a_publish_is_not_among_its_matches() {
+    let leaver = Arc::new(std::sync::Mutex::new(None::<Session<Number>>));
+    let in_hook = Arc::clone(&leaver);
+    let leaves = move |_: &DeliveryRequest<'_, Number>| {
+        in_hook.lock().unwrap().take().unwrap().unsubscribe(filter(JOBS)).is_ok()
+    };
+    let router = Router::builder().authorize_delivery(leaves).build();
+    let _plain = open(&router, "plain", &["jobs"]);
+    *leaver.lock().unwrap() = Some(open(&router, "leaver", &[JOBS]));
+    let published = router.publish(message("jobs", 0)).unwrap();
+    assert_eq!((published.matches, published.reached, published.dropped), (1, 1, 0));
+    assert_balanced(&router);
+}
