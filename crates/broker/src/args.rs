@@ -1,6 +1,7 @@
 //! The command line, which is all of the broker's settings.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 
 use clap::builder::RangedU64ValueParser;
 use clap::{Parser, value_parser};
@@ -10,7 +11,7 @@ use topicroute_common::wire::LARGEST_PACKET;
 /// A reference MQTT 5.0 and 3.1.1 broker over TCP, around the topicroute router.
 ///
 /// It has no authentication and no TLS: whoever can connect may publish and subscribe. It keeps all
-/// state in memory, so sessions and retained messages end with the process.
+/// state in memory, so sessions end with the process, as do retained messages without --nats.
 #[derive(Parser)]
 #[command(name = "topicroute-broker", version, after_help = AFTER_HELP)]
 pub(crate) struct Args {
@@ -44,9 +45,47 @@ pub(crate) struct Args {
     /// Say on standard error why each connection closes
     #[arg(long, short)]
     pub(crate) verbose: bool,
+    #[command(flatten)]
+    pub(crate) nats: NatsArgs,
 }
 
-const AFTER_HELP: &str = "There is no authentication or TLS, and all state is in memory.";
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cluster")]
+pub(crate) struct NatsArgs {
+    /// Join other brokers through NATS: nats://HOST:PORT or tls://HOST:PORT, or several with commas.
+    /// A login may be in the URL, or in NATS_USER and NATS_PASSWORD, or in NATS_TOKEN
+    #[arg(long, value_name = "URL")]
+    pub(crate) nats: Option<String>,
+    /// Log in with this .creds file
+    #[arg(long, value_name = "FILE", requires = "nats")]
+    pub(crate) nats_creds: Option<PathBuf>,
+    /// Log in with the NKey seed in this file
+    #[arg(long, value_name = "FILE", requires = "nats", conflicts_with = "nats_creds")]
+    pub(crate) nats_nkey: Option<PathBuf>,
+    /// Insist on TLS, and trust these authorities in place of the system's
+    #[arg(long, value_name = "FILE", requires = "nats")]
+    pub(crate) nats_ca: Option<PathBuf>,
+    /// Insist on TLS, and present this certificate
+    #[arg(long, value_name = "FILE", requires_all = ["nats", "nats_key"])]
+    pub(crate) nats_cert: Option<PathBuf>,
+    /// The key of that certificate
+    #[arg(long, value_name = "FILE", requires = "nats_cert")]
+    pub(crate) nats_key: Option<PathBuf>,
+    /// The cluster's name, which starts its subjects and names its bucket
+    #[arg(long, value_name = "NAME", requires = "nats", default_value = "topicroute")]
+    pub(crate) nats_prefix: String,
+    /// The most NATS subscriptions for plain filters. Beyond it, filters are widened
+    #[arg(long, value_name = "N", requires = "nats", default_value_t = 10_000, value_parser = between(1, 1 << 30))]
+    pub(crate) nats_budget: usize,
+    /// The most bytes that wait for NATS. Beyond it, forwarding is refused
+    #[arg(long, value_name = "BYTES", requires = "nats", default_value_t = 64 << 20, value_parser = between(1, usize::MAX))]
+    pub(crate) nats_buffer: usize,
+    /// The servers that keep a new bucket of retained messages [default: 3 in a NATS cluster, or 1]
+    #[arg(long, value_name = "N", requires = "nats", value_parser = between(1, 5))]
+    pub(crate) nats_replicas: Option<usize>,
+}
+
+const AFTER_HELP: &str = "MQTT clients have no authentication or TLS, and sessions are in memory.";
 
 fn between(least: u64, most: usize) -> RangedU64ValueParser<usize> {
     (least..=most as u64).into()

@@ -7,7 +7,8 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 use thread_local::ThreadLocal;
-use topicroute::{Clock, Overflow, Publisher, Router, SessionOptions, TopicFilterBuf};
+use topicroute::{Clock, Message, Overflow, Publisher, Router, SessionOptions, TopicFilterBuf};
+use topicroute_cluster::{Cluster, ClusterPublisher};
 
 use crate::args::Args;
 use crate::clients::Clients;
@@ -16,15 +17,18 @@ use crate::content::Content;
 pub(crate) struct Broker {
     pub(crate) args: Args,
     pub(crate) router: Router<Content>,
+    /// With `--nats`.
+    pub(crate) cluster: Option<Cluster<Content>>,
     pub(crate) clients: Mutex<Clients>,
     /// Connections whose CONNECT has been accepted.
     pub(crate) connected: AtomicUsize,
     pub(crate) started: Instant,
     publishers: ThreadLocal<RefCell<Publisher<Content>>>,
+    forwarders: ThreadLocal<RefCell<ClusterPublisher<Content>>>,
 }
 
 impl Broker {
-    pub(crate) fn new(args: Args, clock: impl Clock) -> Arc<Self> {
+    pub(crate) fn new(args: Args, clock: impl Clock) -> Self {
         let started = clock.now();
         let mut router = Router::builder().max_sessions(args.max_sessions).clock(clock);
         if !args.deny_subscribe.is_empty() {
@@ -38,14 +42,16 @@ impl Broker {
                     !hidden.iter().any(|rule| rule.matches(copy.topic))
                 });
         }
-        Arc::new(Self {
+        Self {
             args,
             router: router.build(),
+            cluster: None,
             clients: Mutex::default(),
             connected: AtomicUsize::new(0),
             started,
             publishers: ThreadLocal::new(),
-        })
+            forwarders: ThreadLocal::new(),
+        }
     }
 
     /// A full inbox gives up QoS 0 first. Backpressure would let one client that never reads stall
@@ -64,8 +70,22 @@ impl Broker {
         self.publishers.get_or(|| self.router.publisher().into()).borrow_mut()
     }
 
+    /// This thread's, in a cluster.
+    pub(crate) fn forwarder(&self) -> Option<RefMut<'_, ClusterPublisher<Content>>> {
+        let cluster = self.cluster.as_ref()?;
+        Some(self.forwarders.get_or(|| cluster.publisher().into()).borrow_mut())
+    }
+
+    /// A refusal is counted, and there is nobody left to tell.
+    pub(crate) fn publish_will(&self, will: Message<'_, Content>) {
+        match &self.cluster {
+            Some(cluster) => _ = cluster.publish(will),
+            None => _ = self.router.publish(will),
+        }
+    }
+
     /// Runs the sessions' timers.
     pub(crate) fn tick(&self, now: Instant) {
-        self.clients.lock().tick(&self.router, now);
+        self.clients.lock().tick(self, now);
     }
 }

@@ -7,10 +7,9 @@ use std::time::{Duration, Instant};
 
 use ahash::AHashMap;
 use parking_lot::Mutex;
-use topicroute::{
-    Detached, Message, OpenError, QoS, Router, Session, SessionOptions, TopicNameBuf,
-};
+use topicroute::{Detached, Message, OpenError, QoS, Session, SessionOptions, TopicNameBuf};
 
+use crate::broker::Broker;
 use crate::content::Content;
 use crate::handshakes::Handshakes;
 
@@ -31,10 +30,9 @@ pub(crate) struct Will {
 }
 
 impl Will {
-    fn publish(self, client_id: &str, router: &Router<Content>) {
+    fn publish(self, client_id: &str, broker: &Broker) {
         let message = Message::new(&self.topic, self.content).sender(client_id).qos(self.qos);
-        // The router counts a refusal, and there is nobody left to tell.
-        _ = router.publish(message.retain(self.retain).expires_in(self.lifetime));
+        broker.publish_will(message.retain(self.retain).expires_in(self.lifetime));
     }
 }
 
@@ -89,7 +87,7 @@ impl Clients {
         &mut self,
         Request { client_id, clean_start, expiry, will }: Request<'_>,
         options: SessionOptions,
-        router: &Router<Content>,
+        broker: &Broker,
         now: Instant,
     ) -> Result<Tenancy, OpenError> {
         let older = self.clients.remove(client_id);
@@ -111,12 +109,12 @@ impl Clients {
         let session = {
             let _not_halfway = handshakes.lock();
             if resumes {
-                router.resume(client_id, options)
+                broker.router.resume(client_id, options)
             } else {
-                router.open(client_id, options)
+                broker.router.open(client_id, options)
             }?
         };
-        due_will.into_iter().for_each(|will| will.publish(client_id, router));
+        due_will.into_iter().for_each(|will| will.publish(client_id, broker));
 
         let handshakes = if session.is_resumed() { handshakes } else { Arc::default() };
         let client = Client {
@@ -132,7 +130,7 @@ impl Clients {
         &mut self,
         tenancy: Tenancy,
         keeps_will: bool,
-        router: &Router<Content>,
+        broker: &Broker,
         now: Instant,
     ) {
         let Tenancy { session, expiry, .. } = tenancy;
@@ -147,17 +145,17 @@ impl Clients {
         client.will.take_if(|_| !keeps_will);
         client.presence = Presence::Away { detached, ends, timer: None };
         let due = client.will.iter().map(|will| after(will.delay)).chain(ends).min();
-        self.schedule(client_id, due, router, now);
+        self.schedule(client_id, due, broker, now);
     }
 
     /// Publishes the wills and ends the sessions whose time has come.
-    pub(crate) fn tick(&mut self, router: &Router<Content>, now: Instant) {
+    pub(crate) fn tick(&mut self, broker: &Broker, now: Instant) {
         for _ in 0..TIMERS_A_TICK {
             let Some(first) = self.timers.first_entry().filter(|first| first.key().0 <= now) else {
                 return;
             };
             let ((due, _), client_id) = first.remove_entry();
-            self.schedule(client_id, Some(due), router, now);
+            self.schedule(client_id, Some(due), broker, now);
         }
     }
 
@@ -166,7 +164,7 @@ impl Clients {
         &mut self,
         client_id: Arc<str>,
         mut due: Option<Instant>,
-        router: &Router<Content>,
+        broker: &Broker,
         now: Instant,
     ) {
         let Some(Client { will, presence: Presence::Away { detached, ends, timer }, .. }) =
@@ -177,9 +175,9 @@ impl Clients {
         if due.is_some_and(|due| due <= now) {
             let (will, has_ended) = (will.take(), ends.is_some_and(|ends| ends <= now));
             if has_ended {
-                router.end_detached(*detached);
+                broker.router.end_detached(*detached);
             }
-            will.into_iter().for_each(|will| will.publish(&client_id, router));
+            will.into_iter().for_each(|will| will.publish(&client_id, broker));
             if has_ended {
                 self.clients.remove(&client_id);
                 return;

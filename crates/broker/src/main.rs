@@ -11,6 +11,7 @@ mod clients;
 mod connection;
 mod content;
 mod handshakes;
+mod nats;
 mod output;
 mod server;
 mod status;

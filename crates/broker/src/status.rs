@@ -41,6 +41,7 @@ fn label(reason: Option<Reason>) -> &'static str {
         Some(Reason::PacketTooLarge | Reason::QuotaExceeded | Reason::ReceiveMaximumExceeded) => {
             "over_limit"
         }
+        Some(Reason::UnspecifiedError) => "link_lost",
         Some(_) => "protocol_error",
     }
 }

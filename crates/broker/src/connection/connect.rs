@@ -72,7 +72,7 @@ impl Connection {
                 let detail = format!("the broker has reached its limit of {limit} connections");
                 return Err(Fault::new(Reason::QuotaExceeded, detail));
             }
-            let tenancy = clients.connect(request, broker.session_options(), &broker.router, now);
+            let tenancy = clients.connect(request, broker.session_options(), broker, now);
             let tenancy =
                 tenancy.map_err(|cause| Fault::new(Reason::QuotaExceeded, cause.to_string()))?;
             broker.connected.fetch_add(1, Relaxed);

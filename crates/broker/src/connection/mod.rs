@@ -2,6 +2,7 @@
 
 mod connect;
 mod deliver;
+mod forward;
 mod publish;
 mod subscribe;
 #[cfg(test)]
@@ -18,6 +19,7 @@ use topicroute_common::wire::{
     self, Control, Fault, Frame, LARGEST_PACKET, Packet, Reason, Version, v5,
 };
 
+use self::forward::Waits;
 use crate::broker::Broker;
 use crate::clients::Tenancy;
 use crate::handshakes::Handshakes;
@@ -54,6 +56,8 @@ struct Peer {
     /// The client's Maximum Packet Size.
     largest_packet: usize,
     output: Output,
+    /// What it waits for from NATS, if anything.
+    waits: Option<Box<Waits>>,
 }
 
 /// What a connection has once its CONNECT is accepted.
@@ -107,6 +111,7 @@ impl Connection {
             version: Version::V311,
             largest_packet: LARGEST_PACKET,
             output: Output::default(),
+            waits: None,
         };
         Self { broker, peer, state: State::Connecting, last_heard: now }
     }
@@ -116,7 +121,7 @@ impl Connection {
     }
 
     pub(crate) fn wants_input(&self) -> bool {
-        self.peer.output.tail_len() < MOST_UNREAD
+        self.peer.output.tail_len() < MOST_UNREAD && !self.peer.is_paused()
     }
 
     /// Once it has closed, the client's id if it had one, and why. Its output is still to be written.
@@ -140,6 +145,16 @@ impl Connection {
     pub(crate) fn deliver(&mut self, context: &mut Context<'_>, now: Instant) -> bool {
         self.take_turn(|turn| turn.deliver(context, now)).map_err(|ending| self.close(ending, now))
             == Ok(true)
+    }
+
+    /// Sends the acknowledgements that NATS has confirmed. Says whether that lets the client be
+    /// read from again. `context` will be woken for the next.
+    pub(crate) fn hear_cluster(&mut self, context: &mut Context<'_>, now: Instant) -> bool {
+        self.peer.waits.is_some()
+            && self
+                .take_turn(|turn| turn.hear_cluster(context))
+                .map_err(|ending| self.close(ending, now))
+                == Ok(true)
     }
 
     /// When the client will have been silent for too long.
@@ -175,12 +190,7 @@ impl Connection {
             }
             let keeps_will = !matches!(ending, Ending::Goodbye { keeps_will: false });
             client_id = Some(client.tenancy.session.client_id().to_owned());
-            self.broker.clients.lock().disconnect(
-                client.tenancy,
-                keeps_will,
-                &self.broker.router,
-                now,
-            );
+            self.broker.clients.lock().disconnect(client.tenancy, keeps_will, &self.broker, now);
             self.broker.connected.fetch_sub(1, Relaxed);
         }
         status::count_close(match &ending {
@@ -200,7 +210,7 @@ impl Connection {
         }
         self.take_turn(|turn| {
             while let Some(frame) = first_frame(input, turn.broker)? {
-                if turn.work >= TURN {
+                if turn.work >= TURN || turn.peer.is_paused() {
                     return Ok(true);
                 }
                 turn.work += 1;

@@ -3,14 +3,14 @@
 use std::num::NonZeroU16;
 use std::time::Duration;
 
-use topicroute::{AliasError, Message, PublishError, QoS, TopicName};
+use topicroute::{AliasError, Message, PublishError, Published, QoS, TopicName};
 use topicroute_common::wire::v5::{self, PublishAckReason as Verdict};
 use topicroute_common::wire::{Control, Fault, Publish, Reason, Version};
 
 use super::{Ending, Turn};
 use crate::content::Content;
 
-/// The most QoS 1 and 2 messages that a client may have unfinished. QoS 1 is acknowledged at once.
+/// The most QoS 1 and 2 messages that a client may have unfinished. Only QoS 2 is checked.
 pub(super) const RECEIVE_MAXIMUM: NonZeroU16 = NonZeroU16::new(1024).unwrap();
 
 impl Turn<'_> {
@@ -34,37 +34,44 @@ impl Turn<'_> {
             let detail = format!("over {RECEIVE_MAXIMUM} messages are unfinished");
             return Err(Fault::new(Reason::ReceiveMaximumExceeded, detail).into());
         }
-        let mut reason_code = Verdict::Success;
-        if !is_repeat {
-            let message = Message::new(topic, Content::new(&publish.forwarded, publish.payload))
+        let message = (!is_repeat).then(|| {
+            Message::new(topic, Content::new(&publish.forwarded, publish.payload))
                 .sender(self.client.tenancy.session.client_id())
                 .qos(qos)
                 .retain(publish.retain)
-                .expires_in(publish.expiry.map(|seconds| Duration::from_secs(seconds.into())));
-            let result = self.broker.publisher().publish(message);
-            // A copy is a small share of a packet's work, and a subscriber gains by getting several.
-            self.work += result.as_ref().map_or(0, |published| published.matches / 64);
-            reason_code = match result {
-                Ok(published) if published.matches == 0 => Verdict::NoMatchingSubscribers,
-                Ok(_) => Verdict::Success,
-                Err(PublishError::ReservedTopic) => Verdict::TopicNameInvalid,
-                Err(PublishError::RetainedFull { .. }) => Verdict::QuotaExceeded,
-                Err(_) => Verdict::NotAuthorized,
-            };
+                .expires_in(publish.expiry.map(|seconds| Duration::from_secs(seconds.into())))
+        });
+        if let Some(cluster) = &self.broker.cluster {
+            let result = message.zip(self.broker.forwarder()).map(|(it, mut to)| to.publish(it));
+            return self.forwarded(result, qos, packet_id, cluster);
         }
-
-        let Some(packet_id) = packet_id else { return Ok(()) };
-        let ack = v5::PublishAck { packet_id, reason_code, ..Default::default() };
-        if qos == QoS::AtLeastOnce {
-            self.peer.send(Control::PublishAck(ack));
-            return Ok(());
+        let verdict = match message.map(|message| self.broker.publisher().publish(message)) {
+            None => Verdict::Success,
+            Some(Ok(published)) if published.matches == 0 => Verdict::NoMatchingSubscribers,
+            Some(Ok(published)) => {
+                self.count_copies(&published);
+                Verdict::Success
+            }
+            Some(Err(cause)) => refusal(&cause),
+        };
+        if let Some(packet_id) = packet_id {
+            self.expect_release(qos, packet_id, verdict);
+            self.peer.send(first_ack(qos, packet_id, verdict));
         }
-        // A refusal ends the handshake, but only MQTT 5.0 can tell the client of one.
-        if !is_v5 || u8::from(reason_code) < 0x80 {
-            incoming.insert(packet_id);
-        }
-        self.peer.send(Control::PublishReceived(ack));
         Ok(())
+    }
+
+    /// A copy is a small share of a packet's work, and a subscriber gains by getting several.
+    pub(super) fn count_copies(&mut self, published: &Published) {
+        self.work += published.matches / 64;
+    }
+
+    /// A refusal ends a QoS 2 handshake, but only MQTT 5.0 can tell the client of one.
+    pub(super) fn expect_release(&mut self, qos: QoS, packet_id: NonZeroU16, verdict: Verdict) {
+        if qos == QoS::ExactlyOnce && (self.peer.version != Version::V5 || u8::from(verdict) < 0x80)
+        {
+            self.handshakes.incoming.insert(packet_id);
+        }
     }
 
     /// PUBREL.
@@ -72,6 +79,20 @@ impl Turn<'_> {
         let is_known = self.handshakes.incoming.remove(&packet_id);
         self.peer.send(Control::PublishComplete(second_ack(packet_id, is_known)));
     }
+}
+
+pub(super) fn refusal(cause: &PublishError) -> Verdict {
+    match cause {
+        PublishError::ReservedTopic => Verdict::TopicNameInvalid,
+        PublishError::RetainedFull { .. } => Verdict::QuotaExceeded,
+        _ => Verdict::NotAuthorized,
+    }
+}
+
+/// PUBACK or PUBREC.
+pub(super) fn first_ack(qos: QoS, packet_id: NonZeroU16, reason_code: Verdict) -> Control {
+    let ack = v5::PublishAck { packet_id, reason_code, ..Default::default() };
+    if qos == QoS::AtLeastOnce { Control::PublishAck(ack) } else { Control::PublishReceived(ack) }
 }
 
 /// The body of a PUBREL or PUBCOMP.

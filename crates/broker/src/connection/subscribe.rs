@@ -9,6 +9,7 @@ use topicroute_common::wire::v5::{
 };
 use topicroute_common::wire::{self, Fault};
 
+use super::forward::Reply;
 use super::{Ending, Turn, refuse_nul, texts};
 
 impl Turn<'_> {
@@ -29,12 +30,12 @@ impl Turn<'_> {
             self.subscribe_one(text, options)
         });
         let status = status.collect::<Result<_, _>>()?;
-        self.peer.send(v5::SubscribeAck {
-            packet_id,
-            status,
-            properties: Vec::new(),
-            reason_string: None,
-        });
+        let ack =
+            v5::SubscribeAck { packet_id, status, properties: Vec::new(), reason_string: None };
+        match &self.broker.cluster {
+            Some(cluster) => self.peer.hold(cluster.round_trip(), Reply::Subscribed(ack.into())),
+            None => self.peer.send(ack),
+        }
         Ok(())
     }
 

@@ -21,7 +21,11 @@ impl World {
         let (origin, milliseconds) = (Instant::now(), Arc::<AtomicU64>::default());
         let elapsed = Arc::clone(&milliseconds);
         let clock = move || origin + Duration::from_millis(elapsed.load(Relaxed));
-        Self { broker: Broker::new(Args::parse_from(["broker"]), clock), origin, milliseconds }
+        Self {
+            broker: Broker::new(Args::parse_from(["broker"]), clock).into(),
+            origin,
+            milliseconds,
+        }
     }
 
     fn now(&self) -> Instant {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use tokio::net::{TcpListener, TcpSocket};
-use tokio::time::{MissedTickBehavior, interval, sleep};
+use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use topicroute_common::exporter;
@@ -16,7 +16,7 @@ use topicroute_common::wire::Reason;
 
 use crate::args::Args;
 use crate::broker::Broker;
-use crate::status;
+use crate::{nats, status};
 
 const METRICS_PORT: u16 = 9465;
 
@@ -25,6 +25,9 @@ const SPARE_SOCKETS: usize = 4096;
 
 /// Sessions' timers are looked at this often.
 const TICK: Duration = Duration::from_millis(100);
+
+/// How long a node that is stopping waits for NATS to have its last messages, wills included.
+const LAST_ROUND_TRIP: Duration = Duration::from_secs(2);
 
 pub(crate) fn run(args: Args) -> Result<()> {
     let runtime = tokio::runtime::Runtime::new()?;
@@ -42,7 +45,9 @@ pub(crate) fn run(args: Args) -> Result<()> {
     // If the limit stays low, accepting says so when it is reached.
     _ = rlimit::increase_nofile_limit(u64::MAX);
 
-    let (broker, stop) = (Broker::new(args, Instant::now), CancellationToken::new());
+    let mut broker = Broker::new(args, Instant::now);
+    broker.cluster = runtime.block_on(nats::join(&broker.args.nats, &broker.router))?;
+    let (broker, stop) = (Arc::new(broker), CancellationToken::new());
     let on_signal = stop.clone();
     ctrlc::set_handler(move || on_signal.cancel())?;
     status::report(&broker, Instant::now());
@@ -98,4 +103,9 @@ async fn accept(listener: TcpListener, broker: Arc<Broker>, stop: CancellationTo
     drop(listener);
     connections.close();
     connections.wait().await;
+    if let Some(cluster) = &broker.cluster
+        && timeout(LAST_ROUND_TRIP, cluster.round_trip()).await.is_err()
+    {
+        eprintln!("warning: {} bytes for other nodes are lost", cluster.stats().buffered_bytes);
+    }
 }

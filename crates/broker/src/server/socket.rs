@@ -75,6 +75,7 @@ impl Socket {
     fn poll(&mut self, context: &mut Context<'_>, mut timer: Pin<&mut Sleep>) -> Poll<()> {
         let now = Instant::now();
         let mut is_busy = self.connection.wants_input() && self.read(context, now);
+        is_busy |= self.connection.hear_cluster(context, now);
         let has_more_copies = self.connection.deliver(context, now);
         let was_deaf = !self.connection.wants_input();
         if self.write(context) {

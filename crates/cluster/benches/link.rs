@@ -1,0 +1,236 @@
+//! Messages between two nodes, beside plain `async-nats` on the same server, which this starts.
+//!
+//! Both sides send the same payloads on the same 1,000 topics to one wildcard subscriber, which
+//! checks that it gets each one in order. The sender may run 32,768 messages ahead, since the plain
+//! client drops what it cannot queue. The plain client runs both ways that it is used, and the
+//! faster one of each round counts.
+
+#![forbid(unsafe_code)]
+
+#[path = "../tests/nodes/server.rs"]
+mod server;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use async_nats::Subject;
+use bytes::{Buf, BufMut, Bytes};
+use futures_util::StreamExt;
+use server::Server;
+use tokio::runtime::{Builder, Runtime};
+use tokio::sync::{Notify, oneshot};
+use topicroute::{Message, Router, Session, SessionOptions, SubscriptionOptions};
+use topicroute::{SubscriptionFilter, TopicNameBuf};
+use topicroute_cluster::{Cluster, ClusterBuilder};
+
+const ROUNDS: usize = 7;
+const TOPICS: usize = 1000;
+const WINDOW: usize = 32_768;
+
+/// The sender and the receiver meet once in this many messages.
+const STRIDE: usize = 1024;
+
+/// One timed transfer.
+struct Run {
+    messages: usize,
+    payload_bytes: usize,
+    received: AtomicUsize,
+    progress: Notify,
+}
+
+impl Run {
+    fn new(messages: usize, payload_bytes: usize) -> Arc<Self> {
+        Arc::new(Self { messages, payload_bytes, received: 0.into(), progress: Notify::new() })
+    }
+
+    async fn payload(&self, number: usize) -> Bytes {
+        if number.is_multiple_of(STRIDE) {
+            // The server cuts off a subscriber that is 64 MiB behind.
+            self.await_received(number.saturating_sub(WINDOW.min((16 << 20) / self.payload_bytes)))
+                .await;
+        }
+        let mut payload = Vec::with_capacity(self.payload_bytes);
+        payload.put_u64(number as u64);
+        payload.resize(self.payload_bytes, b'x');
+        payload.into()
+    }
+
+    fn check(&self, number: usize, mut payload: &[u8]) {
+        assert_eq!((payload.len(), payload.get_u64()), (self.payload_bytes, number as u64));
+        if number.is_multiple_of(STRIDE) || number + 1 == self.messages {
+            self.received.store(number + 1, Relaxed);
+            self.progress.notify_one();
+        }
+    }
+
+    async fn await_received(&self, count: usize) {
+        while self.received.load(Relaxed) < count {
+            let progress = tokio::time::timeout(Duration::from_secs(20), self.progress.notified());
+            progress.await.expect("a message was lost");
+        }
+    }
+
+    /// Messages a second, up to the last receipt.
+    async fn finish(&self, began: Instant) -> f64 {
+        self.await_received(self.messages).await;
+        self.messages as f64 / began.elapsed().as_secs_f64()
+    }
+}
+
+fn one_thread() -> Runtime {
+    Builder::new_current_thread().enable_all().build().unwrap()
+}
+
+fn on_two_threads(
+    receive: impl Future<Output = ()> + Send,
+    send: impl Future<Output = f64>,
+) -> f64 {
+    thread::scope(|scope| {
+        scope.spawn(|| one_thread().block_on(receive));
+        one_thread().block_on(send)
+    })
+}
+
+fn plain(url: String, run: Arc<Run>, shares_runtime: bool) -> f64 {
+    let (subscribed, is_subscribed) = oneshot::channel();
+    let (to, receiving) = (url.clone(), Arc::clone(&run));
+    let receive = async move {
+        let client = async_nats::connect(to).await.unwrap();
+        let mut subscriber = client.subscribe("plant.*.telemetry").await.unwrap();
+        client.request(client.new_inbox(), Bytes::new()).await.expect_err("nobody answers");
+        subscribed.send(()).unwrap();
+        for number in 0..receiving.messages {
+            receiving.check(number, &subscriber.next().await.unwrap().payload);
+        }
+    };
+    let send = async move {
+        let client = async_nats::connect(url).await.unwrap();
+        let subjects =
+            Vec::from_iter((0..TOPICS).map(|n| Subject::from(format!("plant.{n}.telemetry"))));
+        is_subscribed.await.unwrap();
+        let began = Instant::now();
+        for number in 0..run.messages {
+            client
+                .publish(subjects[number % TOPICS].clone(), run.payload(number).await)
+                .await
+                .unwrap();
+        }
+        run.finish(began).await
+    };
+    if !shares_runtime {
+        return on_two_threads(receive, send);
+    }
+    let runtime = Runtime::new().unwrap();
+    runtime.spawn(receive);
+    runtime.block_on(runtime.spawn(send)).unwrap()
+}
+
+fn node(url: &str, filters: impl IntoIterator<Item = String>) -> (Cluster, Session) {
+    one_thread().block_on(async {
+        let router = Router::new();
+        let cluster = ClusterBuilder::new(url).join(&router).await.unwrap();
+        let session = subscribe(&router, filters);
+        cluster.round_trip().await.unwrap();
+        (cluster, session)
+    })
+}
+
+fn subscribe(router: &Router, filters: impl IntoIterator<Item = String>) -> Session {
+    let options = SessionOptions::new().max_inbox_messages(2 * WINDOW);
+    let session =
+        router.open("bench", options.max_subscriptions(1 << 20).max_filter_bytes(1 << 30)).unwrap();
+    for filter in filters {
+        session
+            .subscribe(SubscriptionFilter::new(&filter).unwrap(), SubscriptionOptions::new())
+            .unwrap();
+    }
+    session
+}
+
+fn clustered(url: &str, run: &Run) -> f64 {
+    let ((from, _), (to, mut session)) = (node(url, []), node(url, ["plant/+/telemetry".into()]));
+    let receive = async {
+        let (mut numbers, mut batch) = (0..run.messages, Vec::new());
+        while !numbers.is_empty() {
+            session.recv_batch(&mut batch, 256).await.unwrap();
+            batch.drain(..).for_each(|copy| run.check(numbers.next().unwrap(), copy.payload()));
+        }
+    };
+    let send = async {
+        let topics = (0..TOPICS).map(|n| format!("plant/{n}/telemetry").parse().unwrap());
+        let topics: Vec<TopicNameBuf> = topics.collect();
+        let (mut publisher, began) = (from.publisher(), Instant::now());
+        for number in 0..run.messages {
+            let message = Message::new(&topics[number % TOPICS], run.payload(number).await);
+            if let Some(backpressure) = publisher.publish(message).unwrap().backpressure {
+                backpressure.await;
+            }
+        }
+        run.finish(began).await
+    };
+    let rate = on_two_threads(receive, send);
+    one_thread().block_on(to.round_trip()).unwrap();
+    assert_eq!((to.stats().received, from.stats().dropped()), (run.messages as u64, 0));
+    rate
+}
+
+/// The median, and the range.
+fn summary(rounds: impl Iterator<Item = f64>) -> String {
+    let mut rounds = Vec::from_iter(rounds);
+    rounds.sort_by(f64::total_cmp);
+    format!("{:.2} ({:.2} to {:.2})", rounds[rounds.len() / 2], rounds[0], rounds[rounds.len() - 1])
+}
+
+fn throughput(url: &str) {
+    let (bystander, _session) = node(url, ["plant/+/cmd".into(), "office/#".into()]);
+    println!("| Payload | Plain, million a second | Two nodes | Ratio |\n|---|---:|---:|---:|");
+    let mut sent = 0;
+    for (payload_bytes, messages) in [(16, 1_000_000), (128, 1_000_000), (1024, 400_000)] {
+        let run = || Run::new(messages, payload_bytes);
+        let round = |_| {
+            let shared = plain(url.to_owned(), run(), true);
+            let ours = clustered(url, &run());
+            (shared.max(plain(url.to_owned(), run(), false)) / 1e6, ours / 1e6)
+        };
+        let rounds = Vec::from_iter((0..ROUNDS).map(round));
+        let column = |read: fn(&(f64, f64)) -> f64| summary(rounds.iter().map(read));
+        let (plain, ours, ratio) = (column(|it| it.0), column(|it| it.1), column(|it| it.1 / it.0));
+        println!("| {payload_bytes} bytes | {plain} | {ours} | {ratio} |");
+        sent += ROUNDS * messages;
+    }
+    one_thread().block_on(bystander.round_trip()).unwrap();
+    let received = bystander.stats().received;
+    println!("\nA third node, with other filters, received {received} of those {sent} messages.");
+    assert_eq!(received, 0);
+}
+
+fn interest(url: &str) {
+    let fleet = || (0..1_000_000).map(|n| format!("eu/plant-{}/dev-{n}/cmd/#", n % 1000));
+    let mut subscriptions = 0;
+    let round = |_| {
+        let began = Instant::now();
+        let _lone = subscribe(&Router::new(), fleet());
+        let (alone, began) = (began.elapsed(), Instant::now());
+        let (cluster, _session) = node(url, fleet());
+        let (joined, stats) = (began.elapsed(), cluster.stats());
+        assert!(stats.filters == 1_000_000 && stats.subscriptions <= stats.subscription_budget);
+        subscriptions = subscriptions.max(stats.subscriptions);
+        (alone.as_secs_f64(), joined.as_secs_f64())
+    };
+    let rounds = Vec::from_iter((0..3).map(round));
+    println!(
+        "A million device filters became at most {subscriptions} subscriptions, confirmed after {} seconds. \
+        A lone router took {}.",
+        summary(rounds.iter().map(|it| it.1)),
+        summary(rounds.iter().map(|it| it.0)),
+    );
+}
+
+fn main() {
+    let server = Server::start(&["-js"]);
+    throughput(&server.url());
+    interest(&server.url());
+}

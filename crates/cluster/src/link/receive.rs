@@ -1,0 +1,127 @@
+//! The way in: from the client's channels to this node's router.
+//!
+//! Subscriptions that overlap each get a copy, on channels with no common order. But the channels
+//! are all emptied in one step, so sorting by stamp restores each node's order, and puts the copies
+//! of one message side by side. Subscriptions can then overlap and change freely.
+
+use std::cmp::Ordering;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use ahash::AHashMap;
+use async_nats::Message;
+use bytes::Buf;
+use tokio::sync::watch;
+use topicroute::{Audience, Publisher};
+
+use super::channels::{Channels, Source};
+use crate::cluster::Node;
+use crate::frame::{self, Head};
+use crate::{Loss, Portable, Surplus};
+
+/// The most nodes whose last stamp is remembered. Then all are forgotten.
+const MOST_NODES: usize = 1 << 16;
+
+/// The most nodes that pass on one copy for a group.
+const MOST_HOPS: u8 = 8;
+
+/// Room for more messages than this is freed once it has been used.
+const KEPT_MESSAGES: usize = 1 << 14;
+
+/// Why a copy was not routed.
+enum Unused {
+    Surplus(Surplus),
+    Lost(Loss),
+}
+
+struct Receiver<P> {
+    node: Arc<Node<P>>,
+    publisher: Publisher<P>,
+    last_stamps: AHashMap<u64, u64>,
+    scratch: Vec<u8>,
+}
+
+/// Tells `pongs` of each round trip once all that came before its end has been routed.
+pub(super) async fn run<P: Portable>(
+    node: Arc<Node<P>>,
+    channels: Rc<Channels>,
+    pongs: watch::Sender<u64>,
+) {
+    let (publisher, mut messages) = (node.router.publisher(), Vec::new());
+    let mut receiver =
+        Receiver { node, publisher, last_stamps: AHashMap::new(), scratch: Vec::new() };
+    loop {
+        if channels.take_all(&mut messages).await > 1 {
+            messages.sort_by_cached_key(|(message, _)| frame::stamp(&message.payload));
+        }
+        let (mut received, mut surpluses, mut pong) = (0, [0; Surplus::LABELS.len()], None);
+        for (message, source) in messages.drain(..) {
+            if let Source::Pong = source {
+                pong = pong.max(message.payload.clone().try_get_u64().ok());
+                continue;
+            }
+            received += 1;
+            match receiver.route(&message, &source) {
+                Ok(()) => {}
+                Err(Unused::Surplus(reason)) => surpluses[reason as usize] += 1,
+                Err(Unused::Lost(reason)) => receiver.node.count_loss(reason, 1),
+            }
+        }
+        messages.shrink_to(KEPT_MESSAGES);
+        let mut stats = receiver.node.stats.lock();
+        stats.received += received;
+        stats.surpluses.iter_mut().zip(surpluses).for_each(|(total, more)| *total += more);
+        pong.map(|number| pongs.send(number));
+    }
+}
+
+impl<P: Portable> Receiver<P> {
+    fn route(&mut self, message: &Message, source: &Source) -> Result<(), Unused> {
+        const MALFORMED: Unused = Unused::Lost(Loss::Malformed);
+        const UNMATCHED: Unused = Unused::Surplus(Surplus::Unmatched);
+        let (head, bytes) = Head::parse(&message.payload).ok_or(MALFORMED)?;
+        match source {
+            Source::Group(group) if !head.is_for(&group.0) => return Err(UNMATCHED),
+            Source::Group(_) => {}
+            _ => self.admit_once(&head)?,
+        }
+        let Self { node, publisher, scratch, .. } = self;
+        let topic = node.subjects.name(&message.subject, scratch).ok_or(MALFORMED)?;
+        let payload = || P::decode(bytes).ok_or(MALFORMED);
+        let message = head.message(topic, payload()?);
+        let mut is_matched =
+            |message| publisher.publish(message).is_ok_and(|done| done.matches > 0);
+        if let Source::Group(group) = source {
+            if !is_matched(message.audience(Audience::Group(&group.1))) {
+                if head.hops >= MOST_HOPS {
+                    return Err(Unused::Lost(Loss::NoMember));
+                }
+                node.pass_on(group.0, topic, Head { hops: head.hops + 1, ..head }, &payload()?);
+            }
+            Ok(())
+        } else if head.version.is_some() {
+            node.retain_live(&head, message).map_err(Unused::Lost)
+        } else {
+            is_matched(message.retain(false)).then_some(()).ok_or(UNMATCHED)
+        }
+    }
+
+    /// Lets the first copy of another node's message through to plain subscribers.
+    fn admit_once(&mut self, head: &Head<'_>) -> Result<(), Unused> {
+        if head.node == self.node.id {
+            return Err(Unused::Surplus(Surplus::Echo));
+        }
+        if self.last_stamps.len() >= MOST_NODES {
+            self.last_stamps.clear();
+        }
+        let last = self.last_stamps.entry(head.node).or_default();
+        match head.stamp.cmp(last) {
+            Ordering::Less => Err(Unused::Lost(Loss::OutOfOrder)),
+            Ordering::Equal => Err(Unused::Surplus(Surplus::Duplicate)),
+            Ordering::Greater => {
+                *last = head.stamp;
+                Ok(())
+            }
+        }
+    }
+}

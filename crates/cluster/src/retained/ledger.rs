@@ -1,0 +1,164 @@
+//! The version of each retained message and deletion, and what the bucket has yet to be told.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use ahash::{AHashMap, AHashSet};
+use topicroute::{TopicName, TopicNameBuf};
+
+use crate::confirmation::Promise;
+use crate::frame::{self, Head};
+
+/// How long the bucket has to show a change before this node writes it, again or for another node.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// Deletions are forgotten early when they take more than this, at `OVERHEAD` and a name each.
+const MOST_ENDING_BYTES: usize = 256 << 20;
+const OVERHEAD: usize = 128;
+
+/// The most deletions forgotten in one round of upkeep, unless they are over that limit.
+const FORGOTTEN_AT_ONCE: usize = 4096;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Version {
+    pub(crate) time: u64,
+    pub(super) node: u64,
+}
+
+impl Version {
+    pub(super) fn of(head: &Head<'_>) -> Self {
+        Self { time: head.version.unwrap_or(0), node: head.node }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Entry {
+    pub(super) version: Version,
+    /// When it was deleted, or expires.
+    pub(super) ends: Option<u64>,
+    /// Whether the router had room for it.
+    pub(super) is_kept: bool,
+    /// Its place in the bucket, or 0 if that is not known.
+    revision: u64,
+}
+
+impl Entry {
+    pub(super) fn new(version: Version, ends: Option<u64>) -> Self {
+        Self { version, ends, is_kept: true, revision: 0 }
+    }
+
+    pub(super) fn without_message(version: Version) -> Self {
+        Self { is_kept: false, ..Self::new(version, Some(frame::now())) }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    entries: AHashMap<TopicNameBuf, Entry>,
+    endings: BTreeSet<(u64, TopicNameBuf)>,
+    ending_bytes: usize,
+    /// The entries that the bucket has not shown, and when to write each.
+    doubted: AHashMap<TopicNameBuf, Instant>,
+    /// Those to write now.
+    pub(super) due: AHashSet<TopicNameBuf>,
+    /// Forgotten deletions to take out of the bucket, each up to a revision.
+    pub(super) purges: Vec<(TopicNameBuf, u64)>,
+    /// Ends when `due` has been written. `None` while the bucket is down.
+    pub(super) written: Option<Promise>,
+}
+
+impl Ledger {
+    pub(super) fn get(&self, topic: &TopicName) -> Option<Entry> {
+        self.entries.get(topic).copied()
+    }
+
+    pub(super) fn set(&mut self, topic: &TopicName, entry: Entry) {
+        let old = self.entries.insert(topic.to_owned(), entry);
+        self.remove_ending(topic, old);
+        if let Some(ends) = entry.ends {
+            self.endings.insert((ends, topic.to_owned()));
+            self.ending_bytes += OVERHEAD + topic.as_str().len();
+        }
+        self.doubted.insert(topic.to_owned(), Instant::now() + PATIENCE);
+    }
+
+    pub(super) fn remove(&mut self, topic: &TopicName) -> Option<Entry> {
+        let old = self.entries.remove(topic);
+        self.remove_ending(topic, old);
+        self.doubted.remove(topic);
+        self.due.remove(topic);
+        old
+    }
+
+    /// The bucket has the topic's entry, at this revision.
+    pub(super) fn found(&mut self, topic: &TopicName, revision: u64) {
+        self.entries.get_mut(topic).into_iter().for_each(|entry| entry.revision = revision);
+        self.doubted.remove(topic);
+    }
+
+    /// The bucket has something older.
+    pub(super) fn doubt(&mut self, topic: &TopicName) {
+        self.doubted.entry(topic.to_owned()).or_insert_with(|| Instant::now() + PATIENCE);
+    }
+
+    /// For a bucket that is about to be read from the start, and may be a new one.
+    pub(super) fn doubt_all(&mut self) {
+        let now = Instant::now();
+        self.purges.clear();
+        for (topic, entry) in &mut self.entries {
+            entry.revision = 0;
+            self.doubted.insert(topic.clone(), now);
+        }
+    }
+
+    pub(super) fn is_doubted(&self, topic: &TopicName) -> bool {
+        self.doubted.contains_key(topic)
+    }
+
+    pub(super) fn doubts(&self) -> usize {
+        self.doubted.len()
+    }
+
+    pub(super) fn write_soon(&mut self, topic: &TopicName) {
+        if self.written.is_some() {
+            self.due.insert(topic.to_owned());
+        }
+    }
+
+    /// Makes due what the bucket has had long enough to show.
+    pub(super) fn raise_doubts(&mut self, now: Instant) {
+        if self.doubted.len() * 8 < self.doubted.capacity() {
+            self.doubted.shrink_to_fit();
+        }
+        if self.written.is_some() {
+            for (topic, due) in self.doubted.iter_mut().filter(|(_, due)| **due <= now) {
+                self.due.insert(topic.clone());
+                *due = now + PATIENCE;
+            }
+        }
+    }
+
+    /// Forgets what ended before `horizon`, or if there is too much, before `now`.
+    pub(super) fn forget_ended(&mut self, horizon: u64, now: u64) {
+        while let Some((ends, topic)) = self.endings.first().cloned() {
+            let has_room = self.purges.len() < FORGOTTEN_AT_ONCE;
+            if !(ends <= horizon && has_room
+                || ends <= now && self.ending_bytes > MOST_ENDING_BYTES)
+            {
+                return;
+            }
+            let revision =
+                self.remove(&topic).filter(|entry| entry.is_kept).map_or(0, |entry| entry.revision);
+            if revision > 0 && has_room && self.written.is_some() {
+                self.purges.push((topic, revision));
+            }
+        }
+    }
+
+    fn remove_ending(&mut self, topic: &TopicName, old: Option<Entry>) {
+        if let Some(ends) = old.and_then(|old| old.ends) {
+            self.endings.remove(&(ends, topic.to_owned()));
+            self.ending_bytes -= OVERHEAD + topic.as_str().len();
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! Retained messages, on which all nodes come to agree.
+//!
+//! Each change has a version, and the highest wins. It reaches running nodes live, in order with
+//! its publisher's other messages. The [`Bucket`] is for the nodes that missed it. Any node that has
+//! a change which the bucket lacks writes it, so that survives a lost write, node or store.
+
+mod bucket;
+mod ledger;
+
+use std::cmp::Ordering;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::Notify;
+use topicroute::{
+    Limits, Message, MessageParts, Payload, SavedMessage, TopicFilter, TopicName, TopicNameBuf,
+};
+
+pub(crate) use self::bucket::Bucket;
+use self::ledger::{Entry, Ledger, Version};
+use crate::cluster::Node;
+use crate::confirmation::Promise;
+use crate::frame::{self, Head};
+use crate::subject::{self, LONGEST_LEVELS};
+use crate::{Loss, Portable};
+
+pub(crate) struct Retained {
+    /// Locked while the router's store changes, so that the two agree.
+    ledger: Mutex<Ledger>,
+    /// The ledger has something for the bucket.
+    work: Notify,
+    keep_deletions: Duration,
+}
+
+/// A publisher's right to change one topic's retained message.
+pub(crate) struct Turn<'a> {
+    retained: &'a Retained,
+    ledger: MutexGuard<'a, Ledger>,
+    topic: TopicNameBuf,
+    pub(crate) version: Version,
+    ends: Option<u64>,
+}
+
+impl Retained {
+    pub(crate) fn new(keep_deletions: Duration) -> Self {
+        Self { ledger: Mutex::default(), work: Notify::new(), keep_deletions }
+    }
+
+    /// The version is above any that this node has seen for the topic, whatever the clocks say.
+    pub(crate) fn turn<P: Payload>(&self, node: u64, message: &MessageParts<'_, P>) -> Turn<'_> {
+        let ledger = self.ledger.lock();
+        let seen = ledger.get(message.topic).map_or(0, |entry| entry.version.time);
+        let version = Version { time: frame::now().max(seen.saturating_add(1)), node };
+        let ends = end_of(version, message);
+        Turn { retained: self, ledger, topic: message.topic.to_owned(), version, ends }
+    }
+
+    /// Whether the bucket is followed, and how many changes it is not known to have.
+    pub(crate) fn state(&self) -> (bool, usize) {
+        let ledger = self.ledger.lock();
+        (ledger.written.is_some(), ledger.doubts())
+    }
+
+    pub(crate) fn close_bucket(&self) {
+        self.ledger.lock().written = None;
+    }
+
+    pub(crate) fn upkeep(&self) {
+        let horizon = frame::now().saturating_sub(frame::nanoseconds(self.keep_deletions));
+        let mut ledger = self.ledger.lock();
+        ledger.forget_ended(horizon, frame::now());
+        ledger.raise_doubts(Instant::now());
+        self.work.notify_one();
+    }
+}
+
+impl Turn<'_> {
+    /// For a message that the router has stored. Gives what ends when the bucket has been written.
+    pub(crate) fn commit(&mut self) -> Option<&Promise> {
+        self.ledger.set(&self.topic, Entry::new(self.version, self.ends));
+        self.ledger.write_soon(&self.topic);
+        self.retained.work.notify_one();
+        self.ledger.written.as_ref()
+    }
+}
+
+/// When a message is deleted or expires.
+fn end_of<P: Payload>(version: Version, message: &MessageParts<'_, P>) -> Option<u64> {
+    if message.payload.is_empty() {
+        return Some(version.time);
+    }
+    message.lifetime.map(|left| frame::now().saturating_add(frame::nanoseconds(left)))
+}
+
+impl<P: Portable> Node<P> {
+    /// Enters what the router had before it joined, below any version of the cluster's.
+    pub(crate) fn adopt_retained(&self) {
+        let (version, mut ledger) =
+            (Version { time: 0, node: self.id }, self.retained.ledger.lock());
+        for SavedMessage { topic, payload, time_left, .. } in self.router.export_retained() {
+            let text = topic.as_str();
+            if !subject::is_local(text) && subject::key(text).len() <= LONGEST_LEVELS {
+                let ends =
+                    end_of(version, &Message::new(&topic, payload).expires_in(time_left).parts());
+                ledger.set(&topic, Entry::new(version, ends));
+            }
+        }
+    }
+
+    /// Routes a retained message from another node, and stores it if it is the newest.
+    pub(crate) fn retain_live(&self, head: &Head<'_>, message: Message<'_, P>) -> Result<(), Loss> {
+        let (version, mut ledger) = (Version::of(head), self.retained.ledger.lock());
+        let known = ledger.get(message.parts().topic).map(|entry| entry.version);
+        match known.filter(|known| *known >= version) {
+            None => self.store(&mut ledger, version, message),
+            // The bucket was quicker, and subscribers have been told.
+            Some(known) if known == version => Ok(()),
+            Some(known) if known.node == version.node => Err(Loss::OutOfOrder),
+            Some(_) => self.router.publish(message.retain(false)).map(drop).or(Ok(())),
+        }
+    }
+
+    /// Whether a record in the bucket is news to this node.
+    fn is_news(&self, topic: &TopicName, head: &Head<'_>) -> bool {
+        self.retained.ledger.lock().get(topic).is_none_or(|entry| entry.version < Version::of(head))
+    }
+
+    /// Takes in a record from the bucket. Subscribers get one that they had missed.
+    fn learn(
+        &self,
+        topic: &TopicName,
+        head: Head<'_>,
+        bytes: &[u8],
+        revision: u64,
+    ) -> Result<(), Loss> {
+        let (version, mut ledger) = (Version::of(&head), self.retained.ledger.lock());
+        let order = ledger.get(topic).map(|entry| version.cmp(&entry.version));
+        match order {
+            Some(Ordering::Less) => {
+                ledger.doubt(topic);
+                return Ok(());
+            }
+            Some(Ordering::Equal) => {}
+            Some(Ordering::Greater) | None => {
+                let age = Duration::from_nanos(frame::now().saturating_sub(head.stamp));
+                let lifetime = head.lifetime.map(|lifetime| lifetime.saturating_sub(age));
+                let payload = P::decode(bytes).ok_or(Loss::Malformed)?;
+                let is_gone = payload.is_empty() || lifetime == Some(Duration::ZERO);
+                let message = Head { lifetime, ..head }.message(topic, payload);
+                if is_gone && order.is_none() {
+                    let expired =
+                        head.lifetime.map(|it| head.stamp.saturating_add(frame::nanoseconds(it)));
+                    ledger.set(topic, Entry::new(version, expired.or(Some(version.time))));
+                } else {
+                    self.store(&mut ledger, version, message)?;
+                }
+            }
+        }
+        ledger.found(topic, revision);
+        Ok(())
+    }
+
+    /// With no room for the message, this node keeps none for its topic, and not a stale one.
+    fn store(
+        &self,
+        ledger: &mut Ledger,
+        version: Version,
+        message: Message<'_, P>,
+    ) -> Result<(), Loss> {
+        let parts = message.parts();
+        if self.router.publish(message.clone()).is_ok() {
+            ledger.set(parts.topic, Entry::new(version, end_of(version, &parts)));
+            return Ok(());
+        }
+        // Its version is kept like a deletion's, so that the bucket's copy is not delivered too.
+        ledger.set(parts.topic, Entry::without_message(version));
+        _ = self.router.store_retained(&SavedMessage::new(parts.topic.to_owned(), P::empty()));
+        _ = self.router.publish(message.retain(false));
+        Err(Loss::RetainedFull)
+    }
+
+    /// What to write to the bucket for a topic, unless it has that already.
+    fn record(&self, topic: &TopicName) -> Option<Vec<u8>> {
+        let mut ledger = self.retained.ledger.lock();
+        let Entry { version, ends, is_kept, .. } =
+            ledger.get(topic).filter(|_| ledger.is_doubted(topic))?;
+        if !is_kept {
+            ledger.found(topic, 0);
+            return None;
+        }
+        let filter = TopicFilter::new_within(topic.as_str(), Limits::PROTOCOL).ok()?;
+        let deleted = || ends.map(|_| SavedMessage::new(topic.to_owned(), P::empty()));
+        let Some(saved) = self.router.retained(filter).next().or_else(deleted) else {
+            // It was deleted on the router itself.
+            ledger.remove(topic);
+            return None;
+        };
+        drop(ledger);
+        let head = Head {
+            node: version.node,
+            stamp: frame::now(),
+            qos: saved.qos,
+            retain: true,
+            lifetime: saved.time_left,
+            version: Some(version.time),
+            sender: saved.sender.as_deref(),
+            ..Head::default()
+        };
+        let mut record = Vec::new();
+        head.put(&mut record);
+        saved.payload.encode(&mut record);
+        Some(record)
+    }
+}

@@ -1,0 +1,73 @@
+//! One node's way to the server, which a test can cut.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use crate::Server;
+
+pub(crate) struct Cable {
+    pub(crate) url: String,
+    state: Arc<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// `None` while it is cut.
+    sockets: Mutex<Option<Vec<TcpStream>>>,
+    is_muted: AtomicBool,
+}
+
+impl Cable {
+    pub(crate) fn to(server: &Server) -> Self {
+        let (listener, port) = (TcpListener::bind("127.0.0.1:0").unwrap(), server.port);
+        let url = format!("nats://{}", listener.local_addr().unwrap());
+        let cable = Self { url, state: Arc::default() };
+        cable.mend();
+        let state = Arc::clone(&cable.state);
+        thread::spawn(move || {
+            for near in listener.incoming().flatten() {
+                if let Some(sockets) = &mut *state.sockets.lock().unwrap()
+                    && let Ok(far) = TcpStream::connect(("127.0.0.1", port))
+                {
+                    carry(&near, &far, Arc::default());
+                    carry(&far, &near, Arc::clone(&state));
+                    sockets.extend([near, far]);
+                }
+            }
+        });
+        cable
+    }
+
+    /// Loses what the server says, until it is mended.
+    pub(crate) fn mute(&self) {
+        self.state.is_muted.store(true, SeqCst);
+    }
+
+    pub(crate) fn cut(&self) {
+        let sockets = self.state.sockets.lock().unwrap().take();
+        sockets.into_iter().flatten().for_each(|socket| _ = socket.shutdown(Shutdown::Both));
+    }
+
+    pub(crate) fn mend(&self) {
+        self.state.is_muted.store(false, SeqCst);
+        *self.state.sockets.lock().unwrap() = Some(Vec::new());
+    }
+}
+
+fn carry(from: &TcpStream, to: &TcpStream, state: Arc<State>) {
+    let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+    to.set_nodelay(true).unwrap();
+    thread::spawn(move || {
+        let mut buffer = vec![0; 1 << 16];
+        while let Ok(count @ 1..) = from.read(&mut buffer) {
+            if !state.is_muted.load(SeqCst) && to.write_all(&buffer[..count]).is_err() {
+                break;
+            }
+        }
+        _ = to.shutdown(Shutdown::Both);
+    });
+}

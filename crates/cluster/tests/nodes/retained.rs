@@ -1,0 +1,180 @@
+//! Retained messages converge.
+
+use futures_util::future::try_join_all;
+
+use super::*;
+
+fn map<const N: usize>(pairs: [(&str, &str); N]) -> BTreeMap<String, String> {
+    pairs.into_iter().map(|(topic, payload)| (topic.to_owned(), payload.to_owned())).collect()
+}
+
+async fn records(server: &Server) -> u64 {
+    let jetstream = async_nats::jetstream::new(async_nats::connect(server.url()).await.unwrap());
+    jetstream.get_stream("KV_topicroute_retained").await.unwrap().cached_info().state.messages
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn a_late_node_has_what_was_confirmed_though_its_publisher_has_gone() {
+    let (server, earlier) = (server(), router());
+    earlier.publish(message("restored", "old").retain(true)).unwrap();
+    let a = Node::join_with(ClusterBuilder::new(server.url()), earlier).await;
+    let lasting = |topic, seconds| {
+        let message = message(topic, "timed").retain(true).sender("ann").qos(QoS::ExactlyOnce);
+        a.cluster.publish(message.expires_in(Duration::from_secs(seconds))).unwrap().confirmation
+    };
+    let first =
+        [a.retain("/ü. *", "odd"), a.retain("gone", 1), a.retain("brief", 1), lasting("long", 100)];
+    try_join_all(first).await.unwrap();
+    try_join_all([a.retain("gone", ""), lasting("brief", 1)]).await.unwrap();
+    // More than the server sends before it asks whether to go on.
+    try_join_all((0..2000).map(|n| a.retain(&format!("bulk/{n}"), "x".repeat(5000))))
+        .await
+        .unwrap();
+    drop(a);
+    sleep(Duration::from_secs(1)).await;
+
+    let stale = router();
+    stale.publish(message("gone", "old").retain(true)).unwrap();
+    let late = Node::join_with(ClusterBuilder::new(server.url()), stale).await;
+    let mut found = late.retained();
+    assert_eq!(found.extract_if(.., |topic, _| topic.starts_with("bulk/")).count(), 2000);
+    assert_eq!(found, map([("/ü. *", "odd"), ("long", "timed"), ("restored", "old")]));
+    let long = late.router.retained(TopicFilter::new("long").unwrap()).next().unwrap();
+    assert_eq!((long.qos, long.sender.as_deref()), (QoS::ExactlyOnce, Some("ann")));
+    assert!(long.time_left.unwrap() < Duration::from_secs(99));
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn writers_at_once_converge_and_subscribers_get_each_message_once() {
+    let (server, mut random) = (server(), fastrand::Rng::with_seed(3));
+    let nodes = [Node::on(&server).await, Node::on(&server).await, Node::on(&server).await];
+    let mut sessions = nodes.each_ref().map(|node| node.open("s", &["#"]));
+    settle(&nodes).await;
+    for number in 0..3000 {
+        let payload = if random.u8(..5) == 0 { String::new() } else { number.to_string() };
+        drop(nodes[number % 3].retain(&format!("t/{}", number / 30), payload));
+    }
+    settle(nodes.iter().cycle().take(6)).await;
+    eventually(|| nodes.each_ref().map(|node| node.stats().unstored_retained), [0; 3]).await;
+    let late = Node::on(&server).await;
+    for node in &nodes {
+        eventually(|| node.retained() == late.retained(), true).await;
+    }
+    assert!(late.retained().len() > 50);
+    assert_eq!(sessions.each_mut().map(|session| payloads(session).len()), [3000; 3]);
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn both_sides_of_an_outage_converge_and_subscribers_are_told() {
+    let server = server();
+    let cable = Cable::to(&server);
+    // Its buffer takes one message, so the rest can go only by way of the bucket.
+    let a = Node::join(ClusterBuilder::new(&cable.url).max_buffered_bytes(1)).await;
+    let b = Node::on(&server).await;
+    try_join_all(["a-deletes", "b-deletes", "same"].map(|topic| b.retain(topic, "old")))
+        .await
+        .unwrap();
+    let mut session = a.subscriber("s", &["b-deletes", "b-wins", "same"]).await;
+    cable.cut();
+    a.await_link(false).await;
+
+    drop(b.retain("a-wins", "b"));
+    for (topic, payload) in [("a-wins", "a"), ("b-wins", "a"), ("a-deletes", "")] {
+        _ = a.cluster.publish(message(topic, payload).retain(true));
+    }
+    b.retain("b-wins", "b").await.unwrap();
+    b.retain("b-deletes", "").await.unwrap();
+    assert_eq!((payloads(&mut session).len(), a.stats().dropped_for(Loss::BufferFull)), (3, 2));
+    cable.mend();
+    for node in [&a, &b] {
+        eventually(|| node.retained(), map([("a-wins", "a"), ("b-wins", "b"), ("same", "old")]))
+            .await;
+    }
+    assert_eq!(payloads(&mut session), ["b", ""]);
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn a_server_that_has_lost_its_store_is_given_it_again() {
+    let mut server = server();
+    let (writer, a) = (Node::on(&server).await, Node::on(&server).await);
+    try_join_all([writer.retain("x", 1), writer.retain("y", 2)]).await.unwrap();
+    settle([&a]).await;
+    drop(writer);
+    server.kill();
+    std::fs::remove_dir_all(server.store.path().join("jetstream")).unwrap();
+    a.await_link(false).await;
+    server.restart();
+    let late = Node::on(&server).await;
+    eventually(|| late.retained(), map([("x", "1"), ("y", "2")])).await;
+
+    drop(late);
+    let jetstream = async_nats::jetstream::new(async_nats::connect(server.url()).await.unwrap());
+    jetstream.delete_stream("KV_topicroute_retained").await.unwrap();
+    let later = Node::on(&server).await;
+    eventually(|| later.retained(), map([("x", "1"), ("y", "2")])).await;
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn old_deletions_leave_the_bucket() {
+    let server = server();
+    let a =
+        Node::join(ClusterBuilder::new(server.url()).keep_deletions(Duration::from_secs(1))).await;
+    let brief = message("brief", 1).retain(true).expires_in(Duration::from_millis(100));
+    a.retain("before", 1).await.unwrap();
+    a.cluster.publish(brief).unwrap();
+    a.retain("gone", "").await.unwrap();
+    a.retain("after", 2).await.unwrap();
+    let purged = async {
+        while records(&server).await > 2 {
+            sleep(Duration::from_millis(100)).await;
+        }
+    };
+    timeout(PATIENCE, purged).await.unwrap();
+    assert_eq!(Node::on(&server).await.retained(), map([("after", "2"), ("before", "1")]));
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn a_full_store_keeps_no_stale_value_and_still_delivers() {
+    let (server, small) = (server(), Router::builder().max_retained_bytes(50).build());
+    let (a, b) =
+        (Node::on(&server).await, Node::join_with(ClusterBuilder::new(server.url()), small).await);
+    let mut session = b.subscriber("s", &["x"]).await;
+    a.retain("x", 1).await.unwrap();
+    a.retain("x", "2".repeat(99)).await.unwrap();
+    settle([&b]).await;
+    // The bucket's copies come later, and must not be delivered too.
+    sleep(Duration::from_secs(1)).await;
+    assert_eq!((payloads(&mut session).len(), b.retained().len()), (2, 0));
+    assert_eq!(b.stats().dropped_for(Loss::RetainedFull), 1);
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn without_jetstream_running_nodes_still_agree() {
+    let server = Server::start(&[]);
+    let (a, b) = (Node::on(&server).await, Node::on(&server).await);
+    a.retain("x", 1).await.unwrap();
+    settle([&b]).await;
+    assert_eq!(
+        (b.retained(), b.stats().is_bucket_up, b.stats().unstored_retained),
+        (map([("x", "1")]), false, 1)
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn a_record_of_the_first_format_is_read() {
+    let server = server();
+    drop(Node::on(&server).await);
+    let record = b"\x01\x35\0node-one\x18\0\0\0\0\0\0\0\x18\0\0\0\0\0\0\0\0\0\0\x03ann81.5";
+    let jetstream = async_nats::jetstream::new(async_nats::connect(server.url()).await.unwrap());
+    let subject = "$KV.topicroute_retained.plant.=.temp=2Ec";
+    jetstream.publish(subject, record.as_slice().into()).await.unwrap().await.unwrap();
+    assert_eq!(Node::on(&server).await.retained(), map([("plant//temp.c", "81.5")]));
+}

@@ -1,0 +1,263 @@
+#!/usr/bin/env python3
+"""Nodes joined through NATS: the library's tests that need a server, and then brokers as processes.
+
+It installs Debian's nats-server and openssl if they are missing.
+"""
+
+import base64
+import binascii
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+import urllib.request
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from servers import ROOT, Server, build, expect, free_port, install, serve, topicroute
+
+PATIENCE = 40
+PUBLISH, PUBACK, PUBREC, SUBACK, DISCONNECT = 3, 4, 5, 9, 14
+
+
+def sized(data: bytes) -> bytes:
+    return len(data).to_bytes(2, "big") + data
+
+
+class Client:
+    """Just enough MQTT to see when an acknowledgement comes, and what it says."""
+
+    def __init__(self, broker: Server, name: str, version: int = 5, will: str = "") -> None:
+        self.socket = socket.create_connection(("127.0.0.1", broker.port))
+        self.no_properties = b"\0" if version == 5 else b""
+        hello = sized(b"MQTT") + bytes([version, 6 if will else 2, 0, 0]) + self.no_properties + sized(name.encode())
+        self.send(0x10, hello + (self.no_properties + sized(will.encode()) + sized(b"gone") if will else b""))
+        self.receive()
+
+    def send(self, first: int, body: bytes) -> None:
+        groups = [len(body) >> shift & 127 for shift in range(0, max(len(body).bit_length(), 1), 7)]
+        self.socket.sendall(bytes([first, *(group | 128 for group in groups[:-1]), groups[-1]]) + body)
+
+    def read(self, count: int) -> bytes:
+        data = b""
+        while len(data) < count:
+            if not (more := self.socket.recv(count - len(data))):
+                raise EOFError
+            data += more
+        return data
+
+    def receive(self, patience: float = PATIENCE) -> tuple[int, bytes] | str:
+        """The type and the body of a packet of under 16 KiB, or why there is none."""
+        self.socket.settimeout(patience)
+        try:
+            first, size = self.read(2)
+            return first >> 4, self.read(size if size < 128 else size - 128 + 128 * self.read(1)[0])
+        except TimeoutError:
+            return "nothing"
+        except EOFError:
+            return "closed"
+
+    def verdict(self) -> tuple[int, int] | str:
+        """The type and the reason code of an acknowledgement."""
+        packet = self.receive()
+        return packet if isinstance(packet, str) else (packet[0], (packet[1] + b"\0")[0 if packet[0] == DISCONNECT else 2])
+
+    def subscribe(self, text: str, waits: bool = True) -> "Client":
+        self.send(0x82, b"\0\1" + self.no_properties + sized(text.encode()) + b"\0")
+        if waits:
+            assert self.verdict() == (SUBACK, 0)
+        return self
+
+    def publish(self, topic: str, payload: bytes, qos: int = 1, properties: bytes = b"") -> "Client":
+        fields = (b"\0\7" if qos else b"") + (bytes([len(properties)]) + properties if self.no_properties else b"")
+        self.send(0x30 | qos << 1, sized(topic.encode()) + fields + payload)
+        return self
+
+    def payloads(self, count: int, patience: float = PATIENCE) -> list[str]:
+        """Of up to `count` messages with no properties."""
+        found: list[str] = []
+        while len(found) < count and not isinstance(packet := self.receive(patience), str):
+            found.append(packet[1][3 + packet[1][1] :].decode())
+        return found
+
+
+@contextmanager
+def nats(folder: Path, port: int, settings: str = "") -> Iterator[Server]:
+    config = folder / "nats.conf"
+    config.write_text(f'listen: "127.0.0.1:{port}"\njetstream {{ store_dir: "{folder}" }}\n{settings}\n')
+    with serve(["nats-server", "--config", str(config)], port) as server:
+        yield server
+
+
+@contextmanager
+def node(programs: Path, *args: str) -> Iterator[tuple[Server, Callable[[str], str]]]:
+    """A broker, and a way to read one of its cluster's metrics."""
+    port, metrics = free_port(), f"127.0.0.1:{free_port()}"
+    command = [str(programs / "topicroute-broker"), "--listen", f"127.0.0.1:{port}", "--metrics-addr", metrics]
+
+    def read(pattern: str) -> str:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{metrics}/metrics") as page:
+            return " ".join(re.findall(f"^topicroute_cluster_{pattern}", page.read().decode(), re.MULTILINE))
+
+    with serve([*command, *args], port) as broker:
+        yield broker, read
+
+
+def eventually(what: str, read: Callable[[], object], wanted: object) -> None:
+    deadline = time.monotonic() + PATIENCE
+    while (found := read()) != wanted and time.monotonic() < deadline:
+        time.sleep(0.05)
+    expect(what, found, wanted)
+
+
+def check_brokers(programs: Path, folder: Path) -> None:
+    port = free_port()
+    with ExitStack() as stack:
+        server = stack.enter_context(nats(folder, port))
+        join = ["--nats", f"nats://127.0.0.1:{port}"]
+        a, metric = stack.enter_context(node(programs, *join, "--nats-buffer", "2000"))
+        b, c = (stack.enter_context(node(programs, *join))[0] for _ in range(2))
+        sender, near, far = Client(a, "sender"), Client(a, "twin").subscribe("lab/#"), Client(b, "twin").subscribe("+/x")
+        documented = set(re.findall(r"`topicroute_cluster_(\w+)`", (ROOT / "docs/cluster.md").read_text()))
+        expect("the documented metrics are there from the start", set(metric(r"(\w+)").split()), documented)
+
+        properties = b"\x26" + sized(b"key") + sized(b" two\r\nlines ")
+        expect("a publish is acknowledged", sender.publish("lab/x", b"hi", 1, properties).verdict(), (PUBACK, 0))
+        whole = (PUBLISH, sized(b"lab/x") + bytes([len(properties)]) + properties + b"hi")
+        expect("it reaches one client id on two nodes, with its properties", [near.receive(), far.receive()], [whole] * 2)
+
+        big = b"x" * (1 << 20)
+        expect("a long name is refused", sender.publish("n" * 3901, b"").verdict(), (PUBACK, 0x90))
+        expect("a large payload is refused", sender.publish("lab/x", big, 2).verdict(), (PUBREC, 0x97))
+        expect("also at QoS 0", Client(a, "").publish("lab/x", big, 0).verdict(), (DISCONNECT, 0x95))
+        expect("and on MQTT 3.1.1", Client(a, "old", 4).publish("lab/x", big).verdict(), "closed")
+        for number in range(3000):
+            sender.publish("lab/x", b"%d" % number, 0)
+        wanted = [str(number) for number in range(3000)]
+        expect("a burst waits for a small buffer", near.payloads(3000) == far.payloads(3000) == wanted, True)
+
+        members = [Client(broker, "member").subscribe("$share/g/jobs") for broker in (b, c)]
+        c.process.kill()
+        c.process.wait()
+
+        def ten_jobs() -> int:
+            assert all(sender.publish("jobs", b"job").verdict() == (PUBACK, 0) for _ in range(10))
+            return len(members[0].payloads(11, patience=0.5))
+
+        eventually("a group goes on when a node is killed", ten_jobs, 10)
+
+        old, late = Client(a, "old", 4), Client(b, "late")
+        server.process.send_signal(signal.SIGSTOP)
+        os.waitpid(server.process.pid, os.WUNTRACED)
+        waiting = [sender.publish("lab/y", b"1"), old.publish("lab/y", b"1"), late.subscribe("lab/z", waits=False)]
+        expect("local routing does not wait for NATS", near.payloads(2), ["1", "1"])
+        expect("acknowledgements do", [client.receive(0.3) for client in waiting], ["nothing"] * 3)
+        server.process.kill()
+        expect("what the server may have lost fails", [sender.verdict(), old.verdict()], [(PUBACK, 0x80), "closed"])
+        eventually("the link is shown down", lambda: metric(r"link_up (\d)"), "0")
+
+        for number in range(3):
+            sender.publish("lab/z", b"%d" % number + b" " * (2000 if number == 1 else 0))
+        expect("local routing goes on past a full buffer", len(near.payloads(3)), 3)
+        stack.enter_context(nats(folder, port))
+        verdicts = [sender.verdict() for _ in range(3)]
+        expect("after a restart, verdicts come in order", verdicts, [(PUBACK, 0), (PUBACK, 0), (PUBACK, 0x97)])
+        packets = [late.receive(), late.receive()]
+        is_restored = (SUBACK, b"\0\1\0\0") in packets and (PUBLISH, sized(b"lab/z") + b"\x000") in packets
+        expect("interest is restored, and the buffer is sent", is_restored or packets, True)
+
+        doomed = Client(b, "doomed", will="lab/will")
+        b.process.terminate()
+        expect("a stopping node's wills go out", (doomed.verdict(), near.payloads(1)), ((DISCONNECT, 0x8B), ["gone"]))
+
+
+def openssl(folder: Path, command: str) -> bytes:
+    return subprocess.run(["openssl", *command.split()], cwd=folder, check=True, capture_output=True).stdout
+
+
+class NKey:
+    """A new Ed25519 key in NATS's forms. `kind` starts with O for an operator, A for an account or U for a user."""
+
+    def __init__(self, folder: Path, kind: str) -> None:
+        def spell(data: bytes) -> str:
+            return base64.b32encode(data + binascii.crc_hqx(data, 0).to_bytes(2, "little")).decode().rstrip("=")
+
+        self.folder, self.kind, letter = folder, kind, ord(kind[0]) - ord("A")
+        openssl(folder, f"genpkey -algorithm ed25519 -out {kind}.pem")
+        seed, public = (openssl(folder, f"pkey -in {kind}.pem -outform DER {flag}")[-32:] for flag in ("", "-pubout"))
+        self.public = spell(bytes([letter << 3]) + public)
+        self.seed = spell(bytes([18 << 3 | letter >> 2, (letter & 3) << 6]) + seed)
+
+    def sign(self, subject: "NKey", claims: dict[str, object]) -> str:
+        def encode(data: bytes) -> str:
+            return base64.urlsafe_b64encode(data).decode().rstrip("=")
+
+        body = {"iss": self.public, "sub": subject.public, "nats": {"version": 2, **claims}}
+        signed = ".".join(encode(json.dumps(part).encode()) for part in ({"typ": "JWT", "alg": "ed25519-nkey"}, body))
+        (self.folder / "signed").write_text(signed)
+        return f"{signed}.{encode(openssl(self.folder, f'pkeyutl -sign -inkey {self.kind}.pem -rawin -in signed'))}"
+
+
+def check_login(programs: Path, folder: Path, what: str, settings: str, good: str, bad: str) -> None:
+    """Each of `good` and `bad` is the value of --nats and then other flags, with HOST for the server."""
+    port = free_port()
+    good_args, bad_args = (["--nats", *args.replace("HOST", f"127.0.0.1:{port}").split()] for args in (good, bad))
+    with nats(folder, port, settings):
+        with topicroute(programs, *good_args) as broker:
+            expect(f"{what} lets a node in", Client(broker, "c").publish("x", b"").verdict(), (PUBACK, 0))
+        command = [str(programs / "topicroute-broker"), "--listen", "127.0.0.1:0", "--metrics-addr", "127.0.0.1:0"]
+        refused = subprocess.run([*command, *bad_args], capture_output=True, text=True, timeout=PATIENCE)
+        expect("a wrong one exits 2, and is not shown", (refused.returncode, "sesame" in refused.stderr), (2, False))
+
+
+def check_logins(programs: Path, folder: Path) -> None:
+    operator, system, account, user = (NKey(folder, kind) for kind in ["Operator", "Account0", "Account1", "User"])
+    unlimited = dict.fromkeys(["subs", "data", "payload"], -1)
+    jwts = {key.public: operator.sign(key, {"type": "account", "limits": {"conn": -1, **unlimited}}) for key in (system, account)}
+    trust = f"operator: {operator.sign(operator, {'type': 'operator'})}\nsystem_account: {system.public}\n"
+    trust += f"resolver: MEMORY\nresolver_preload: {json.dumps(jwts)}"
+    sections = {"NATS USER JWT": account.sign(user, {"type": "user", **unlimited}), "USER NKEY SEED": user.seed}
+    creds = "".join(f"-----BEGIN {name}-----\r\n{text}\r\n------END {name}------\r\n\r\n" for name, text in sections.items())
+    (folder / "user.creds").write_text(creds, encoding="utf-8-sig")
+    (folder / "user.nk").write_text(user.seed + "\n")
+
+    new = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1"
+    leaf = "-CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:false"
+    openssl(folder, f"{new} -subj /CN=ca -keyout ca.key -out ca.pem")
+    openssl(folder, f"{new} -subj /CN=leaf -keyout leaf.key -out leaf.pem {leaf}")
+    tls = f'tls {{ cert_file: "{folder}/leaf.pem", key_file: "{folder}/leaf.key", ca_file: "{folder}/ca.pem", verify: true }}'
+    identity = f"tls://HOST --nats-cert {folder}/leaf.pem --nats-key {folder}/leaf.key"
+
+    rights = 'permissions: { publish: ["topicroute.>", "$JS.>", "$KV.topicroute_retained.>"], subscribe: "topicroute.>" }'
+    ann = f'authorization {{ users: [{{ user: ann, password: "sesame/@", {rights} }}] }}'
+    nkey = f"authorization {{ users: [{{ nkey: {user.public} }}] }}"
+    for what, settings, good, bad in [
+        ("a password", ann, "nats://ann:sesame%2F%40@HOST", "nats://ann:sesame@HOST"),
+        ("a token", "authorization { token: sesame }", "sesame@HOST", "sesame2@HOST"),
+        ("an NKey", nkey, f"HOST --nats-nkey {folder}/user.nk", "HOST --nats-nkey SUsesame"),
+        ("a .creds file", trust, f"HOST --nats-creds {folder}/user.creds", f"HOST --nats-creds {folder}/user.nk"),
+        ("a certificate", tls, f"{identity} --nats-ca {folder}/ca.pem", identity),
+    ]:
+        check_login(programs, folder, what, settings, good, bad)
+    os.environ.update(NATS_USER="ann", NATS_PASSWORD="sesame/@")
+    check_login(programs, folder, "the environment", ann, "HOST", "tls://HOST")
+
+
+def main() -> None:
+    install(["nats-server", "openssl"], ["nats-server", "openssl"])
+    programs = build(is_release=False)
+    # These mostly wait for timers, so more run at once than there are cores.
+    tests = ["cargo", "test", "--locked", "--test", "nodes", "--", "--ignored", "--test-threads", "4"]
+    expect("the library's nodes", subprocess.run(tests, cwd=ROOT).returncode, 0)
+    for check in [check_brokers, check_logins]:
+        with tempfile.TemporaryDirectory() as folder:
+            check(programs, Path(folder))
+
+
+if __name__ == "__main__":
+    main()
