@@ -2,8 +2,8 @@
 //!
 //! Both sides send the same payloads on the same 1,000 topics to one wildcard subscriber, which
 //! checks that it gets each one in order. The sender may run 32,768 messages ahead, since the plain
-//! client drops what it cannot queue. The plain client runs both ways that it is used, and the
-//! faster one of each round counts.
+//! client drops what it cannot queue. Each side runs in every [`Layout`], and its fastest of each
+//! round counts. Rates are in millions a second.
 
 #![forbid(unsafe_code)]
 
@@ -26,7 +26,7 @@ use topicroute::{Message, Router, Session, SessionOptions, SubscriptionOptions};
 use topicroute::{SubscriptionFilter, TopicNameBuf};
 use topicroute_cluster::{Cluster, ClusterBuilder};
 
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 5;
 const TOPICS: usize = 1000;
 const WINDOW: usize = 32_768;
 
@@ -84,22 +84,40 @@ fn one_thread() -> Runtime {
     Builder::new_current_thread().enable_all().build().unwrap()
 }
 
-fn on_two_threads(
-    receive: impl Future<Output = ()> + Send,
-    send: impl Future<Output = f64>,
-) -> f64 {
-    thread::scope(|scope| {
-        scope.spawn(|| one_thread().block_on(receive));
-        one_thread().block_on(send)
-    })
+/// Where the sender and the receiver run.
+#[derive(Clone, Copy, Debug)]
+enum Layout {
+    DefaultRuntime,
+    ThreadEach,
+    OneThread,
 }
 
-fn plain(url: String, run: Arc<Run>, shares_runtime: bool) -> f64 {
+impl Layout {
+    const ALL: [Self; 3] = [Self::DefaultRuntime, Self::ThreadEach, Self::OneThread];
+
+    fn run(
+        self,
+        receive: impl Future<Output = ()> + Send + 'static,
+        send: impl Future<Output = f64> + Send + 'static,
+    ) -> f64 {
+        let runtime =
+            if let Self::DefaultRuntime = self { Runtime::new().unwrap() } else { one_thread() };
+        thread::scope(|scope| {
+            match self {
+                Self::ThreadEach => drop(scope.spawn(|| one_thread().block_on(receive))),
+                _ => drop(runtime.spawn(receive)),
+            }
+            runtime.block_on(runtime.spawn(send)).unwrap()
+        })
+    }
+}
+
+fn plain(url: &str, filter: &'static str, run: Arc<Run>, layout: Layout) -> f64 {
     let (subscribed, is_subscribed) = oneshot::channel();
-    let (to, receiving) = (url.clone(), Arc::clone(&run));
+    let (url, to, receiving) = (url.to_owned(), url.to_owned(), Arc::clone(&run));
     let receive = async move {
         let client = async_nats::connect(to).await.unwrap();
-        let mut subscriber = client.subscribe("plant.*.telemetry").await.unwrap();
+        let mut subscriber = client.subscribe(filter).await.unwrap();
         client.request(client.new_inbox(), Bytes::new()).await.expect_err("nobody answers");
         subscribed.send(()).unwrap();
         for number in 0..receiving.messages {
@@ -109,7 +127,7 @@ fn plain(url: String, run: Arc<Run>, shares_runtime: bool) -> f64 {
     let send = async move {
         let client = async_nats::connect(url).await.unwrap();
         let subjects =
-            Vec::from_iter((0..TOPICS).map(|n| Subject::from(format!("plant.{n}.telemetry"))));
+            Vec::from_iter((0..TOPICS).map(|n| Subject::from(filter.replace('*', &n.to_string()))));
         is_subscribed.await.unwrap();
         let began = Instant::now();
         for number in 0..run.messages {
@@ -120,12 +138,7 @@ fn plain(url: String, run: Arc<Run>, shares_runtime: bool) -> f64 {
         }
         run.finish(began).await
     };
-    if !shares_runtime {
-        return on_two_threads(receive, send);
-    }
-    let runtime = Runtime::new().unwrap();
-    runtime.spawn(receive);
-    runtime.block_on(runtime.spawn(send)).unwrap()
+    layout.run(receive, send)
 }
 
 fn node(url: &str, filters: impl IntoIterator<Item = String>) -> (Cluster, Session) {
@@ -150,19 +163,22 @@ fn subscribe(router: &Router, filters: impl IntoIterator<Item = String>) -> Sess
     session
 }
 
-fn clustered(url: &str, run: &Run) -> f64 {
+fn clustered(url: &str, run: Arc<Run>, layout: Layout) -> f64 {
     let ((from, _), (to, mut session)) = (node(url, []), node(url, ["plant/+/telemetry".into()]));
-    let receive = async {
-        let (mut numbers, mut batch) = (0..run.messages, Vec::new());
+    let (mut publisher, receiving, messages) = (from.publisher(), Arc::clone(&run), run.messages);
+    let receive = async move {
+        let (mut numbers, mut batch) = (0..messages, Vec::new());
         while !numbers.is_empty() {
             session.recv_batch(&mut batch, 256).await.unwrap();
-            batch.drain(..).for_each(|copy| run.check(numbers.next().unwrap(), copy.payload()));
+            batch
+                .drain(..)
+                .for_each(|copy| receiving.check(numbers.next().unwrap(), copy.payload()));
         }
     };
-    let send = async {
+    let send = async move {
         let topics = (0..TOPICS).map(|n| format!("plant/{n}/telemetry").parse().unwrap());
         let topics: Vec<TopicNameBuf> = topics.collect();
-        let (mut publisher, began) = (from.publisher(), Instant::now());
+        let began = Instant::now();
         for number in 0..run.messages {
             let message = Message::new(&topics[number % TOPICS], run.payload(number).await);
             if let Some(backpressure) = publisher.publish(message).unwrap().backpressure {
@@ -171,9 +187,9 @@ fn clustered(url: &str, run: &Run) -> f64 {
         }
         run.finish(began).await
     };
-    let rate = on_two_threads(receive, send);
+    let rate = layout.run(receive, send);
     one_thread().block_on(to.round_trip()).unwrap();
-    assert_eq!((to.stats().received, from.stats().dropped()), (run.messages as u64, 0));
+    assert_eq!((to.stats().received, from.stats().dropped()), (messages as u64, 0));
     rate
 }
 
@@ -186,20 +202,30 @@ fn summary(rounds: impl Iterator<Item = f64>) -> String {
 
 fn throughput(url: &str) {
     let (bystander, _session) = node(url, ["plant/+/cmd".into(), "office/#".into()]);
-    println!("| Payload | Plain, million a second | Two nodes | Ratio |\n|---|---:|---:|---:|");
+    println!("| Payload | Plain | Two nodes | Ratio | Against plain on as long subjects |");
+    println!("|---|---:|---:|---:|---:|");
     let mut sent = 0;
-    for (payload_bytes, messages) in [(16, 1_000_000), (128, 1_000_000), (1024, 400_000)] {
+    for (payload_bytes, messages) in
+        [(16, 400_000), (256, 300_000), (1024, 200_000), (4096, 50_000)]
+    {
         let run = || Run::new(messages, payload_bytes);
         let round = |_| {
-            let shared = plain(url.to_owned(), run(), true);
-            let ours = clustered(url, &run());
-            (shared.max(plain(url.to_owned(), run(), false)) / 1e6, ours / 1e6)
+            let rates = Layout::ALL.map(|layout| {
+                let (short, long) = ("plant.*.telemetry", "xxxxxxxxxx.m.t.plant.*.telemetry._");
+                [
+                    plain(url, short, run(), layout),
+                    clustered(url, run(), layout),
+                    plain(url, long, run(), layout),
+                ]
+            });
+            [0, 1, 2].map(|side| rates.iter().map(|rates| rates[side]).fold(0.0, f64::max))
         };
         let rounds = Vec::from_iter((0..ROUNDS).map(round));
-        let column = |read: fn(&(f64, f64)) -> f64| summary(rounds.iter().map(read));
-        let (plain, ours, ratio) = (column(|it| it.0), column(|it| it.1), column(|it| it.1 / it.0));
-        println!("| {payload_bytes} bytes | {plain} | {ours} | {ratio} |");
-        sent += ROUNDS * messages;
+        let column = |read: fn(&[f64; 3]) -> f64| summary(rounds.iter().map(read));
+        let (plain, ours) = (column(|it| it[0] / 1e6), column(|it| it[1] / 1e6));
+        let (ratio, alike) = (column(|it| it[1] / it[0]), column(|it| it[1] / it[2]));
+        println!("| {payload_bytes} bytes | {plain} | {ours} | {ratio} | {alike} |");
+        sent += ROUNDS * Layout::ALL.len() * messages;
     }
     one_thread().block_on(bystander.round_trip()).unwrap();
     let received = bystander.stats().received;

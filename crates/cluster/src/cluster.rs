@@ -69,7 +69,7 @@ impl<P: Portable> Cluster<P> {
     /// A group's copy goes through NATS, which chooses a node that has a member. While the link is
     /// down or the buffer is full, a group with a member here is served at once, and only here.
     ///
-    /// A retained publish holds a lock while it is routed, so a hook must not make one.
+    /// A retained publish holds a lock while it is routed, so a hook must not call the cluster.
     pub fn publish(&self, message: Message<'_, P>) -> Result<Forwarded, ForwardError> {
         self.node.publish(message, &mut Vec::new(), |message| self.node.router.publish(message))
     }

@@ -13,7 +13,7 @@ use crate::confirmation::Promise;
 use crate::{Confirmation, LinkBackpressure};
 
 /// A batch takes no more once it has this much.
-pub(crate) const BATCH_BYTES: usize = 128 << 10;
+pub(crate) const BATCH_BYTES: usize = 60 << 10;
 
 /// Publishers are asked to wait beyond this much, or a quarter of the limit if that is less.
 const BEHIND: usize = 4 << 20;
@@ -126,7 +126,7 @@ impl Outbox {
         self.set_up(false);
     }
 
-    fn is_behind(&self) -> bool {
+    pub(crate) fn is_behind(&self) -> bool {
         self.bytes() > BEHIND.min(self.limit / 4) && self.is_up()
     }
 

@@ -79,7 +79,7 @@ impl Socket {
         let has_more_copies = self.connection.deliver(context, now);
         let was_deaf = !self.connection.wants_input();
         if self.write(context) {
-            is_busy |= has_more_copies || was_deaf;
+            is_busy |= has_more_copies || was_deaf && self.connection.wants_input();
         }
 
         // The timer is moved only when it is too late or has fired, and not for every packet.

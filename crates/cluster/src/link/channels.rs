@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
 use ahash::AHashMap;
-use async_nats::{Message, Subscriber};
+use async_nats::{Message, Subject, Subscriber};
+use bytes::{Buf, Bytes};
 use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -22,6 +23,12 @@ pub(super) enum Source {
     Group(Rc<(GroupId, SubscriptionFilterBuf)>),
     /// The end of a round trip.
     Pong,
+}
+
+pub(super) struct Arrival {
+    pub(super) subject: Subject,
+    pub(super) body: Bytes,
+    pub(super) source: Source,
 }
 
 #[derive(Default)]
@@ -78,24 +85,29 @@ impl Channels {
         })
     }
 
-    /// Waits for messages, and takes all that there are in one step. Says how many channels had any.
-    pub(super) async fn take_all(&self, messages: &mut Vec<(Message, Source)>) -> usize {
+    /// Waits for messages, and takes all that there are in one step. Says how many channels had
+    /// any, and the number of the last round trip that has ended.
+    pub(super) async fn take_all(&self, arrivals: &mut Vec<Arrival>) -> (usize, Option<u64>) {
         self.ready.any.notified().await;
         // The runtime must not ration this, or a later message could be taken without an earlier.
         unconstrained(async {
-            let (keys, mut used) = (std::mem::take(&mut *self.ready.keys.lock()), 0);
-            let mut open = self.open.borrow_mut();
+            let keys = std::mem::take(&mut *self.ready.keys.lock());
+            let (mut open, mut used, mut pong) = (self.open.borrow_mut(), 0, None);
             for key in keys {
                 let Some(Channel { subscriber, source, waker }) = open.get_mut(&key) else {
                     continue;
                 };
-                let (context, before) = (&mut Context::from_waker(waker), messages.len());
+                let (context, before) = (&mut Context::from_waker(waker), arrivals.len());
                 while let Poll::Ready(Some(message)) = subscriber.poll_next_unpin(context) {
-                    messages.push((message, source.clone()));
+                    let Message { subject, payload: mut body, .. } = message;
+                    match source {
+                        Source::Pong => pong = body.try_get_u64().ok(),
+                        _ => arrivals.push(Arrival { subject, body, source: source.clone() }),
+                    }
                 }
-                used += usize::from(messages.len() > before && !matches!(source, Source::Pong));
+                used += usize::from(arrivals.len() > before);
             }
-            used
+            (used, pong)
         })
         .await
     }

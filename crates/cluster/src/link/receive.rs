@@ -9,12 +9,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use ahash::AHashMap;
-use async_nats::Message;
-use bytes::Buf;
 use tokio::sync::watch;
 use topicroute::{Audience, Publisher};
 
-use super::channels::{Channels, Source};
+use super::channels::{Arrival, Channels, Source};
 use crate::cluster::Node;
 use crate::frame::{self, Head};
 use crate::{Loss, Portable, Surplus};
@@ -47,27 +45,23 @@ pub(super) async fn run<P: Portable>(
     channels: Rc<Channels>,
     pongs: watch::Sender<u64>,
 ) {
-    let (publisher, mut messages) = (node.router.publisher(), Vec::new());
+    let (publisher, mut arrivals) = (node.router.publisher(), Vec::new());
     let mut receiver =
         Receiver { node, publisher, last_stamps: AHashMap::new(), scratch: Vec::new() };
     loop {
-        if channels.take_all(&mut messages).await > 1 {
-            messages.sort_by_cached_key(|(message, _)| frame::stamp(&message.payload));
+        let (sources, pong) = channels.take_all(&mut arrivals).await;
+        if sources > 1 {
+            arrivals.sort_by_cached_key(|arrival| frame::stamp(&arrival.body));
         }
-        let (mut received, mut surpluses, mut pong) = (0, [0; Surplus::LABELS.len()], None);
-        for (message, source) in messages.drain(..) {
-            if let Source::Pong = source {
-                pong = pong.max(message.payload.clone().try_get_u64().ok());
-                continue;
-            }
-            received += 1;
-            match receiver.route(&message, &source) {
+        let (received, mut surpluses) = (arrivals.len() as u64, [0; Surplus::LABELS.len()]);
+        for arrival in arrivals.drain(..) {
+            match receiver.route(&arrival) {
                 Ok(()) => {}
                 Err(Unused::Surplus(reason)) => surpluses[reason as usize] += 1,
                 Err(Unused::Lost(reason)) => receiver.node.count_loss(reason, 1),
             }
         }
-        messages.shrink_to(KEPT_MESSAGES);
+        arrivals.shrink_to(KEPT_MESSAGES);
         let mut stats = receiver.node.stats.lock();
         stats.received += received;
         stats.surpluses.iter_mut().zip(surpluses).for_each(|(total, more)| *total += more);
@@ -76,21 +70,21 @@ pub(super) async fn run<P: Portable>(
 }
 
 impl<P: Portable> Receiver<P> {
-    fn route(&mut self, message: &Message, source: &Source) -> Result<(), Unused> {
+    fn route(&mut self, Arrival { subject, body, source }: &Arrival) -> Result<(), Unused> {
         const MALFORMED: Unused = Unused::Lost(Loss::Malformed);
         const UNMATCHED: Unused = Unused::Surplus(Surplus::Unmatched);
-        let (head, bytes) = Head::parse(&message.payload).ok_or(MALFORMED)?;
+        let (head, bytes) = Head::parse(body).ok_or(MALFORMED)?;
         match source {
             Source::Group(group) if !head.is_for(&group.0) => return Err(UNMATCHED),
             Source::Group(_) => {}
             _ => self.admit_once(&head)?,
         }
         let Self { node, publisher, scratch, .. } = self;
-        let topic = node.subjects.name(&message.subject, scratch).ok_or(MALFORMED)?;
+        let topic = node.subjects.name(subject, scratch).ok_or(MALFORMED)?;
         let payload = || P::decode(bytes).ok_or(MALFORMED);
         let message = head.message(topic, payload()?);
         let mut is_matched =
-            |message| publisher.publish(message).is_ok_and(|done| done.matches > 0);
+            |message| publisher.publish(message).is_ok_and(|done| done.matches > done.ended_groups);
         if let Source::Group(group) = source {
             if !is_matched(message.audience(Audience::Group(&group.1))) {
                 if head.hops >= MOST_HOPS {

@@ -120,10 +120,18 @@ impl<P> Sender<P> {
             self.next.retired.append(&mut self.interest.retired);
             let is_busy = messages.is_some();
             for (subject, frame) in messages.into_iter().flatten() {
-                self.publish(subject, frame).await?;
+                let subject = Subject::from_utf8(subject).expect("subjects are ASCII");
+                if let Err(error) = self.client.publish(subject, frame).await {
+                    (error.kind() == PublishErrorKind::MaxPayloadExceeded).then_some(())?;
+                    // It was buffered for a server that took more. Its batch cannot be confirmed.
+                    self.node.count_loss(Loss::TooLarge, 1);
+                    self.next.messages -= 1;
+                    self.next.sent.clear();
+                }
             }
             let Trip { bytes, sent, synced, .. } = &self.next;
-            is_trip_due |= *bytes >= BATCH_BYTES || !sent.is_empty() || !synced.is_empty();
+            is_trip_due |= *bytes >= BATCH_BYTES || *bytes > 0 && self.node.outbox.is_behind();
+            is_trip_due |= !sent.is_empty() || !synced.is_empty();
             if std::mem::take(&mut is_trip_due) {
                 self.begin_trip().await?;
             }
@@ -175,20 +183,6 @@ impl<P> Sender<P> {
         items
             .into_iter()
             .map(move |it| (rest.split_to(it.subject_bytes), rest.split_to(it.frame_bytes)))
-    }
-
-    async fn publish(&mut self, subject: Bytes, frame: Bytes) -> Option<()> {
-        let subject = Subject::from_utf8(subject).expect("subjects are ASCII");
-        match self.client.publish(subject, frame).await {
-            // It was buffered for a server that took more. Its batch must not be confirmed.
-            Err(error) if error.kind() == PublishErrorKind::MaxPayloadExceeded => {
-                self.node.count_loss(Loss::TooLarge, 1);
-                self.next.messages -= 1;
-                self.next.sent.clear();
-                Some(())
-            }
-            outcome => outcome.ok(),
-        }
     }
 
     async fn begin_trip(&mut self) -> Option<()> {

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use async_nats::jetstream::consumer::{AckPolicy, push};
 use async_nats::jetstream::context::CreateStreamErrorKind;
 use async_nats::jetstream::stream::{self, DiscardPolicy, Stream};
-use async_nats::jetstream::{self, Context};
+use async_nats::jetstream::{self, Context, ErrorCode};
 use async_nats::{Client, Error, Message, Subscriber};
 use futures_util::{StreamExt, TryStreamExt};
 use tokio::sync::watch;
@@ -129,7 +129,16 @@ impl<P: Portable> Bucket<P> {
             ..Default::default()
         };
         self.jetstream.get_or_create_stream(config).await.map_err(|cause| match cause.kind() {
-            CreateStreamErrorKind::JetStreamUnavailable if !server.jetstream => JetStreamOff.into(),
+            CreateStreamErrorKind::JetStreamUnavailable
+                if !server.jetstream || server.cluster.is_none() =>
+            {
+                JetStreamOff.into()
+            }
+            CreateStreamErrorKind::JetStream(error)
+                if error.error_code() == ErrorCode::JETSTREAM_NOT_ENABLED_FOR_ACCOUNT =>
+            {
+                JetStreamOff.into()
+            }
             _ => cause.into(),
         })
     }
@@ -247,5 +256,5 @@ impl<P: Portable> Bucket<P> {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("the server does not have it enabled (nats-server --jetstream)")]
+#[error("it is not enabled for the server (nats-server --jetstream), or for this account")]
 struct JetStreamOff;

@@ -112,15 +112,24 @@ pub(crate) fn key(text: &str) -> String {
 
 /// The name that has this [`key`], unless it is under `$SYS`.
 pub(crate) fn name_of_key<'a>(key: &str, scratch: &'a mut Vec<u8>) -> Option<&'a TopicName> {
+    scratch.clear();
+    scratch.extend(key.bytes().map(|byte| if byte == b'.' { b'/' } else { byte }));
+    if !key.bytes().fold(true, |so_far, byte| so_far & (is_plain(byte) | (byte == b'.'))) {
+        unescape(key.as_bytes(), scratch)?;
+    }
+    let topic = TopicName::from_bytes_within(scratch, Limits::PROTOCOL).ok()?;
+    (key.len() <= LONGEST_LEVELS && !is_local(topic.as_str())).then_some(topic)
+}
+
+fn unescape(mut rest: &[u8], scratch: &mut Vec<u8>) -> Option<()> {
     let digit = |digit: &u8| HEX.iter().position(|known| known == digit).map(|value| value as u8);
     scratch.clear();
-    let mut rest = key.as_bytes();
     loop {
         let plain = rest.iter().position(|&byte| !is_plain(byte)).unwrap_or(rest.len());
         scratch.extend_from_slice(rest.split_off(..plain)?);
         let starts_level = scratch.last().is_none_or(|&last| last == b'/');
         rest = match rest {
-            [] => break,
+            [] => return Some(()),
             [b'.', rest @ ..] => {
                 scratch.push(b'/');
                 rest
@@ -134,8 +143,6 @@ pub(crate) fn name_of_key<'a>(key: &str, scratch: &'a mut Vec<u8>) -> Option<&'a
             _ => return None,
         };
     }
-    let topic = TopicName::from_bytes_within(scratch, Limits::PROTOCOL).ok()?;
-    (key.len() <= LONGEST_LEVELS && !is_local(topic.as_str())).then_some(topic)
 }
 
 /// Whether a byte stands for itself. These, `=` and `.` are allowed in a bucket's keys.

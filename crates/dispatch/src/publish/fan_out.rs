@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Published;
 use super::select::{Merged, Selection};
+use crate::DropReason;
 use crate::delivery::Entry;
 use crate::effects::Effects;
 use crate::envelope::Envelope;
@@ -110,12 +111,9 @@ impl<P> Core<P> {
     ) {
         let (envelope, is_timed) = (&message.envelope, message.times_next_copy());
         let offer = Offer { envelope, origin: Origin::Publish(sender), moves: 0, is_timed };
-        let Some(mut group) = self.groups.lock(route.group()) else {
-            // Its last member has just left, and a cluster must know to try another node.
-            return message.published.matches -= 1;
-        };
-        let outcome = group.deliver(&offer, self, effects);
-        drop(group);
+        let group = self.groups.lock(route.group()).ok_or(DropReason::NoMember);
+        message.published.ended_groups += usize::from(group.is_err());
+        let outcome = group.and_then(|mut group| group.deliver(&offer, self, effects));
         message
             .published
             .count(outcome.inspect_err(|&reason| effects.count_drop(reason)) == Ok(true));

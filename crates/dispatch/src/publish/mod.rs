@@ -41,13 +41,16 @@ pub struct Published {
     /// Copies of this message that were dropped. [`RouterStats`](crate::RouterStats) has the
     /// reasons, and counts the older copies that made way.
     pub dropped: usize,
+    /// How many of those were for a group whose last member left during the publish. A cluster can
+    /// try another node.
+    pub ended_groups: usize,
     /// What to wait for before publishing again, if a subscriber has asked for that.
     pub backpressure: Option<Backpressure>,
 }
 
 impl Published {
     fn new(matches: usize) -> Self {
-        Self { matches, reached: 0, dropped: 0, backpressure: None }
+        Self { matches, reached: 0, dropped: 0, ended_groups: 0, backpressure: None }
     }
 
     fn copies(&self) -> usize {

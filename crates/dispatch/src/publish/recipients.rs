@@ -93,11 +93,13 @@ impl<P: Payload> Core<P> {
             let allowed = self.authorize(routes[0].session(), header.topic, payload);
             count(allowed.map(|()| name(routes, None)));
         }
+        let mut ended_groups = 0;
         for route in selection.groups {
             let group = self.groups.lock(route.group()).ok_or(DropReason::NoMember);
+            ended_groups += usize::from(group.is_err());
             let chosen = group.and_then(|mut group| group.choose(header, payload, self));
             count(chosen.map(|(member, via)| name(&[member], via.group())));
         }
-        published
+        Published { ended_groups, ..published }
     }
 }

@@ -295,7 +295,7 @@ fn copies_that_the_last_member_leaves_are_shown_to_the_hook() {
 }
 
 #[test]
-fn a_group_that_ends_during_a_publish_is_not_among_its_matches() {
+fn a_publish_tells_of_a_group_that_ends_meanwhile() {
     let leaver = Arc::new(std::sync::Mutex::new(None::<Session<Number>>));
     let in_hook = Arc::clone(&leaver);
     let leaves = move |_: &DeliveryRequest<'_, Number>| {
@@ -305,6 +305,6 @@ fn a_group_that_ends_during_a_publish_is_not_among_its_matches() {
     let _plain = open(&router, "plain", &["jobs"]);
     *leaver.lock().unwrap() = Some(open(&router, "leaver", &[JOBS]));
     let published = router.publish(message("jobs", 0)).unwrap();
-    assert_eq!((published.matches, published.reached, published.dropped), (1, 1, 0));
+    assert_eq!((published.reached, published.dropped, published.ended_groups), (1, 1, 1));
     assert_balanced(&router);
 }
