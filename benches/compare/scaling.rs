@@ -63,7 +63,6 @@ impl<'a> Pass<'a> {
     }
 }
 
-
 /// Starts `work` on the first core or the second. A virtual machine's cores differ in speed from
 /// minute to minute, so each run is compared with one on the same core.
 fn spawn_on<'scope, T: Send + 'scope>(

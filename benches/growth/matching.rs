@@ -39,22 +39,41 @@ pub(crate) fn measure(workloads: &[Workload; 3], rounds: u16) {
     // For each round and size: one topic a call, in batches, and a miss.
     let times = Vec::from_iter((0..rounds).map(|_| {
         sizes.each_mut().map(|(wanted, maze, engine, topics)| {
-            let singly = time_passes(topics.len(), |it| engine.matches_each(topics, |at, who| it.add(at, who)));
-            let batched = time_passes(topics.len(), |it| engine.matches_in_batches(topics, |at, who| it.add(at, who)));
-            assert_eq!([singly.1, batched.1], [*wanted; 2], "the trie and the textbook trie disagree");
+            let singly = time_passes(topics.len(), |it| {
+                engine.matches_each(topics, |at, who| it.add(at, who))
+            });
+            let batched = time_passes(topics.len(), |it| {
+                engine.matches_in_batches(topics, |at, who| it.add(at, who))
+            });
+            assert_eq!(
+                [singly.1, batched.1],
+                [*wanted; 2],
+                "the trie and the textbook trie disagree"
+            );
             [singly.0, batched.0, time_a_miss(maze)]
         })
     }));
 
-    println!("| Subscriptions | Bytes each | One topic a call, ns | In batches, ns | A miss, ns |\n|---:|---:|---:|---:|---:|");
+    println!(
+        "| Subscriptions | Bytes each | One topic a call, ns | In batches, ns | A miss, ns |\n|---:|---:|---:|---:|---:|"
+    );
     let mut ratios = Ratios::default();
     for (size, (.., engine, _)) in sizes.iter().enumerate() {
         let stats = engine.trie().stats();
         let (count, each) = (stats.subscriptions, stats.bytes / stats.subscriptions);
-        let [singly, batched, miss] = [0, 1, 2].map(|at| median(&Vec::from_iter(times.iter().map(|round| round[size][at]))));
+        let [singly, batched, miss] =
+            [0, 1, 2].map(|at| median(&Vec::from_iter(times.iter().map(|round| round[size][at]))));
         println!("| {count} | {each} | {singly:.0} | {batched:.0} | {miss:.0} |");
-        ratios.add(format!("A match at {count}"), "a miss", times.iter().map(|round| round[size][0] / round[size][2]).collect());
+        ratios.add(
+            format!("A match at {count}"),
+            "a miss",
+            times.iter().map(|round| round[size][0] / round[size][2]).collect(),
+        );
     }
-    ratios.add("A match at 10 million".to_owned(), "1 million", times.iter().map(|round| round[2][0] / round[1][0]).collect());
+    ratios.add(
+        "A match at 10 million".to_owned(),
+        "1 million",
+        times.iter().map(|round| round[2][0] / round[1][0]).collect(),
+    );
     println!("\n{ratios}");
 }

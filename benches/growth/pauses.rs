@@ -35,7 +35,9 @@ fn load(
     thread::scope(|scope| {
         let reader = scope.spawn(|| {
             let topics = topics.iter().cycle().take_while(|_| !done.load(Relaxed));
-            longest(topics, |topic| assert_eq!(count(topic), 1, "a standing subscription was missed"))
+            longest(topics, |topic| {
+                assert_eq!(count(topic), 1, "a standing subscription was missed")
+            })
         });
         let writer = longest(workload.subscriptions().skip(WATCHED), subscribe);
         done.store(true, Relaxed);
@@ -54,31 +56,49 @@ fn load_a_trie(workload: &Workload) -> [Duration; 2] {
 }
 
 fn load_a_router(workload: &Workload) -> [Duration; 2] {
-    let (router, mut sessions) = (Router::new(), Vec::with_capacity(workload.subscriptions().len()));
+    let (router, mut sessions) =
+        (Router::new(), Vec::with_capacity(workload.subscriptions().len()));
     let subscribe = |(subscriber, text): (usize, &str)| {
-        let session = router.open(&subscriber.to_string(), SessionOptions::new()).expect("there is room");
+        let session =
+            router.open(&subscriber.to_string(), SessionOptions::new()).expect("there is room");
         let filter = SubscriptionFilter::new(text).expect("a workload's filters are valid");
         session.subscribe(filter, SubscriptionOptions::new()).expect("there is room");
         sessions.push(session);
     };
-    let route = |topic: &str| router.route(Message::new(name(topic), ""), |_, _| ()).map_or(0, |it| it.reached);
+    let route = |topic: &str| {
+        router.route(Message::new(name(topic), ""), |_, _| ()).map_or(0, |it| it.reached)
+    };
     load(workload, subscribe, route)
 }
 
 pub(crate) fn measure(workloads: &[Workload], loads: u16) {
-    println!("| Subscriptions | Loading | A writer, ms | A reader, ms | An idle loop, ms |\n|---:|---|---:|---:|---:|");
+    println!(
+        "| Subscriptions | Loading | A writer, ms | A reader, ms | An idle loop, ms |\n|---:|---|---:|---:|---:|"
+    );
     for workload in workloads {
-        for (what, load) in [("the trie", load_a_trie as fn(&Workload) -> _), ("the router", load_a_router)] {
+        for (what, load) in
+            [("the trie", load_a_trie as fn(&Workload) -> _), ("the router", load_a_router)]
+        {
             let rounds = Vec::from_iter((0..loads).map(|_| {
                 let ([writer, reader], started) = (load(workload), Instant::now());
-                let idle = longest(std::iter::repeat(()).take_while(|()| started.elapsed().as_secs() < 1), |()| ());
+                let idle = longest(
+                    std::iter::repeat(()).take_while(|()| started.elapsed().as_secs() < 1),
+                    |()| (),
+                );
                 [writer, reader, idle].map(|pause| pause.as_secs_f64() * 1e3)
             }));
             let [writer, reader, idle] = [0, 1, 2].map(|side| {
                 let pauses = rounds.iter().map(|round| round[side]);
-                format!("{:.1} to {:.1}", pauses.clone().fold(f64::MAX, f64::min), pauses.fold(0.0, f64::max))
+                format!(
+                    "{:.1} to {:.1}",
+                    pauses.clone().fold(f64::MAX, f64::min),
+                    pauses.fold(0.0, f64::max)
+                )
             });
-            println!("| {} | {what} | {writer} | {reader} | {idle} |", workload.subscriptions().len());
+            println!(
+                "| {} | {what} | {writer} | {reader} | {idle} |",
+                workload.subscriptions().len()
+            );
         }
     }
 }

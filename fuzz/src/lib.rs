@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod packets;
 mod reference;
 pub mod topics;
 pub mod trie;
@@ -18,7 +19,9 @@ mod tests {
                 (0..random.usize(..12)).map(|_| LIKELY[random.usize(..LIKELY.len())]),
             );
             super::topics::check(&text.concat());
-            super::trie::check(&Vec::from_iter((0..random.usize(..200)).map(|_| random.u8(..))));
+            let bytes = Vec::from_iter((0..random.usize(..200)).map(|_| random.u8(..)));
+            super::trie::check(&bytes);
+            super::packets::check(&bytes);
         }
     }
 }

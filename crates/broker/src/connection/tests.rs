@@ -1,36 +1,15 @@
 //! The protocol with no socket, under a clock that the test moves.
 
-use std::sync::atomic::AtomicU64;
 use std::task::Waker;
 
-use clap::Parser;
-
 use super::*;
-use crate::args::Args;
+use crate::offline::World;
 
 const SUBSCRIBE_ALL: &[u8] = b"\x82\x07\0\x01\0\0\x01#\x01";
 
-struct World {
-    broker: Arc<Broker>,
-    origin: Instant,
-    milliseconds: Arc<AtomicU64>,
-}
-
 impl World {
     fn new() -> Self {
-        let (origin, milliseconds) = (Instant::now(), Arc::<AtomicU64>::default());
-        let elapsed = Arc::clone(&milliseconds);
-        let clock = move || origin + Duration::from_millis(elapsed.load(Relaxed));
-        Self { broker: Broker::new(Args::parse_from(["broker"]), clock), origin, milliseconds }
-    }
-
-    fn now(&self) -> Instant {
-        self.origin + Duration::from_millis(self.milliseconds.load(Relaxed))
-    }
-
-    fn advance(&self, milliseconds: u64) {
-        self.milliseconds.fetch_add(milliseconds, Relaxed);
-        self.broker.tick(self.now());
+        Self::with_flags(&[])
     }
 
     fn connect(&self, connect: v5::Connect) -> Connection {
@@ -45,13 +24,8 @@ impl World {
         connection
     }
 
-    /// Gives the connection `bytes`, and takes all that it writes.
     fn exchange(&self, connection: &mut Connection, bytes: &[u8]) -> Vec<u8> {
-        let mut input = BytesMut::from(bytes);
-        while connection.receive(&mut input, self.now()) {}
-        connection.deliver(&mut Context::from_waker(Waker::noop()), self.now());
-        let output = connection.output();
-        output.copy_to_bytes(output.remaining()).to_vec()
+        self.feed(connection, &mut bytes.into())
     }
 }
 

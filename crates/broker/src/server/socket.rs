@@ -75,10 +75,11 @@ impl Socket {
     fn poll(&mut self, context: &mut Context<'_>, mut timer: Pin<&mut Sleep>) -> Poll<()> {
         let now = Instant::now();
         let mut is_busy = self.connection.wants_input() && self.read(context, now);
+        is_busy |= self.connection.hear_cluster(context, now);
         let has_more_copies = self.connection.deliver(context, now);
         let was_deaf = !self.connection.wants_input();
         if self.write(context) {
-            is_busy |= has_more_copies || was_deaf;
+            is_busy |= has_more_copies || was_deaf && self.connection.wants_input();
         }
 
         // The timer is moved only when it is too late or has fired, and not for every packet.

@@ -10,9 +10,11 @@ use std::sync::Arc;
 
 use ahash::{AHashMap, RandomState};
 use event_listener::Event;
+use parking_lot::RwLock;
 use topicroute_topic::{SubscriptionFilter, SubscriptionFilterBuf};
 use topicroute_trie::Trie;
 
+use self::hand_back::StrandedHook;
 pub(crate) use self::offer::{Offer, Origin};
 pub(crate) use self::roster::Member;
 use self::roster::Roster;
@@ -31,6 +33,7 @@ pub(crate) struct Groups<P> {
     strategy_for: StrategyFor<P>,
     /// For the strategies that hash.
     keys: RandomState,
+    on_stranded: RwLock<Option<StrandedHook<P>>>,
 }
 
 struct Slot<P> {
@@ -92,6 +95,7 @@ impl<P> Groups<P> {
             limit: limit.min(Self::MOST),
             strategy_for,
             keys: RandomState::new(),
+            on_stranded: RwLock::default(),
         }
     }
 

@@ -112,6 +112,7 @@ impl<P> Core<P> {
         let (envelope, is_timed) = (&message.envelope, message.times_next_copy());
         let offer = Offer { envelope, origin: Origin::Publish(sender), moves: 0, is_timed };
         let group = self.groups.lock(route.group()).ok_or(DropReason::NoMember);
+        message.published.ended_groups += usize::from(group.is_err());
         let outcome = group.and_then(|mut group| group.deliver(&offer, self, effects));
         message
             .published
