@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from servers import ROOT, Server, build, expect, free_port, install, serve, topicroute
+from servers import ROOT, Server, build, expect, free_port, install, serve
 
 PATIENCE = 40
 PUBLISH, PUBACK, PUBREC, SUBACK, DISCONNECT = 3, 4, 5, 9, 14
@@ -123,7 +123,7 @@ def check_brokers(programs: Path, folder: Path) -> None:
         a, metric = stack.enter_context(node(programs, *join, "--nats-buffer", "2000"))
         b, c = (stack.enter_context(node(programs, *join))[0] for _ in range(2))
         sender, near, far = Client(a, "sender"), Client(a, "twin").subscribe("lab/#"), Client(b, "twin").subscribe("+/x")
-        documented = set(re.findall(r"`topicroute_cluster_(\w+)`", (ROOT / "docs/cluster.md").read_text()))
+        documented = set(re.findall(r"`topicroute_cluster_(\w+)`", (ROOT / "docs/metrics.md").read_text()))
         expect("the documented metrics are there from the start", set(metric(r"(\w+)").split()), documented)
 
         properties = b"\x26" + sized(b"key") + sized(b" two\r\nlines ")
@@ -135,7 +135,11 @@ def check_brokers(programs: Path, folder: Path) -> None:
         expect("a long name is refused", sender.publish("n" * 3901, b"").verdict(), (PUBACK, 0x90))
         expect("a large payload is refused", sender.publish("lab/x", big, 2).verdict(), (PUBREC, 0x97))
         expect("also at QoS 0", Client(a, "").publish("lab/x", big, 0).verdict(), (DISCONNECT, 0x95))
-        expect("and on MQTT 3.1.1", Client(a, "old", 4).publish("lab/x", big).verdict(), "closed")
+        old = Client(a, "old", 4)
+        server.process.send_signal(signal.SIGSTOP)
+        expect("MQTT 3.1.1 waits for earlier verdicts", old.publish("other", b"").publish("lab/x", big).receive(0.3), "nothing")
+        server.process.send_signal(signal.SIGCONT)
+        expect("and is closed after them", [old.verdict(), old.verdict()], [(PUBACK, 0), "closed"])
         for number in range(3000):
             sender.publish("lab/x", b"%d" % number, 0)
         wanted = [str(number) for number in range(3000)]
@@ -208,7 +212,9 @@ def check_login(programs: Path, folder: Path, what: str, settings: str, good: st
     port = free_port()
     good_args, bad_args = (["--nats", *args.replace("HOST", f"127.0.0.1:{port}").split()] for args in (good, bad))
     with nats(folder, port, settings):
-        with topicroute(programs, *good_args) as broker:
+        with node(programs, *good_args) as (broker, metric):
+            if "operator" not in settings:
+                eventually("its bucket is up", lambda: metric(r"bucket_up (\d)"), "1")
             expect(f"{what} lets a node in", Client(broker, "c").publish("x", b"").verdict(), (PUBACK, 0))
         command = [str(programs / "topicroute-broker"), "--listen", "127.0.0.1:0", "--metrics-addr", "127.0.0.1:0"]
         refused = subprocess.run([*command, *bad_args], capture_output=True, text=True, timeout=PATIENCE)

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use metrics_exporter_prometheus::{Matcher, PrometheusBuilder};
-use topicroute::metrics::HISTOGRAM_BUCKETS;
+use topicroute::HISTOGRAM_BUCKETS;
 use topicroute::{Message, Publisher, Router, Session};
 use topicroute_benches::Inputs;
 use topicroute_benches::engine::name;

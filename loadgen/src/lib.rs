@@ -1,4 +1,4 @@
-//! The workloads of the `topicroute-loadgen` command, for other benchmarks to use.
+//! The `topicroute-loadgen` command. It promises no API: its workloads are here for the benchmarks.
 //!
 //! ```
 //! use topicroute_loadgen::{Scenario, Workload};
@@ -24,6 +24,9 @@ mod workload;
 
 #[doc(hidden)]
 pub use command::main;
+#[doc(hidden)]
 pub use files::InputError;
+#[doc(hidden)]
 pub use scenario::Scenario;
+#[doc(hidden)]
 pub use workload::Workload;

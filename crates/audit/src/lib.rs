@@ -39,7 +39,7 @@ mod wording;
 pub use boundary::{Boundary, boundary_topics};
 pub use check::{CheckReport, Finding, FindingKind};
 pub use contract::{Contract, ContractError};
-pub use coverage::{Coverage, Refusal};
+pub use coverage::{Coverage, CoverageError};
 pub use nearest::Slip;
 pub use traffic::{LevelCardinality, Traffic, TrafficReport, Unmatched};
 

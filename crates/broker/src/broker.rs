@@ -14,6 +14,9 @@ use crate::args::Args;
 use crate::clients::Clients;
 use crate::content::Content;
 
+/// Each group is a NATS subscription, which cannot be widened.
+const GROUPS_IN_A_CLUSTER: usize = 100_000;
+
 pub(crate) struct Broker {
     pub(crate) args: Args,
     pub(crate) router: Router<Content>,
@@ -31,6 +34,9 @@ impl Broker {
     pub(crate) fn new(args: Args, clock: impl Clock) -> Self {
         let started = clock.now();
         let mut router = Router::builder().max_sessions(args.max_sessions).clock(clock);
+        if args.nats.nats.is_some() {
+            router = router.max_groups(GROUPS_IN_A_CLUSTER);
+        }
         if !args.deny_subscribe.is_empty() {
             let denied: Arc<[TopicFilterBuf]> = args.deny_subscribe.clone().into();
             let hidden = Arc::clone(&denied);

@@ -30,7 +30,7 @@ pub struct ClusterBuilder {
 
 impl ClusterBuilder {
     /// Takes `nats://HOST:PORT`, or `tls://` to insist on TLS, or several with commas between them.
-    /// The other servers of a NATS cluster are discovered.
+    /// The other servers of a NATS cluster are discovered, but under TLS name them all.
     ///
     /// A URL may hold `USER:PASSWORD@` or `TOKEN@`, percent-encoded. The first that does is used for
     /// every server, in place of any set below.
@@ -119,7 +119,8 @@ impl ClusterBuilder {
     /// If the bucket cannot be opened within ten seconds, or JetStream is off, the node joins without
     /// it and keeps trying: see [`Event::BucketDown`]. Once joined, it reconnects for ever.
     ///
-    /// A router joins one cluster at a time. This takes its [stranded](Router::on_stranded) hook.
+    /// A router joins one cluster at a time. Each of its shared groups is a NATS subscription, so
+    /// give it a [limit on groups](topicroute::RouterBuilder::max_groups) that the server can bear.
     pub async fn join<P: Portable>(self, router: &Router<P>) -> Result<Cluster<P>, JoinError> {
         let is_plain = self.prefix.bytes().all(subject::is_plain);
         if !is_plain || !(1..=LONGEST_PREFIX).contains(&self.prefix.len()) {

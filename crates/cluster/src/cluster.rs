@@ -12,7 +12,8 @@ use crate::outbox::Outbox;
 use crate::retained::Retained;
 use crate::subject::Subjects;
 use crate::{
-    ClusterPublisher, ClusterStats, Confirmation, Event, ForwardError, Forwarded, Loss, Portable,
+    ClusterPublisher, ClusterStats, Confirmation, Event, ForwardError, Forwarded, LinkBackpressure,
+    LinkLost, Loss, Portable,
 };
 
 pub(crate) type EventHook = Arc<dyn Fn(&Event) + Send + Sync>;
@@ -56,7 +57,7 @@ impl<P> Node<P> {
 /// One router's place in a cluster, from [`ClusterBuilder::join`](crate::ClusterBuilder::join).
 ///
 /// Its clones are the same node. When they and their publishers have all been dropped, the node
-/// leaves at once: wait for a [round trip](Self::round_trip) first, to lose nothing.
+/// leaves at once: [`drain`](Self::drain) it first, to lose nothing.
 pub struct Cluster<P = Bytes> {
     pub(crate) node: Arc<Node<P>>,
     pub(crate) _stops_when_dropped: Arc<oneshot::Sender<()>>,
@@ -84,8 +85,29 @@ impl<P: Portable> Cluster<P> {
     ///
     /// It waits out an outage, and fails only if the node leaves. NATS does not say when interest
     /// has reached the other servers of its own cluster, which takes a moment more.
+    #[must_use = "await it"]
     pub fn round_trip(&self) -> Confirmation {
         self.node.outbox.round_trip()
+    }
+
+    /// Waits until this node has nothing left to send: no message, no retained change for a bucket
+    /// that is up, and no copy for a group whose members here have left.
+    ///
+    /// Call it once publishing has stopped. It waits out an outage, so give it a time limit.
+    pub async fn drain(&self) -> Result<(), LinkLost> {
+        loop {
+            self.round_trip().await?;
+            self.node.retained.written().await?;
+            if self.node.outbox.bytes() == 0 {
+                return Ok(());
+            }
+        }
+    }
+
+    /// What to wait for before publishing, if the link is up and behind. A publish that finds the
+    /// buffer full has no [`Forwarded`] to say so.
+    pub fn backpressure(&self) -> Option<LinkBackpressure> {
+        self.node.outbox.backpressure()
     }
 
     /// What the node holds, and has done. It reports the same to the `metrics` facade by itself.

@@ -51,6 +51,10 @@ pub struct Confirmation {
 impl Confirmation {
     pub(crate) const READY: Self = Self { rounds: [None, None], listener: None };
 
+    pub(crate) fn failed() -> Self {
+        Promise::default().confirmation()
+    }
+
     /// Also waits for `promise` to end, either way.
     pub(crate) fn and_after(mut self, promise: Option<&Promise>) -> Self {
         self.rounds[1] = promise.map(|promise| Arc::clone(&promise.0));
@@ -78,8 +82,8 @@ impl Future for Confirmation {
     }
 }
 
-/// Ready once the link has caught up with this node's publishers, or has gone down. A publisher
-/// that waits for it does not fill the buffer while the link is up.
+/// Ready once the link has caught up with this node's publishers, or has gone down. While all
+/// publishers wait for it, a link that is up gets at most one more message from each.
 #[derive(Debug)]
 pub struct LinkBackpressure(pub(crate) EventListener);
 

@@ -54,12 +54,19 @@ pub(crate) struct Head<'a> {
 impl<'a> Head<'a> {
     /// With no version, and for every group.
     pub(crate) fn new<P>(node: u64, message: &MessageParts<'a, P>) -> Self {
-        let MessageParts { qos, retain, lifetime, sender, .. } = *message;
+        let MessageParts { qos, retain, time_left: lifetime, sender, .. } = *message;
         Self { node, qos, retain, lifetime, sender, ..Self::default() }
     }
 
     pub(crate) fn is_for(&self, group: &GroupId) -> bool {
         self.groups.contains(group) == self.is_only
+    }
+
+    /// With the time since its stamp, less `slack`, taken off its lifetime.
+    #[inline]
+    pub(crate) fn aged(self, now: impl FnOnce() -> u64, slack: Duration) -> Self {
+        let age = || Duration::from_nanos(now().saturating_sub(self.stamp)).saturating_sub(slack);
+        Self { lifetime: self.lifetime.map(|lifetime| lifetime.saturating_sub(age())), ..self }
     }
 
     /// For this node's plain subscribers.
@@ -180,6 +187,17 @@ mod tests {
             let mut frame = FULL.to_vec();
             frame[position] = byte;
             assert_eq!(Head::parse(&frame), None, "{byte} at {position}");
+        }
+    }
+
+    #[test]
+    fn time_on_the_way_uses_up_a_lifetime_beyond_the_slack() {
+        let seconds = Duration::from_secs;
+        let (stamp, lifetime) = (nanoseconds(seconds(100)), Some(seconds(60)));
+        for (now, left) in [(0, 60), (105, 60), (115, 50), (700, 0)] {
+            let head = Head { stamp, lifetime, ..Head::default() };
+            let aged = head.aged(|| nanoseconds(seconds(now)), seconds(5));
+            assert_eq!(aged.lifetime, Some(seconds(left)));
         }
     }
 

@@ -78,7 +78,8 @@ impl Outbox {
         self.relief.notify(usize::MAX);
     }
 
-    pub(crate) fn push(&self, bytes: &[u8], item: Item) -> Confirmation {
+    /// `None` once the link's thread has ended.
+    pub(crate) fn push(&self, bytes: &[u8], item: Item) -> Option<Confirmation> {
         self.with_last_batch(|batch| {
             self.bytes.fetch_add(bytes.len(), Relaxed);
             batch.bytes.extend_from_slice(bytes);
@@ -88,10 +89,11 @@ impl Outbox {
     }
 
     pub(crate) fn round_trip(&self) -> Confirmation {
-        self.with_last_batch(|batch| match batch.synced.last() {
+        let confirmation = self.with_last_batch(|batch| match batch.synced.last() {
             Some(promise) => promise.confirmation(),
             None => batch.synced.push_mut(Promise::default()).confirmation(),
-        })
+        });
+        confirmation.unwrap_or_else(Confirmation::failed)
     }
 
     /// Leaves round trips that a lost connection did not finish to the next one.
@@ -130,18 +132,24 @@ impl Outbox {
         self.bytes() > BEHIND.min(self.limit / 4) && self.is_up()
     }
 
-    fn with_last_batch<T>(&self, add: impl FnOnce(&mut Batch) -> T) -> T {
+    fn with_last_batch<T>(&self, add: impl FnOnce(&mut Batch) -> T) -> Option<T> {
         let mut guard = self.batches.lock();
-        let Some(batches) = guard.as_mut() else { return add(&mut Batch::default()) };
+        let batches = guard.as_mut()?;
         let was_empty = batches.is_empty();
         let result = match batches.back_mut() {
             Some(last) if last.bytes.len() < BATCH_BYTES => add(last),
-            _ => add(batches.push_back_mut(Batch::default())),
+            last => {
+                // One that follows a full batch is likely to fill too.
+                let [bytes, items] = last.map_or([0; 2], |last| [BATCH_BYTES, last.items.len()]);
+                let (bytes, items) =
+                    (Vec::with_capacity(bytes + bytes / 8), Vec::with_capacity(items));
+                add(batches.push_back_mut(Batch { bytes, items, ..Batch::default() }))
+            }
         };
         drop(guard);
         if was_empty {
             self.news.notify_one();
         }
-        result
+        Some(result)
     }
 }

@@ -108,8 +108,15 @@ impl<P: Portable> Node<P> {
             self.count_loss(Loss::BufferFull, 1);
             return Err(ForwardError::BufferFull { limit: self.outbox.limit });
         }
-        let confirmation = self.outbox.push(scratch, item).and_after(stored);
+        let confirmation = self.forward(scratch, item).and_after(stored);
         Ok(Forwarded { local, confirmation, backpressure: self.outbox.backpressure() })
+    }
+
+    fn forward(&self, bytes: &[u8], item: Item) -> Confirmation {
+        self.outbox.push(bytes, item).unwrap_or_else(|| {
+            self.count_loss(Loss::LinkLost, 1);
+            Confirmation::failed()
+        })
     }
 
     /// Sends a copy to the other nodes of a group that has no member left here.
@@ -121,11 +128,11 @@ impl<P: Portable> Node<P> {
         let mut bytes = Vec::new();
         if let Ok(item) = self.encode(Lane::Group, topic, &head, payload, &mut bytes) {
             self.stats.lock().passed_on += 1;
-            self.outbox.push(&bytes, item);
+            self.forward(&bytes, item);
         }
     }
 
-    /// For [`Router::on_stranded`](topicroute::Router::on_stranded).
+    /// For the router's hook.
     pub(crate) fn pass_on_stranded(&self, copy: &MessageParts<'_, P>) {
         if let Audience::Group(group) = copy.audience
             && !subject::is_local(copy.topic.as_str())

@@ -49,7 +49,7 @@ reasons! {
 }
 
 /// From [`Cluster::stats`](crate::Cluster::stats).
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct ClusterStats {
     /// Whether messages are being forwarded through a server.

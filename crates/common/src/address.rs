@@ -1,4 +1,4 @@
-//! The value of `--broker`.
+//! The values of `--broker`, `--username` and `--password`.
 
 use std::fmt;
 
@@ -40,6 +40,13 @@ impl fmt::Display for BrokerAddress {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{}:{}", self.host, self.port)
     }
+}
+
+/// The password to send. A secret that is not set comes to a CI job as an empty variable.
+pub fn password_for(username: Option<&str>, password: Option<String>) -> Result<Option<String>> {
+    let password = password.filter(|password| username.is_some() || !password.is_empty());
+    ensure!(username.is_some() || password.is_none(), "a password needs --username");
+    Ok(password)
 }
 
 #[cfg(test)]

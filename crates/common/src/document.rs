@@ -60,7 +60,7 @@ impl Document {
     }
 
     /// The line, from 1, that has the byte at `offset`.
-    pub fn line_at(&self, offset: usize) -> usize {
+    fn line_at(&self, offset: usize) -> usize {
         line_at(self.text.as_bytes(), offset)
     }
 

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 
 use anyhow::{Context, Result};
 use metrics_exporter_prometheus::{Matcher, PrometheusBuilder};
-use topicroute::metrics::HISTOGRAM_BUCKETS;
+use topicroute::HISTOGRAM_BUCKETS;
 
 /// Serves until the process ends. Only an address that the user chose has to be free.
 pub fn serve(chosen: Option<SocketAddr>, default_port: u16) -> Result<()> {

@@ -37,7 +37,7 @@ impl Output {
 }
 
 /// JSON has to escape only the first 32 characters, and a terminal obeys others too.
-pub fn to_json(value: &impl Serialize) -> Result<String> {
+fn to_json(value: &impl Serialize) -> Result<String> {
     let mut json = String::new();
     for c in serde_json::to_string_pretty(value)?.chars() {
         if c != '\n' && is_active(c) {

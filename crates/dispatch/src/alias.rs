@@ -32,12 +32,23 @@ pub enum AliasError {
     #[error("the packet has neither a topic name nor a topic alias")]
     NoTopic,
     /// The names would pass the table's budget, and none of them may be forgotten (0x97).
-    #[error("the names of the topic aliases would pass {budget} bytes")]
+    #[error("the names of the topic aliases would pass {limit} bytes")]
     #[non_exhaustive]
     OverBudget {
         /// The most bytes allowed.
-        budget: usize,
+        limit: usize,
     },
+}
+
+impl AliasError {
+    /// The MQTT 5.0 reason code to answer with.
+    pub fn reason_code(&self) -> u8 {
+        match self {
+            Self::OutOfRange { .. } => 0x94,
+            Self::Unknown { .. } | Self::NoTopic => 0x82,
+            Self::OverBudget { .. } => 0x97,
+        }
+    }
 }
 
 /// The aliases that a client has set up for what it publishes.
@@ -94,7 +105,7 @@ impl InboundAliases {
         let replaced = self.names.get(&alias).map_or(0, |old| old.as_str().len());
         let bytes = self.bytes - replaced + name.as_str().len();
         if bytes > self.budget {
-            return Err(AliasError::OverBudget { budget: self.budget });
+            return Err(AliasError::OverBudget { limit: self.budget });
         }
         self.bytes = bytes;
         self.names.insert(alias, name.to_owned());

@@ -10,7 +10,7 @@ use std::time::Instant;
 use event_listener::{Event, EventListener};
 
 use crate::counters::Tally;
-use crate::delivery::Entry;
+use crate::entry::Entry;
 use crate::router::Core;
 use crate::{Backpressure, DropReason, metrics};
 

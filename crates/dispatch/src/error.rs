@@ -1,4 +1,4 @@
-//! Each error's docs give the MQTT 5.0 reason code that a broker would answer with.
+//! The router's errors, each with the MQTT 5.0 reason code that a broker would answer with.
 
 use std::fmt;
 
@@ -17,9 +17,19 @@ pub enum OpenError {
         /// The most sessions allowed.
         limit: usize,
     },
-    /// A saved session was not restored, since its client id has a session already.
+    /// A saved session was not restored, since its client id has a session already (0x80).
     #[error("the client id has a session already")]
     AlreadyOpen,
+}
+
+impl OpenError {
+    /// The MQTT 5.0 reason code to answer with.
+    pub fn reason_code(&self) -> u8 {
+        match self {
+            Self::TooManySessions { .. } => 0x97,
+            Self::AlreadyOpen => 0x80,
+        }
+    }
 }
 
 /// Why a handle no longer works. Its connection should close.
@@ -36,6 +46,17 @@ pub enum SessionEnded {
     /// [`Router::end`](crate::Router::end) ended the session (0x98).
     #[error("the broker ended the session")]
     ByBroker,
+}
+
+impl SessionEnded {
+    /// The MQTT 5.0 reason code to answer with.
+    pub fn reason_code(&self) -> u8 {
+        match self {
+            Self::TakenOver => 0x8e,
+            Self::Overflowed => 0x97,
+            Self::ByBroker => 0x98,
+        }
+    }
 }
 
 /// Why a subscription was not made.
@@ -78,6 +99,22 @@ pub enum SubscribeError {
     NotAuthorized,
 }
 
+impl SubscribeError {
+    /// The MQTT 5.0 reason code to answer with. `Ended` and `NoLocalOnShared` call for a
+    /// DISCONNECT, and the rest for a SUBACK.
+    pub fn reason_code(&self) -> u8 {
+        match self {
+            Self::Ended(ended) => ended.reason_code(),
+            Self::TooManySubscriptions { .. }
+            | Self::FiltersTooLarge { .. }
+            | Self::TooManyGroups { .. } => 0x97,
+            Self::SharedUnsupported => 0x9e,
+            Self::NoLocalOnShared => 0x82,
+            Self::NotAuthorized => 0x87,
+        }
+    }
+}
+
 /// Why a message was neither routed nor stored.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -91,17 +128,28 @@ pub enum PublishError {
     NotAuthorized,
     /// Retaining it would pass [`max_retained_messages`](crate::RouterBuilder::max_retained_messages)
     /// or [`max_retained_bytes`](crate::RouterBuilder::max_retained_bytes) (0x97).
-    #[error("the store of retained messages is full, at {messages} messages or {bytes} bytes")]
+    #[error(
+        "the store of retained messages is full, at {max_messages} messages or {max_bytes} bytes"
+    )]
     #[non_exhaustive]
     RetainedFull {
         /// The most messages allowed.
-        messages: usize,
+        max_messages: usize,
         /// The most bytes allowed.
-        bytes: usize,
+        max_bytes: usize,
     },
 }
 
 impl PublishError {
+    /// The MQTT 5.0 reason code to answer with.
+    pub fn reason_code(&self) -> u8 {
+        match self {
+            Self::ReservedTopic => 0x90,
+            Self::NotAuthorized => 0x87,
+            Self::RetainedFull { .. } => 0x97,
+        }
+    }
+
     /// The values of the `reason` label in metrics.
     pub(crate) const REASONS: [&str; 3] = ["reserved_topic", "not_authorized", "retained_full"];
 

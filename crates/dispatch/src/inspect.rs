@@ -3,12 +3,12 @@
 use topicroute_topic::{SubscriptionFilter, SubscriptionFilterBuf, TopicName};
 
 use crate::inbox::Link;
-use crate::{Router, SubscriptionOptions};
+use crate::{Payload, Router, SubscriptionOptions};
 
 /// One subscription that matches a topic, from [`Router::subscribers`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Subscriber {
+pub struct MatchingSubscription {
     /// Whose it is.
     pub client_id: String,
     /// Its filter, with any `$share` wrapper.
@@ -21,13 +21,13 @@ pub struct Subscriber {
     pub queued: usize,
 }
 
-impl<P> Router<P> {
+impl<P: Payload> Router<P> {
     /// Each subscription that matches `topic`, by client id and then by filter. All the members of
     /// a group are there, though only one would get a message.
     ///
     /// This changes no count and no group's turn, and asks no hook. It reads every subscription of
     /// each session that it finds, so it is for people and not for each message.
-    pub fn subscribers(&self, topic: &TopicName) -> Vec<Subscriber> {
+    pub fn subscribers(&self, topic: &TopicName) -> Vec<MatchingSubscription> {
         let (core, mut slots) = (&*self.core, Vec::new());
         core.trie.for_each_match(topic, |route| {
             if !route.is_group() {
@@ -45,7 +45,7 @@ impl<P> Router<P> {
             let inbox = core.sessions.inbox(slot).lock();
             let (client_id, link, queued) = (inbox.client_id().clone(), inbox.link(), inbox.len());
             drop(inbox);
-            let describe = |(filter, options): (&SubscriptionFilter, _)| Subscriber {
+            let describe = |(filter, options): (&SubscriptionFilter, _)| MatchingSubscription {
                 client_id: client_id.to_string(),
                 filter: filter.to_owned(),
                 options,

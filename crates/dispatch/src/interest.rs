@@ -16,8 +16,8 @@ use ahash::{AHashMap, AHashSet};
 use parking_lot::{Mutex, RwLock};
 use topicroute_topic::{SubscriptionFilter, SubscriptionFilterBuf};
 
-use crate::Router;
 use crate::blocking::block_on;
+use crate::{Payload, Router};
 
 /// A change in whether anyone subscribes to a filter. Each shared group is a filter of its own, by
 /// its whole `$share/NAME/FILTER`.
@@ -147,7 +147,7 @@ impl Drop for Feeds {
     }
 }
 
-impl<P> Router<P> {
+impl<P: Payload> Router<P> {
     /// Every filter that has a subscriber, in no set order, and a feed of each change from then on.
     ///
     /// Traffic goes on meanwhile. An event is in the feed before the call that caused it returns.

@@ -1,5 +1,6 @@
 //! A message on its way in.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -31,7 +32,18 @@ macro_rules! payload_by_length {
     )*};
 }
 
-payload_by_length!(Bytes, Vec<u8>, String, &'static str, &'static [u8]);
+payload_by_length!(Bytes, Vec<u8>, String, [u8], &'static str, &'static [u8]);
+
+/// For a payload that is costly to clone, as exports and clusters do.
+impl<T: Payload + ?Sized> Payload for Arc<T> {
+    fn size(&self) -> usize {
+        T::size(self)
+    }
+
+    fn is_empty(&self) -> bool {
+        T::is_empty(self)
+    }
+}
 
 /// MQTT's quality of service. The router only carries it: the handshakes are the broker's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -73,6 +85,7 @@ pub enum Audience<'a> {
 
 /// A message to publish. Its topic is copied only if it is delivered or retained.
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct Message<'a, P = Bytes> {
     pub(crate) header: Header<'a>,
     pub(crate) payload: P,
@@ -93,7 +106,7 @@ pub struct MessageParts<'a, P = Bytes> {
     /// The RETAIN flag.
     pub retain: bool,
     /// How long it has until it [expires](Message::expires_in).
-    pub lifetime: Option<Duration>,
+    pub time_left: Option<Duration>,
     /// Who it is for.
     pub audience: Audience<'a>,
 }
@@ -141,22 +154,19 @@ impl<'a, P> Message<'a, P> {
     }
 
     /// Names the client that published it, for No Local, hooks and
-    /// [`PublisherHash`](crate::Strategy::PublisherHash). It needs no session, so a will has one too.
-    #[must_use]
+    /// [`SenderHash`](crate::Strategy::SenderHash). It needs no session, so a will has one too.
     pub fn sender(mut self, client_id: &'a str) -> Self {
         self.header.sender = Some(client_id);
         self
     }
 
     /// Marks it as the broker's own, which may have a name that starts with `$`.
-    #[must_use]
     pub fn by_broker(mut self) -> Self {
         self.header.is_brokers = true;
         self
     }
 
     /// Sets the QoS that it was published with.
-    #[must_use]
     pub fn qos(mut self, qos: QoS) -> Self {
         self.header.qos = qos;
         self
@@ -164,21 +174,18 @@ impl<'a, P> Message<'a, P> {
 
     /// Sets RETAIN: the message replaces the one stored for its topic, or deletes it if
     /// [empty](Payload::is_empty).
-    #[must_use]
     pub fn retain(mut self, retain: bool) -> Self {
         self.header.retain = retain;
         self
     }
 
     /// Sets how long after the publish its copies may wait, and it may stay retained.
-    #[must_use]
     pub fn expires_in(mut self, lifetime: impl Into<Option<Duration>>) -> Self {
         self.header.lifetime = lifetime.into();
         self
     }
 
     /// Confines it to some of the subscriptions that match.
-    #[must_use]
     pub fn audience(mut self, audience: Audience<'a>) -> Self {
         self.header.audience = audience;
         self
@@ -186,7 +193,7 @@ impl<'a, P> Message<'a, P> {
 
     /// What has been set.
     pub fn parts(&self) -> MessageParts<'_, P> {
-        let Header { topic, sender, lifetime, audience, qos, retain, .. } = self.header;
-        MessageParts { topic, payload: &self.payload, sender, qos, retain, lifetime, audience }
+        let Header { topic, sender, lifetime: time_left, audience, qos, retain, .. } = self.header;
+        MessageParts { topic, payload: &self.payload, sender, qos, retain, time_left, audience }
     }
 }

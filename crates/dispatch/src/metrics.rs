@@ -1,9 +1,4 @@
 //! What the router reports through the [`metrics`](https://docs.rs/metrics) facade.
-//!
-//! Install any recorder, and call [`Router::maintain`](crate::Router::maintain) on a timer to bring
-//! the counters and gauges up to date. Histograms take a
-//! [sample](crate::RouterBuilder::sample_one_in) of the publishes as they happen. The figures of
-//! several routers in one process add up.
 
 use std::time::{Duration, Instant};
 

@@ -23,7 +23,7 @@ pub enum DollarPolicy {
 #[non_exhaustive]
 pub struct PublishRequest<'a, P = Bytes> {
     /// The [sender](Message::sender), if the message names one.
-    pub client_id: Option<&'a str>,
+    pub sender: Option<&'a str>,
     /// The name that it is published to.
     pub topic: &'a TopicName,
     /// What it carries.
@@ -85,8 +85,7 @@ impl<P> Policy<P> {
     #[inline]
     pub(crate) fn admit_message(&self, message: &Message<'_, P>) -> Result<(), PublishError> {
         let Message { header, payload } = message;
-        let (topic, client_id, qos, retain) =
-            (header.topic, header.sender, header.qos, header.retain);
+        let (topic, sender, qos, retain) = (header.topic, header.sender, header.qos, header.retain);
         if header.is_brokers {
             return Ok(());
         }
@@ -94,7 +93,7 @@ impl<P> Policy<P> {
             return Err(PublishError::ReservedTopic);
         }
         match &self.publish {
-            Some(allows) if !allows(&PublishRequest { client_id, topic, payload, qos, retain }) => {
+            Some(allows) if !allows(&PublishRequest { sender, topic, payload, qos, retain }) => {
                 Err(PublishError::NotAuthorized)
             }
             _ => Ok(()),

@@ -14,7 +14,7 @@ use crossbeam_utils::CachePadded;
 use topicroute_topic::{SubscriptionFilter, TopicName};
 use topicroute_trie::{Cursor, TopicIndex};
 
-use crate::delivery::Entry;
+use crate::entry::Entry;
 use crate::envelope::Envelope;
 use crate::inbox::{Replay, ReplayTurn};
 use crate::route::Route;
@@ -109,7 +109,7 @@ impl<P> Retained<P> {
         let bytes = books.usage.bytes - freed.bytes + taken.bytes;
         if messages > self.limit.messages || bytes > self.limit.bytes {
             let Usage { messages, bytes } = self.limit;
-            return Err(PublishError::RetainedFull { messages, bytes });
+            return Err(PublishError::RetainedFull { max_messages: messages, max_bytes: bytes });
         }
         books.usage = Usage { messages, bytes };
         old.as_ref().and_then(Stored::expiry).map(|expiry| books.expiring.remove(&expiry));

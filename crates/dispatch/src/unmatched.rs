@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use ahash::RandomState;
 use topicroute_topic::{Limits, TopicName, TopicNameBuf};
 
-use crate::Router;
+use crate::{Payload, Router};
 
 /// The different names that one thread remembers.
 const REMEMBERED: usize = 32;
@@ -51,9 +51,9 @@ impl RecentTopics {
     }
 }
 
-impl<P> Router<P> {
+impl<P: Payload> Router<P> {
     /// The last 32 different names on each publishing thread that no filter matched, the most
-    /// frequent first.
+    /// frequent first. A message with a narrower [audience](crate::Message::audience) is left out.
     pub fn unmatched_topics(&self) -> Vec<UnmatchedTopic> {
         let mut counts = BTreeMap::new();
         for tally in self.core.counters.all() {

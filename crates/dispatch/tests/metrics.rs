@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use metrics_exporter_prometheus::{Matcher, PrometheusBuilder};
-use topicroute_dispatch::metrics::HISTOGRAM_BUCKETS;
+use topicroute_dispatch::HISTOGRAM_BUCKETS;
 use topicroute_dispatch::{Message, Router, SessionOptions, SubscriptionOptions};
 use topicroute_topic::{SubscriptionFilter, TopicName};
 

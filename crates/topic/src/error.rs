@@ -1,4 +1,6 @@
 /// Why some text is not a valid name or filter, and where.
+///
+/// MQTT 5.0's reason code is 0x90 for a name, and 0x8F for a filter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{kind} (at byte {offset})")]
 pub struct TopicError {

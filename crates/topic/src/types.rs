@@ -52,7 +52,7 @@ macro_rules! checked_str {
             }
         }
 
-        #[doc = concat!("An owned [`", stringify!($borrowed), "`], made by `to_owned` or `parse`.")]
+        #[doc = concat!("An owned [`", stringify!($borrowed), "`], made by `to_owned`, or by `parse` within the default [`Limits`].")]
         #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub struct $owned(Box<str>);
 
@@ -80,6 +80,18 @@ macro_rules! checked_str {
         impl AsRef<$borrowed> for $borrowed {
             fn as_ref(&self) -> &$borrowed {
                 self
+            }
+        }
+
+        impl AsRef<str> for $borrowed {
+            fn as_ref(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl AsRef<str> for $owned {
+            fn as_ref(&self) -> &str {
+                &self.0
             }
         }
 

@@ -55,7 +55,7 @@ async fn main() -> Result<(), Failure> {
 /// All that the router's dashboard needs.
 fn serve_metrics(router: Router<String>, address: SocketAddr) -> Result<(), Failure> {
     let mut exporter = PrometheusBuilder::new().with_http_listener(address);
-    for &(name, buckets) in topicroute::metrics::HISTOGRAM_BUCKETS {
+    for &(name, buckets) in topicroute::HISTOGRAM_BUCKETS {
         exporter = exporter.set_buckets_for_metric(Matcher::Full(name.to_owned()), buckets)?;
     }
     exporter.install()?;

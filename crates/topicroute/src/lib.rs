@@ -7,5 +7,5 @@ pub use topicroute_topic::*;
 pub use topicroute_trie as trie;
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../README.md")]
+#[doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
 struct Readme;

@@ -1,5 +1,4 @@
-//! Concurrent indexes for MQTT. [`Trie`] finds the filters that match a topic, and [`TopicIndex`]
-//! the stored topics that match a filter.
+//! A concurrent index for MQTT: [`Trie`] finds the filters that match a topic.
 //!
 //! ```
 //! use topicroute_topic::{TopicFilter, TopicName};
@@ -31,6 +30,8 @@
 //!
 //! No lock is held while a callback runs, so it may call the trie, or panic. A slow callback only
 //! delays the freeing of removed nodes.
+//!
+//! Sizes, batch widths and counts of nodes or locks describe this release, and may change.
 
 mod cache;
 mod level;
@@ -49,5 +50,7 @@ mod walk;
 
 pub use matcher::Matcher;
 pub use stats::{CacheStats, TrieStats};
+// The router's store of retained messages, which is no part of the API.
+#[doc(hidden)]
 pub use topics::{Cursor, TopicIndex};
 pub use trie::Trie;

@@ -23,7 +23,7 @@ pub struct Trie<V> {
     tree: Arc<Tree<V>>,
 }
 
-impl<V: Copy + Eq + Hash + 'static> Trie<V> {
+impl<V: Copy + Eq + Hash + Send + Sync + 'static> Trie<V> {
     /// An empty trie, of about 80 KiB.
     pub fn new() -> Self {
         Self::with_keys(Keys::random())
@@ -50,7 +50,8 @@ impl<V: Copy + Eq + Hash + 'static> Trie<V> {
         self.matcher_with_cache(1 << 20)
     }
 
-    /// A handle whose cache takes at most `bytes`, at 256 for each topic. Zero turns it off.
+    /// A handle whose cache takes at most `bytes`, at 256 for each of a power of two of topics.
+    /// Zero turns it off.
     pub fn matcher_with_cache(&self, bytes: usize) -> Matcher<V> {
         Matcher::new(Arc::clone(&self.tree), bytes)
     }
@@ -89,7 +90,7 @@ impl<V: Copy + Eq + Hash + 'static> Trie<V> {
     }
 }
 
-impl<V: Copy + Eq + Hash + 'static> Default for Trie<V> {
+impl<V: Copy + Eq + Hash + Send + Sync + 'static> Default for Trie<V> {
     fn default() -> Self {
         Self::new()
     }

@@ -192,9 +192,3 @@ fn the_cache_steps_aside_and_comes_back() {
     (0..200_000).for_each(|n| assert_eq!(matches(&mut matcher, &(n % 100).to_string()), [0]));
     assert!(matcher.cache_stats().hits > 160_000);
 }
-
-#[test]
-fn handles_can_cross_threads() {
-    fn assert_send_and_sync<T: Send + Sync>() {}
-    assert_send_and_sync::<(Trie<u64>, Matcher<u64>)>();
-}

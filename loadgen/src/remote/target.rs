@@ -3,7 +3,7 @@
 use std::net::{SocketAddr, ToSocketAddrs};
 
 use anyhow::{Context, Result, ensure};
-use topicroute_common::address::BrokerAddress;
+use topicroute_common::address::{BrokerAddress, password_for};
 use topicroute_common::wire::Version;
 
 use crate::command::positive;
@@ -34,7 +34,7 @@ pub(crate) struct TargetArgs {
     #[arg(long, requires = "broker", value_name = "NAME")]
     username: Option<String>,
     /// Its password. The variable keeps it out of the list of processes
-    #[arg(long, env = "TOPICROUTE_PASSWORD", hide_env_values = true)]
+    #[arg(long, env = "TOPICROUTE_PASSWORD", hide_env_values = true, allow_hyphen_values = true)]
     password: Option<String>,
 }
 
@@ -52,9 +52,7 @@ impl Target {
     pub(crate) fn new(args: TargetArgs) -> Result<Option<Self>> {
         let TargetArgs { broker, protocol, connect_rate, username, password } = args;
         let Some(url) = broker else { return Ok(None) };
-        // A CI secret that is not set comes as an empty variable.
-        let password = password.filter(|password| username.is_some() || !password.is_empty());
-        ensure!(username.is_some() || password.is_none(), "a password needs --username");
+        let password = password_for(username.as_deref(), password)?;
         let address = BrokerAddress::parse(&url)?;
         ensure!(!address.is_tls, "the load generator has no TLS: --broker takes mqtt://HOST:PORT");
         let name = address.to_string();

@@ -7,7 +7,7 @@ use std::cell::LazyCell;
 
 pub use self::report::{CheckReport, Finding, FindingKind};
 use crate::contract::{Contract, Deployed, Family, Invalid};
-use crate::coverage::{Answer, Budget, Coverage, Refusal};
+use crate::coverage::{Answer, Budget, Coverage, CoverageError};
 use crate::nearest::nearest;
 use crate::sorted::Sorted;
 
@@ -22,11 +22,11 @@ const STEPS_A_BYTE: usize = 8;
 
 impl Contract {
     /// Finds every family that has a gap or leaks, exactly, and makes notes on the filters.
-    pub fn check(&self) -> Result<CheckReport, Refusal> {
+    pub fn check(&self) -> Result<CheckReport, CoverageError> {
         self.check_within(Budget::default())
     }
 
-    fn check_within(&self, budget: Budget) -> Result<CheckReport, Refusal> {
+    fn check_within(&self, budget: Budget) -> Result<CheckReport, CoverageError> {
         let coverage = Coverage::new(self.deployed.iter().map(|deployed| deployed.text.filter()));
         let mut audit = Audit { deployed: &self.deployed, coverage, budget, found: Vec::new() };
         audit.invalid(&self.invalid)?;
@@ -56,14 +56,14 @@ struct Audit<'a> {
 }
 
 impl Audit<'_> {
-    fn invalid(&mut self, filters: &[Invalid]) -> Result<(), Refusal> {
+    fn invalid(&mut self, filters: &[Invalid]) -> Result<(), CoverageError> {
         filters.iter().try_for_each(|Invalid { line, text, cause }| {
             let message = format!("{text:?} covers nothing: {cause}");
             self.add(Finding::new(FindingKind::InvalidFilter, *line, text, message))
         })
     }
 
-    fn gaps(&mut self, families: &[Family]) -> Result<(), Refusal> {
+    fn gaps(&mut self, families: &[Family]) -> Result<(), CoverageError> {
         let deployed = self.deployed;
         let sorted = LazyCell::new(|| Sorted::new(deployed.iter().map(|one| one.text.filter())));
         let mut gaps = 0;
@@ -85,7 +85,7 @@ impl Audit<'_> {
         Ok(())
     }
 
-    fn leaks(&mut self, families: &[Family]) -> Result<(), Refusal> {
+    fn leaks(&mut self, families: &[Family]) -> Result<(), CoverageError> {
         for Family { line, topics } in families {
             let leaks =
                 self.coverage.overlaps(topics, |_| true, LEAKS_A_FAMILY, &mut self.budget)?;
@@ -102,7 +102,7 @@ impl Audit<'_> {
         Ok(())
     }
 
-    fn add(&mut self, finding: Finding) -> Result<(), Refusal> {
+    fn add(&mut self, finding: Finding) -> Result<(), CoverageError> {
         self.budget.spend(finding.message.len() * STEPS_A_BYTE)?;
         self.found.push(finding);
         Ok(())
@@ -135,7 +135,8 @@ mod tests {
         let contract = Contract::parse("test", text).unwrap();
         let whole = contract.check().unwrap().to_string();
         let within = |steps| contract.check_within(Budget(steps)).map(|report| report.to_string());
-        let enough = (0..).step_by(7).find(|&steps| within(steps) != Err(Refusal::TooMuchWork));
+        let enough =
+            (0..).step_by(7).find(|&steps| within(steps) != Err(CoverageError::TooMuchWork));
         assert!(enough > Some(100));
         assert_eq!(within(enough.unwrap()), Ok(whole));
     }

@@ -6,10 +6,10 @@ use topicroute::TopicFilter;
 use super::{Audit, Finding, FindingKind};
 use crate::boundary::typical_topic;
 use crate::contract::{Deployed, Options};
-use crate::coverage::{Answer, Refusal};
+use crate::coverage::{Answer, CoverageError};
 
 impl Audit<'_> {
-    pub(super) fn notes(&mut self) -> Result<(), Refusal> {
+    pub(super) fn notes(&mut self) -> Result<(), CoverageError> {
         self.redundant()?;
         self.overlapping_groups()?;
         self.empty_identifiers()?;
@@ -17,7 +17,7 @@ impl Audit<'_> {
     }
 
     /// A filter that is noted no longer covers for others, so all that are noted can go together.
-    fn redundant(&mut self) -> Result<(), Refusal> {
+    fn redundant(&mut self) -> Result<(), CoverageError> {
         let (deployed, first) = (self.deployed, self.found.len());
         let is_shared: Vec<bool> =
             deployed.iter().map(|one| one.text.share_name().is_some()).collect();
@@ -45,7 +45,7 @@ impl Audit<'_> {
             };
             let by = match self.coverage.cover(text.filter(), stands_in, &mut self.budget) {
                 Ok(Answer::Covered(by)) => by,
-                Ok(Answer::Gap(_)) | Err(Refusal::TooLong) => {
+                Ok(Answer::Gap(_)) | Err(CoverageError::TooLong) => {
                     stays[index] = true;
                     continue;
                 }
@@ -62,7 +62,7 @@ impl Audit<'_> {
         Ok(())
     }
 
-    fn overlapping_groups(&mut self) -> Result<(), Refusal> {
+    fn overlapping_groups(&mut self) -> Result<(), CoverageError> {
         let deployed = self.deployed;
         for (index, Deployed { line, text, .. }) in deployed.iter().enumerate() {
             let Some(name) = text.share_name() else { continue };
@@ -72,7 +72,7 @@ impl Audit<'_> {
                 theirs != text && (other < index || theirs.share_name().is_none())
             };
             let found = match self.coverage.overlaps(text.filter(), is_rival, 1, &mut self.budget) {
-                Err(Refusal::TooLong) => continue,
+                Err(CoverageError::TooLong) => continue,
                 found => found?,
             };
             for (other, witness) in found {
@@ -89,7 +89,7 @@ impl Audit<'_> {
         Ok(())
     }
 
-    fn empty_identifiers(&mut self) -> Result<(), Refusal> {
+    fn empty_identifiers(&mut self) -> Result<(), CoverageError> {
         for Deployed { line, text, .. } in self.deployed {
             let Some(plus) = text.filter().as_str().find('+') else { continue };
             let mut witness = typical_topic(text.filter()).to_string();
@@ -103,7 +103,7 @@ impl Audit<'_> {
         Ok(())
     }
 
-    fn invisible_sys(&mut self) -> Result<(), Refusal> {
+    fn invisible_sys(&mut self) -> Result<(), CoverageError> {
         let [all, sys] = ["#", "$SYS/+/#"].map(|text| TopicFilter::new(text).expect("it is valid"));
         let Answer::Gap(witness) = self.coverage.cover(sys, |_| true, &mut self.budget)? else {
             return Ok(());

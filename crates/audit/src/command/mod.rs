@@ -12,8 +12,8 @@ mod verdict;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
-use topicroute_common::output::Output;
+use anyhow::Result;
+use topicroute_common::output::{Output, ensure_not_an_input};
 
 use self::args::Command;
 
@@ -42,11 +42,7 @@ fn output<'a>(
     json: Option<PathBuf>,
     inputs: impl IntoIterator<Item = &'a PathBuf>,
 ) -> Result<Output> {
-    if let Some(report) = json.as_ref().and_then(|path| path.canonicalize().ok()) {
-        for input in inputs {
-            let is_the_same = input.canonicalize().is_ok_and(|input| input == report);
-            ensure!(!is_the_same, "--json would overwrite {input:?}, which is an input");
-        }
-    }
+    let inputs = Vec::from_iter(inputs.into_iter().map(PathBuf::as_path));
+    json.iter().try_for_each(|report| ensure_not_an_input(report, &inputs))?;
     Output::prepare(json)
 }

@@ -19,7 +19,7 @@ use crate::boundary::typical_topic;
 /// Why there is no exact answer. None is ever guessed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
-pub enum Refusal {
+pub enum CoverageError {
     /// Very many filters resemble very many families.
     #[error("an exact answer would take too long; audit fewer filters or families at a time")]
     TooMuchWork,
@@ -38,8 +38,8 @@ impl Default for Budget {
 }
 
 impl Budget {
-    pub(crate) fn spend(&mut self, steps: usize) -> Result<(), Refusal> {
-        self.0 = self.0.checked_sub(steps as u64).ok_or(Refusal::TooMuchWork)?;
+    pub(crate) fn spend(&mut self, steps: usize) -> Result<(), CoverageError> {
+        self.0 = self.0.checked_sub(steps as u64).ok_or(CoverageError::TooMuchWork)?;
         Ok(())
     }
 }
@@ -112,7 +112,7 @@ impl Coverage {
     }
 
     /// A name of `family` that no filter matches, or `None` if they cover all of it.
-    pub fn gap(&self, family: &TopicFilter) -> Result<Option<TopicNameBuf>, Refusal> {
+    pub fn gap(&self, family: &TopicFilter) -> Result<Option<TopicNameBuf>, CoverageError> {
         Ok(match self.cover(family, |_| true, &mut Budget::default())? {
             Answer::Covered(_) => None,
             Answer::Gap(witness) => Some(witness),
@@ -120,7 +120,7 @@ impl Coverage {
     }
 
     /// A name of `family` that some filter matches, or `None` if they cover none of it.
-    pub fn leak(&self, family: &TopicFilter) -> Result<Option<TopicNameBuf>, Refusal> {
+    pub fn leak(&self, family: &TopicFilter) -> Result<Option<TopicNameBuf>, CoverageError> {
         let mut found = self.overlaps(family, |_| true, 1, &mut Budget::default())?;
         Ok(found.pop().map(|(_, witness)| witness))
     }
@@ -131,7 +131,7 @@ impl Coverage {
         family: &TopicFilter,
         counts: impl Fn(usize) -> bool,
         budget: &mut Budget,
-    ) -> Result<Answer, Refusal> {
+    ) -> Result<Answer, CoverageError> {
         let is_endless = |filter: &TopicFilter| filter.as_str().ends_with('#');
         let mut levels: Vec<&str> = (family.levels().enumerate())
             .filter(|&(_, level)| level != "#")
@@ -145,7 +145,7 @@ impl Coverage {
             // The parent of `#` or `/#` is the empty string, which is no name.
             if !text.is_empty() {
                 budget.spend(branches * levels.len() + steps_through(levels.len(), &text))?;
-                let name = crate::name(&text).ok_or(Refusal::TooLong)?;
+                let name = crate::name(&text).ok_or(CoverageError::TooLong)?;
                 let (mut visits, mut best) = (0, None);
                 self.trie.for_each_match(&name, |index| {
                     let index = index as usize;
@@ -174,7 +174,7 @@ impl Coverage {
         counts: impl Fn(usize) -> bool,
         most: usize,
         budget: &mut Budget,
-    ) -> Result<Vec<(usize, TopicNameBuf)>, Refusal> {
+    ) -> Result<Vec<(usize, TopicNameBuf)>, CoverageError> {
         let (outline, depth) = (Outline::of(family), family.levels().count());
         let mut found = Vec::new();
         for index in self.candidates(family) {
@@ -184,7 +184,7 @@ impl Coverage {
             }
             let filter = &self.filters[index];
             budget.spend(steps_through(depth, family.as_str()) + filter.as_str().len())?;
-            let common = family.intersection(filter).map_err(|_| Refusal::TooLong)?;
+            let common = family.intersection(filter).map_err(|_| CoverageError::TooLong)?;
             found.extend(common.map(|common| (index, typical_topic(&common))));
             if found.len() == most {
                 break;

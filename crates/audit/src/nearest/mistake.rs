@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::wording::counted;
 
-/// How a topic comes to miss a filter.
+/// How a topic comes to miss a filter. The order is of likelihood, and may change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]

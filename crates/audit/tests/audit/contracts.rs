@@ -90,7 +90,7 @@ fn a_report_never_overwrites_an_input() {
         &["traffic", "--topics", "capture.txt", "--filters"],
     ] {
         audit(&[command, &[path(&input), "--json", path(&input)]].concat())
-            .assert_refused("overwrite");
+            .assert_refused("would destroy an input");
         assert_eq!(std::fs::read_to_string(&input).unwrap(), text);
     }
 }

@@ -1,6 +1,6 @@
 use fastrand::Rng;
 use topicroute::{Limits, TopicFilter, TopicFilterBuf, TopicNameBuf};
-use topicroute_audit::{Contract, Coverage, FindingKind, Refusal};
+use topicroute_audit::{Contract, Coverage, CoverageError, FindingKind};
 
 /// `x` is also the first level that the search would invent.
 const SPELLED: [&str; 4] = ["a", "x", "", "$s"];
@@ -113,9 +113,17 @@ fn the_longest_and_deepest_filters_get_the_answer_or_a_refusal() {
     };
     assert_eq!(gap(&[&parent]).unwrap().unwrap().as_str().len(), 65_535);
     assert_eq!(gap(&[&all]), Ok(None));
-    assert_eq!(gap(&[&parent, &child]), Err(Refusal::TooLong));
+    assert_eq!(gap(&[&parent, &child]), Err(CoverageError::TooLong));
 
     let (slashes, pluses) = ("/".repeat(65_535), "+/".repeat(32_767) + "#");
     assert_eq!(Coverage::new([filter(&pluses)]).gap(filter(&slashes)), Ok(None));
     assert!(Coverage::new([filter(&slashes)]).gap(filter(&pluses)).unwrap().is_some());
+}
+
+#[test]
+fn types_cross_threads() {
+    use topicroute_audit::*;
+    fn shared<T: Send + Sync>() {}
+    shared::<(Boundary, CheckReport, Finding, FindingKind, Contract, ContractError, Coverage)>();
+    shared::<(CoverageError, Slip, LevelCardinality, Traffic, TrafficReport, Unmatched)>();
 }

@@ -22,6 +22,8 @@ pub(super) struct Waits {
     held: VecDeque<(Option<Confirmation>, Reply)>,
     held_bytes: usize,
     backpressure: Option<LinkBackpressure>,
+    /// It is to close once the held replies have gone, so nothing more is read.
+    is_closing: bool,
 }
 
 pub(super) enum Reply {
@@ -47,8 +49,21 @@ impl Peer {
     }
 
     pub(super) fn is_paused(&self) -> bool {
-        let pauses = |waits: &Waits| waits.backpressure.is_some() || waits.held_bytes >= MOST_HELD;
-        self.waits.as_deref().is_some_and(pauses)
+        self.waits.as_deref().is_some_and(|waits| {
+            waits.backpressure.is_some() || waits.is_closing || waits.held_bytes >= MOST_HELD
+        })
+    }
+
+    fn wait_for(&mut self, backpressure: Option<LinkBackpressure>) {
+        if backpressure.is_some() {
+            self.waits.get_or_insert_default().backpressure = backpressure;
+        }
+    }
+
+    /// Closing at once would have the client send again what has been forwarded.
+    fn close_after_replies(&mut self, fault: Fault) {
+        self.hold(None, Reply::Close(fault.into()));
+        self.waits.get_or_insert_default().is_closing = true;
     }
 
     fn next_reply(&mut self, context: &mut Context<'_>) -> Option<(Reply, bool)> {
@@ -73,16 +88,17 @@ impl Turn<'_> {
         qos: QoS,
         packet_id: Option<NonZeroU16>,
         cluster: &Cluster<Content>,
-    ) -> Result<(), Ending> {
+    ) {
         let has_reasons = packet_id.is_some() && self.peer.version == Version::V5;
         let fault = |reason, cause: ForwardError| Fault::new(reason, cause.to_string());
+        if let Some(Err(ForwardError::BufferFull { .. })) = result {
+            self.peer.wait_for(cluster.backpressure());
+        }
         let (confirmation, verdict) = match result {
             None => (Some(cluster.round_trip()), Verdict::Success),
             Some(Ok(Forwarded { local, confirmation, backpressure, .. })) => {
                 self.count_copies(&local);
-                if backpressure.is_some() {
-                    self.peer.waits.get_or_insert_default().backpressure = backpressure;
-                }
+                self.peer.wait_for(backpressure);
                 (Some(confirmation), Verdict::Success)
             }
             Some(Err(ForwardError::Refused(cause))) => (None, refusal(&cause)),
@@ -97,18 +113,19 @@ impl Turn<'_> {
                     let close = Reply::Close(fault(Reason::QuotaExceeded, cause).into());
                     self.peer.hold(cluster.round_trip(), close);
                 }
-                return Ok(());
+                return;
             }
             Some(Err(cause @ ForwardError::NameTooLong { .. })) => {
-                return Err(fault(Reason::TopicNameInvalid, cause).into());
+                return self.peer.close_after_replies(fault(Reason::TopicNameInvalid, cause));
             }
-            Some(Err(cause)) => return Err(fault(Reason::PacketTooLarge, cause).into()),
+            Some(Err(cause)) => {
+                return self.peer.close_after_replies(fault(Reason::PacketTooLarge, cause));
+            }
         };
         if let Some(packet_id) = packet_id {
             self.expect_release(qos, packet_id, verdict);
             self.peer.hold(confirmation, Reply::Published(qos, packet_id, verdict));
         }
-        Ok(())
     }
 
     /// Says whether a pause has ended.

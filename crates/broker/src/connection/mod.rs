@@ -99,9 +99,9 @@ impl From<Fault> for Ending {
 }
 
 impl From<SessionEnded> for Ending {
-    /// This broker ends a connected session in no other way.
     fn from(ended: SessionEnded) -> Self {
-        Fault::new(Reason::SessionTakenOver, ended.to_string()).into()
+        let reason = ended.reason_code().try_into().unwrap_or(Reason::UnspecifiedError);
+        Fault::new(reason, ended.to_string()).into()
     }
 }
 
@@ -168,6 +168,10 @@ impl Connection {
     }
 
     pub(crate) fn check_deadline(&mut self, now: Instant) {
+        // Its pings are not read while it waits for NATS.
+        if self.peer.is_paused() {
+            self.last_heard = now;
+        }
         if self.deadline().is_some_and(|deadline| deadline <= now) {
             let fault = match self.state {
                 State::Connecting => {

@@ -43,7 +43,8 @@ impl Turn<'_> {
         });
         if let Some(cluster) = &self.broker.cluster {
             let result = message.zip(self.broker.forwarder()).map(|(it, mut to)| to.publish(it));
-            return self.forwarded(result, qos, packet_id, cluster);
+            self.forwarded(result, qos, packet_id, cluster);
+            return Ok(());
         }
         let verdict = match message.map(|message| self.broker.publisher().publish(message)) {
             None => Verdict::Success,
@@ -82,11 +83,7 @@ impl Turn<'_> {
 }
 
 pub(super) fn refusal(cause: &PublishError) -> Verdict {
-    match cause {
-        PublishError::ReservedTopic => Verdict::TopicNameInvalid,
-        PublishError::RetainedFull { .. } => Verdict::QuotaExceeded,
-        _ => Verdict::NotAuthorized,
-    }
+    cause.reason_code().try_into().unwrap_or(Verdict::UnspecifiedError)
 }
 
 /// PUBACK or PUBREC.
@@ -110,10 +107,6 @@ pub(super) fn topic_name(text: &str) -> Result<&TopicName, Fault> {
 }
 
 fn alias_fault(error: AliasError) -> Fault {
-    let reason = match error {
-        AliasError::OutOfRange { .. } => Reason::TopicAliasInvalid,
-        AliasError::OverBudget { .. } => Reason::QuotaExceeded,
-        _ => Reason::ProtocolError,
-    };
+    let reason = error.reason_code().try_into().unwrap_or(Reason::UnspecifiedError);
     Fault::new(reason, error.to_string())
 }

@@ -50,13 +50,9 @@ impl Turn<'_> {
             Err(cause @ SubscribeError::NoLocalOnShared) => {
                 Err(Fault::protocol(cause.to_string()).into())
             }
-            Err(
-                SubscribeError::TooManySubscriptions { .. }
-                | SubscribeError::FiltersTooLarge { .. }
-                | SubscribeError::TooManyGroups { .. },
-            ) => Ok(Granted::QuotaExceeded),
             // For `--deny-subscribe`, which answers 0x80 in both versions.
-            Err(_) => Ok(Granted::UnspecifiedError),
+            Err(SubscribeError::NotAuthorized) => Ok(Granted::UnspecifiedError),
+            Err(cause) => Ok(cause.reason_code().try_into().unwrap_or(Granted::UnspecifiedError)),
         }
     }
 

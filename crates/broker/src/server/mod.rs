@@ -27,7 +27,7 @@ const SPARE_SOCKETS: usize = 4096;
 const TICK: Duration = Duration::from_millis(100);
 
 /// How long a node that is stopping waits for NATS to have its last messages, wills included.
-const LAST_ROUND_TRIP: Duration = Duration::from_secs(2);
+const LAST_WAIT: Duration = Duration::from_secs(2);
 
 pub(crate) fn run(args: Args) -> Result<()> {
     let runtime = tokio::runtime::Runtime::new()?;
@@ -104,7 +104,7 @@ async fn accept(listener: TcpListener, broker: Arc<Broker>, stop: CancellationTo
     connections.close();
     connections.wait().await;
     if let Some(cluster) = &broker.cluster
-        && timeout(LAST_ROUND_TRIP, cluster.round_trip()).await.is_err()
+        && timeout(LAST_WAIT, cluster.drain()).await.is_err()
     {
         eprintln!("warning: {} bytes for other nodes are lost", cluster.stats().buffered_bytes);
     }

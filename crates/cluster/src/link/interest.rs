@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use ahash::AHashMap;
 use async_nats::Client;
 use tokio::task::yield_now;
-use topicroute::{FeedEnded, InterestFeed, SubscriptionFilterBuf, TopicFilterBuf};
+use topicroute::{FeedEnded, InterestFeed, Payload, SubscriptionFilterBuf, TopicFilterBuf};
 
 use super::channels::{Channels, Source};
 use crate::cluster::Node;
@@ -51,7 +51,7 @@ pub(super) struct Interest<P> {
     scratch: String,
 }
 
-impl<P> Interest<P> {
+impl<P: Payload> Interest<P> {
     pub(super) fn new(node: Arc<Node<P>>, channels: Rc<Channels>, budget: usize) -> Self {
         let (filters, feed) = node.router.watch_interest(FEED_CAPACITY);
         let mut interest = Self {

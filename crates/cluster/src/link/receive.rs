@@ -7,6 +7,7 @@
 use std::cmp::Ordering;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ahash::AHashMap;
 use tokio::sync::watch;
@@ -23,8 +24,12 @@ const MOST_NODES: usize = 1 << 16;
 /// The most nodes that pass on one copy for a group.
 const MOST_HOPS: u8 = 8;
 
+/// A message that seems to have been on its way for up to this long keeps all of its lifetime, since
+/// clocks differ. One that the client kept through an outage does not.
+const CLOCK_SLACK: Duration = Duration::from_secs(5);
+
 /// Room for more messages than this is freed once it has been used.
-const KEPT_MESSAGES: usize = 1 << 14;
+const KEPT_MESSAGES: usize = 1 << 16;
 
 /// Why a copy was not routed.
 enum Unused {
@@ -74,6 +79,7 @@ impl<P: Portable> Receiver<P> {
         const MALFORMED: Unused = Unused::Lost(Loss::Malformed);
         const UNMATCHED: Unused = Unused::Surplus(Surplus::Unmatched);
         let (head, bytes) = Head::parse(body).ok_or(MALFORMED)?;
+        let head = head.aged(frame::now, CLOCK_SLACK);
         match source {
             Source::Group(group) if !head.is_for(&group.0) => return Err(UNMATCHED),
             Source::Group(_) => {}

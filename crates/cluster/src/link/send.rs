@@ -19,11 +19,12 @@ use tokio::time::{Interval, MissedTickBehavior, interval};
 use super::interest::Interest;
 use crate::cluster::Node;
 use crate::confirmation::Promise;
-use crate::outbox::{BATCH_BYTES, Batch};
-use crate::{Event, Loss, frame};
+use crate::outbox::Batch;
+use crate::{Event, Loss, Portable, frame};
 
-/// What nobody waits for is confirmed this often.
+/// What nobody waits for is confirmed this often, and after this many bytes.
 const TICK: Duration = Duration::from_millis(100);
+const TRIP_BYTES: usize = 512 << 10;
 
 /// A connection whose round trip takes longer than this counts as lost.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -68,7 +69,7 @@ pub(super) struct Sender<P> {
     last_trip: u64,
 }
 
-impl<P> Sender<P> {
+impl<P: Portable> Sender<P> {
     pub(super) fn new(
         node: Arc<Node<P>>,
         client: Client,
@@ -130,7 +131,7 @@ impl<P> Sender<P> {
                 }
             }
             let Trip { bytes, sent, synced, .. } = &self.next;
-            is_trip_due |= *bytes >= BATCH_BYTES || *bytes > 0 && self.node.outbox.is_behind();
+            is_trip_due |= *bytes >= TRIP_BYTES || *bytes > 0 && self.node.outbox.is_behind();
             is_trip_due |= !sent.is_empty() || !synced.is_empty();
             if std::mem::take(&mut is_trip_due) {
                 self.begin_trip().await?;

@@ -239,7 +239,7 @@ impl Wide {
 /// Visits every pattern that covers `filter` and maybe others, by matching one of its names.
 fn for_each_near<V>(index: &Trie<V>, filter: &TopicFilter, visit: impl FnMut(V))
 where
-    V: Copy + Eq + std::hash::Hash + 'static,
+    V: Copy + Eq + std::hash::Hash + Send + Sync + 'static,
 {
     let name = filter.as_str().replace(['+', '#'], "-");
     let name = TopicName::new_within(&name, Limits::PROTOCOL).expect("it has no wildcard left");

@@ -42,6 +42,9 @@ const HEAD_START: Duration = Duration::from_millis(250);
 const WINDOW: usize = 256;
 const CHUNK: usize = 1 << 16;
 
+/// The records that share one round trip stop at this many bytes.
+const WRITTEN_BYTES: usize = 8 << 20;
+
 pub(crate) struct Bucket<P> {
     node: Arc<Node<P>>,
     client: Client,
@@ -223,12 +226,18 @@ impl<P: Portable> Bucket<P> {
                     std::mem::take(written),
                 )
             };
-            if !due.is_empty() {
-                // The live copies go first, even after an outage.
+            let mut due = due.into_iter().peekable();
+            while due.peek().is_some() {
+                let records = self.next_records(&mut due).await;
+                // Their live copies go first, even after an outage. A record that was read after
+                // this round trip began could overtake a whole backlog of them.
                 self.node.outbox.round_trip().await?;
+                let put = async |(subject, record): (String, Vec<u8>)| {
+                    self.jetstream.publish(subject, record.into()).await?.await.map(drop)
+                };
+                let records = futures_util::stream::iter(records).map(Ok);
+                records.try_for_each_concurrent(WINDOW, &put).await?;
             }
-            let due = futures_util::stream::iter(due).map(Ok);
-            due.try_for_each_concurrent(WINDOW, |topic| self.put(topic)).await?;
             written.keep();
             let purges = futures_util::stream::iter(purges).map(Ok);
             let purge = async |(topic, revision): (TopicNameBuf, u64)| {
@@ -238,16 +247,27 @@ impl<P: Portable> Bucket<P> {
         }
     }
 
-    async fn put(&self, topic: TopicNameBuf) -> Result<(), Error> {
-        consume_budget().await;
-        let Some(record) = self.node.record(&topic) else { return Ok(()) };
-        if record.len() > self.client.max_payload() {
-            self.node.retained.ledger.lock().found(&topic, 0);
-            self.node.count_loss(Loss::TooLarge, 1);
-        } else {
-            self.jetstream.publish(self.subject(&topic), record.into()).await?.await?;
+    /// The subjects and records of the next few topics.
+    async fn next_records(
+        &self,
+        due: impl Iterator<Item = TopicNameBuf>,
+    ) -> Vec<(String, Vec<u8>)> {
+        let (mut records, mut bytes) = (Vec::new(), 0);
+        for topic in due {
+            consume_budget().await;
+            let Some(record) = self.node.record(&topic) else { continue };
+            if record.len() > self.client.max_payload() {
+                self.node.retained.ledger.lock().found(&topic, 0);
+                self.node.count_loss(Loss::TooLarge, 1);
+                continue;
+            }
+            bytes += record.len() + topic.as_str().len();
+            records.push((self.subject(&topic), record));
+            if bytes >= WRITTEN_BYTES {
+                break;
+            }
         }
-        Ok(())
+        records
     }
 
     fn subject(&self, topic: &TopicName) -> String {

@@ -12,8 +12,7 @@ use crate::frame::{self, Head};
 /// How long the bucket has to show a change before this node writes it, again or for another node.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-/// Deletions are forgotten early when they take more than this, at `OVERHEAD` and a name each.
-const MOST_ENDING_BYTES: usize = 256 << 20;
+/// What the memory of a deletion counts for, besides its name.
 const OVERHEAD: usize = 128;
 
 /// The most deletions forgotten in one round of upkeep, unless they are over that limit.
@@ -55,6 +54,8 @@ impl Entry {
 #[derive(Default)]
 pub(super) struct Ledger {
     entries: AHashMap<TopicNameBuf, Entry>,
+    /// The entries that will end, and those that have, with the bytes of the latter.
+    expiries: BTreeSet<(u64, TopicNameBuf)>,
     endings: BTreeSet<(u64, TopicNameBuf)>,
     ending_bytes: usize,
     /// The entries that the bucket has not shown, and when to write each.
@@ -75,10 +76,7 @@ impl Ledger {
     pub(super) fn set(&mut self, topic: &TopicName, entry: Entry) {
         let old = self.entries.insert(topic.to_owned(), entry);
         self.remove_ending(topic, old);
-        if let Some(ends) = entry.ends {
-            self.endings.insert((ends, topic.to_owned()));
-            self.ending_bytes += OVERHEAD + topic.as_str().len();
-        }
+        self.expiries.extend(entry.ends.map(|ends| (ends, topic.to_owned())));
         self.doubted.insert(topic.to_owned(), Instant::now() + PATIENCE);
     }
 
@@ -138,13 +136,17 @@ impl Ledger {
         }
     }
 
-    /// Forgets what ended before `horizon`, or if there is too much, before `now`.
-    pub(super) fn forget_ended(&mut self, horizon: u64, now: u64) {
+    /// Forgets what ended before `horizon`, and more while what has ended takes over `most_bytes`.
+    pub(super) fn forget_ended(&mut self, horizon: u64, now: u64, most_bytes: usize) {
+        while self.expiries.first().is_some_and(|(ends, _)| *ends <= now)
+            && let Some(ending) = self.expiries.pop_first()
+        {
+            self.ending_bytes += OVERHEAD + ending.1.as_str().len();
+            self.endings.insert(ending);
+        }
         while let Some((ends, topic)) = self.endings.first().cloned() {
             let has_room = self.purges.len() < FORGOTTEN_AT_ONCE;
-            if !(ends <= horizon && has_room
-                || ends <= now && self.ending_bytes > MOST_ENDING_BYTES)
-            {
+            if !(ends <= horizon && has_room || self.ending_bytes > most_bytes) {
                 return;
             }
             let revision =
@@ -156,9 +158,23 @@ impl Ledger {
     }
 
     fn remove_ending(&mut self, topic: &TopicName, old: Option<Entry>) {
-        if let Some(ends) = old.and_then(|old| old.ends) {
-            self.endings.remove(&(ends, topic.to_owned()));
+        let Some(ends) = old.and_then(|old| old.ends) else { return };
+        let ending = (ends, topic.to_owned());
+        if !self.expiries.remove(&ending) && self.endings.remove(&ending) {
             self.ending_bytes -= OVERHEAD + topic.as_str().len();
         }
+    }
+}
+
+#[test]
+fn only_what_has_ended_counts_against_the_memory_of_deletions() {
+    let (mut ledger, name) = (Ledger::default(), |text| TopicName::new(text).unwrap());
+    for (topic, ends) in [("a", 5), ("b", 90), ("c", 95), ("d", 99)] {
+        ledger.set(name(topic), Entry::new(Version { time: 1, node: 1 }, Some(ends)));
+    }
+    for (now, kept) in [(10, "abcd"), (90, "abcd"), (95, "bcd"), (100, "cd")] {
+        ledger.forget_ended(0, now, 2 * (OVERHEAD + 1));
+        let known = ["a", "b", "c", "d"].into_iter().filter(|it| ledger.get(name(it)).is_some());
+        assert_eq!(String::from_iter(known), kept);
     }
 }

@@ -22,7 +22,10 @@ use crate::cluster::Node;
 use crate::confirmation::Promise;
 use crate::frame::{self, Head};
 use crate::subject::{self, LONGEST_LEVELS};
-use crate::{Loss, Portable};
+use crate::{Confirmation, Loss, Portable};
+
+/// Deletions and expiries are forgotten early when they take more than this.
+const MOST_ENDING_BYTES: usize = 256 << 20;
 
 pub(crate) struct Retained {
     /// Locked while the router's store changes, so that the two agree.
@@ -61,6 +64,13 @@ impl Retained {
         (ledger.written.is_some(), ledger.doubts())
     }
 
+    /// Ready once each change so far has been written, or the bucket is down.
+    pub(crate) fn written(&self) -> Confirmation {
+        let written = Confirmation::READY.and_after(self.ledger.lock().written.as_ref());
+        self.work.notify_one();
+        written
+    }
+
     pub(crate) fn close_bucket(&self) {
         self.ledger.lock().written = None;
     }
@@ -68,7 +78,7 @@ impl Retained {
     pub(crate) fn upkeep(&self) {
         let horizon = frame::now().saturating_sub(frame::nanoseconds(self.keep_deletions));
         let mut ledger = self.ledger.lock();
-        ledger.forget_ended(horizon, frame::now());
+        ledger.forget_ended(horizon, frame::now(), MOST_ENDING_BYTES);
         ledger.raise_doubts(Instant::now());
         self.work.notify_one();
     }
@@ -89,14 +99,15 @@ fn end_of<P: Payload>(version: Version, message: &MessageParts<'_, P>) -> Option
     if message.payload.is_empty() {
         return Some(version.time);
     }
-    message.lifetime.map(|left| frame::now().saturating_add(frame::nanoseconds(left)))
+    message.time_left.map(|left| frame::now().saturating_add(frame::nanoseconds(left)))
 }
 
 impl<P: Portable> Node<P> {
     /// Enters what the router had before it joined, below any version of the cluster's.
     pub(crate) fn adopt_retained(&self) {
-        let (version, mut ledger) =
-            (Version { time: 0, node: self.id }, self.retained.ledger.lock());
+        // A fixed time would leave it to the nodes' ids. This one falls, so the first to join wins.
+        let version = Version { time: (u64::MAX - frame::now()) >> 16, node: self.id };
+        let mut ledger = self.retained.ledger.lock();
         for SavedMessage { topic, payload, time_left, .. } in self.router.export_retained() {
             let text = topic.as_str();
             if !subject::is_local(text) && subject::key(text).len() <= LONGEST_LEVELS {
@@ -142,8 +153,7 @@ impl<P: Portable> Node<P> {
             }
             Some(Ordering::Equal) => {}
             Some(Ordering::Greater) | None => {
-                let age = Duration::from_nanos(frame::now().saturating_sub(head.stamp));
-                let lifetime = head.lifetime.map(|lifetime| lifetime.saturating_sub(age));
+                let lifetime = head.aged(frame::now, Duration::ZERO).lifetime;
                 let payload = P::decode(bytes).ok_or(Loss::Malformed)?;
                 let is_gone = payload.is_empty() || lifetime == Some(Duration::ZERO);
                 let message = Head { lifetime, ..head }.message(topic, payload);

@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Duration;
 
 use crate::Server;
 
@@ -19,6 +20,7 @@ struct State {
     /// `None` while it is cut.
     sockets: Mutex<Option<Vec<TcpStream>>>,
     is_muted: AtomicBool,
+    is_slow: AtomicBool,
 }
 
 impl Cable {
@@ -33,8 +35,8 @@ impl Cable {
                 if let Some(sockets) = &mut *state.sockets.lock().unwrap()
                     && let Ok(far) = TcpStream::connect(("127.0.0.1", port))
                 {
-                    carry(&near, &far, Arc::default());
-                    carry(&far, &near, Arc::clone(&state));
+                    carry(&near, &far, Arc::clone(&state), false);
+                    carry(&far, &near, Arc::clone(&state), true);
                     sockets.extend([near, far]);
                 }
             }
@@ -45,6 +47,11 @@ impl Cable {
     /// Loses what the server says, until it is mended.
     pub(crate) fn mute(&self) {
         self.state.is_muted.store(true, SeqCst);
+    }
+
+    /// Carries a megabyte a second from now on.
+    pub(crate) fn slow_down(&self) {
+        self.state.is_slow.store(true, SeqCst);
     }
 
     pub(crate) fn cut(&self) {
@@ -58,14 +65,18 @@ impl Cable {
     }
 }
 
-fn carry(from: &TcpStream, to: &TcpStream, state: Arc<State>) {
+fn carry(from: &TcpStream, to: &TcpStream, state: Arc<State>, is_from_server: bool) {
     let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
     to.set_nodelay(true).unwrap();
     thread::spawn(move || {
         let mut buffer = vec![0; 1 << 16];
         while let Ok(count @ 1..) = from.read(&mut buffer) {
-            if !state.is_muted.load(SeqCst) && to.write_all(&buffer[..count]).is_err() {
+            let is_lost = is_from_server && state.is_muted.load(SeqCst);
+            if !is_lost && to.write_all(&buffer[..count]).is_err() {
                 break;
+            }
+            if state.is_slow.load(SeqCst) {
+                thread::sleep(Duration::from_micros(count as u64));
             }
         }
         _ = to.shutdown(Shutdown::Both);

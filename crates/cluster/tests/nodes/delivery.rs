@@ -74,7 +74,9 @@ async fn a_group_gets_one_copy_while_its_members_come_and_go() {
         }
     });
     let count = count.await;
-    settle([&a, &c, &c, &c, &a, &b]).await;
+    settle([&a]).await;
+    c.cluster.drain().await.unwrap();
+    settle([&a, &b]).await;
     for member in &mut members {
         let share = numbers(member);
         assert!(share.len() > count / 5, "the publisher's own node has a share like any other");

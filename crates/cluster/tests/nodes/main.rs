@@ -140,7 +140,8 @@ async fn bad_settings_and_an_absent_server_are_errors() {
 fn handles_and_futures_cross_threads() {
     fn shared<T: Send + Sync>() {}
     fn sent<T: Send>(_: T) {}
-    shared::<(Cluster, ClusterBuilder, Confirmation, LinkBackpressure, Forwarded, ForwardError)>();
-    sent(None::<ClusterPublisher>);
+    shared::<(Cluster, ClusterBuilder, ClusterPublisher, ClusterStats, Event, Loss, Surplus)>();
+    shared::<(Confirmation, LinkBackpressure, Forwarded, ForwardError, JoinError, LinkLost)>();
+    _ = |cluster: &Cluster| sent(cluster.drain());
     sent(ClusterBuilder::new("").join(&router()));
 }

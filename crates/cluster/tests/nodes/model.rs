@@ -23,15 +23,15 @@ fn outcome(sessions: &mut [Session<String>]) -> BTreeMap<String, Vec<String>> {
     for (index, session) in sessions.iter_mut().enumerate() {
         while let Some(copy) = session.try_recv().unwrap() {
             let (topic, payload) = (copy.topic(), copy.payload());
+            let expires = copy.time_left(Instant::now()).is_some();
             if let Some(group) = copy.group() {
                 let copies = seen.entry(group.to_string()).or_default();
-                copies.push(format!("{topic} {payload}"));
+                copies.push(format!("{topic} {payload} {expires}"));
                 copies.sort();
                 continue;
             }
             let mut ids = copy.subscription_ids().to_vec();
             ids.sort_by_key(|id| id.get());
-            let expires = copy.time_left(Instant::now()).is_some();
             seen.entry(format!("{index} {topic} {:?}", payload.chars().next()))
                 .or_default()
                 .push(format!("{payload} {:?} {} {expires} {ids:?}", copy.qos(), copy.retain()));

@@ -68,6 +68,40 @@ async fn writers_at_once_converge_and_subscribers_get_each_message_once() {
 
 #[tokio::test]
 #[ignore = "needs nats-server"]
+async fn a_record_does_not_overtake_a_backlog_of_live_copies() {
+    let server = server();
+    let cable = Cable::to(&server);
+    let (a, b) = (Node::join(ClusterBuilder::new(&cable.url)).await, Node::on(&server).await);
+    let mut session = b.subscriber("s", &["x"]).await;
+    cable.slow_down();
+    for number in 0..30_000 {
+        drop(a.retain("x", number));
+        if number == 3000 {
+            sleep(Duration::from_millis(10)).await;
+        }
+    }
+    a.cluster.drain().await.unwrap();
+    settle([&b]).await;
+    assert_eq!(b.stats().dropped(), 0);
+    assert!(numbers(&mut session).into_iter().eq(0..30_000));
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn the_first_to_join_keeps_its_messages_and_a_drained_node_leaves_its_last() {
+    let server = server();
+    for turn in 0..6 {
+        let router = router();
+        router.publish(message("restored", turn).retain(true)).unwrap();
+        let node = Node::join_with(ClusterBuilder::new(server.url()), router).await;
+        assert_eq!((&*node.retained()["restored"], node.retained().len()), ("0", turn + 1));
+        drop(node.retain(&format!("will/{turn}"), "gone"));
+        node.cluster.drain().await.unwrap();
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
 async fn both_sides_of_an_outage_converge_and_subscribers_are_told() {
     let server = server();
     let cable = Cable::to(&server);

@@ -1,23 +1,26 @@
 //! Moving a group's copy from one member to another.
 
 use super::{Offer, Origin};
-use crate::delivery::Entry;
 use crate::effects::Effects;
+use crate::entry::Entry;
 use crate::router::Core;
-use crate::{Audience, Delivery, DropReason, HandBackErrorKind, MessageParts, QoS, Router};
+use crate::{
+    Audience, Delivery, DropReason, HandBackErrorKind, MessageParts, Payload, QoS, Router,
+};
 
 /// Keeps members that all refuse a copy from passing it round for ever.
 const MOST_MOVES: u8 = 16;
 
 pub(super) type StrandedHook<P> = Box<dyn Fn(MessageParts<'_, P>) + Send + Sync>;
 
-impl<P> Router<P> {
+impl<P: Payload> Router<P> {
     /// Shows `hook` each copy that an ended session would pass to another member, when its group
-    /// has none left here. A cluster sends it to the members on other nodes.
+    /// has none left here. `topicroute-cluster` sends it to the members on other nodes.
     ///
     /// The message's audience is that group, and it has no sender. This router still counts the
     /// copy as [`DropReason::NoMember`]. The hook replaces any earlier one. It runs under a lock,
     /// and must not call the router.
+    #[doc(hidden)]
     pub fn on_stranded(&self, hook: impl Fn(MessageParts<'_, P>) + Send + Sync + 'static) {
         *self.core.groups.on_stranded.write() = Some(Box::new(hook));
     }
@@ -93,7 +96,7 @@ impl<P> Core<P> {
                 sender: None,
                 qos: envelope.qos,
                 retain: envelope.retain,
-                lifetime: envelope.time_left(effects.now()),
+                time_left: envelope.time_left(effects.now()),
                 audience: Audience::Group(group),
             });
         }

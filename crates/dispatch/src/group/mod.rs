@@ -19,8 +19,9 @@ pub(crate) use self::offer::{Offer, Origin};
 pub(crate) use self::roster::Member;
 use self::roster::Roster;
 pub use self::strategy::{Pick, Strategy};
-use crate::delivery::Via;
-use crate::route::{GroupKey, Route};
+use crate::entry::Via;
+use crate::keys::GroupKey;
+use crate::route::Route;
 use crate::sync::{Mutex, MutexGuard};
 use crate::{SessionKey, SubscribeError};
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use topicroute_topic::TopicName;
 
 use super::{Group, Member, Pick};
-use crate::delivery::{Entry, Via};
 use crate::effects::Effects;
+use crate::entry::{Entry, Via};
 use crate::envelope::Envelope;
 use crate::message::Header;
 use crate::route::Route;

@@ -27,11 +27,14 @@ pub enum Strategy<P = Bytes> {
     /// The same one for each topic, until a member joins, leaves, attaches or detaches.
     TopicHash,
     /// Likewise for each [sender](crate::Message::sender). Messages with none go in turn.
-    PublisherHash,
+    SenderHash,
     /// The embedder's own choice, from [`Strategy::custom`].
-    #[non_exhaustive]
-    Custom(Box<Chooser<P>>),
+    #[doc(hidden)]
+    Custom(Custom<P>),
 }
+
+/// Not exported, so that only [`Strategy::custom`] makes one.
+pub struct Custom<P>(Box<Chooser<P>>);
 
 type Chooser<P> = dyn FnMut(&Pick<'_, P>) -> usize + Send;
 
@@ -47,7 +50,7 @@ impl<P> Strategy<P> {
     /// let router: Router = Router::builder().share_strategy(least_busy).build();
     /// ```
     pub fn custom(choose: impl FnMut(&Pick<'_, P>) -> usize + Send + 'static) -> Self {
-        Self::Custom(Box::new(choose))
+        Self::Custom(Custom(Box::new(choose)))
     }
 
     /// An index into the members of `pick`, given that of the last one chosen if it is among them.
@@ -58,12 +61,12 @@ impl<P> Strategy<P> {
         keys: &RandomState,
     ) -> usize {
         let index = match (self, pick.sender) {
-            (Self::RoundRobin, _) | (Self::PublisherHash, None) => last.map_or(0, |last| last + 1),
+            (Self::RoundRobin, _) | (Self::SenderHash, None) => last.map_or(0, |last| last + 1),
             (Self::Random, _) => fastrand::usize(..),
             (Self::Sticky, _) => last.unwrap_or_else(|| fastrand::usize(..)),
             (Self::TopicHash, _) => keys.hash_one(pick.topic) as usize,
-            (Self::PublisherHash, Some(sender)) => keys.hash_one(sender) as usize,
-            (Self::Custom(choose), _) => choose(pick),
+            (Self::SenderHash, Some(sender)) => keys.hash_one(sender) as usize,
+            (Self::Custom(Custom(choose)), _) => choose(pick),
         };
         index % pick.members()
     }
@@ -76,7 +79,7 @@ impl<P> fmt::Debug for Strategy<P> {
             Self::Random => "Random",
             Self::Sticky => "Sticky",
             Self::TopicHash => "TopicHash",
-            Self::PublisherHash => "PublisherHash",
+            Self::SenderHash => "SenderHash",
             Self::Custom(_) => "Custom",
         })
     }

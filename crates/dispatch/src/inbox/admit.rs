@@ -6,8 +6,8 @@ use event_listener::Event;
 
 use super::{Inbox, Link};
 use crate::clock::Second;
-use crate::delivery::Entry;
 use crate::effects::Effects;
+use crate::entry::Entry;
 use crate::{DropReason, Overflow, SessionKey};
 
 impl<P> Inbox<P> {

@@ -3,9 +3,9 @@
 use std::task::Waker;
 
 use super::{Inbox, ReplayTurn};
-use crate::delivery::Entry;
 use crate::effects::Effects;
-use crate::route::Connection;
+use crate::entry::Entry;
+use crate::keys::Connection;
 use crate::{Delivery, DropReason, QoS, Receipt};
 
 impl<P> Inbox<P> {

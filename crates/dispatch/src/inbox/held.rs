@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use crate::Receipt;
-use crate::delivery::Entry;
+use crate::entry::Entry;
 
 pub(super) struct Held<P> {
     /// By receipt, each with the number of the connection that last received it.

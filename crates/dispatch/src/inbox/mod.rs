@@ -22,10 +22,10 @@ use self::replays::Replays;
 pub(crate) use self::replays::{Replay, ReplayTurn};
 pub(crate) use self::transfer::Contents;
 use crate::clock::Second;
-use crate::delivery::Entry;
 use crate::effects::Effects;
+use crate::entry::Entry;
+use crate::keys::Connection;
 use crate::options::InboxOptions;
-use crate::route::Connection;
 use crate::{DropReason, SessionEnded, SessionKey, SessionOptions};
 
 /// How things stand between the session and its latest connection.

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use super::ranked::Ranked;
-use crate::delivery::{Entry, Via};
+use crate::entry::{Entry, Via};
 use crate::envelope::Envelope;
 use crate::{DropReason, Overflow, QoS, SubscriptionId};
 

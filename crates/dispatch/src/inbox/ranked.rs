@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use ahash::AHashMap;
 
-use crate::delivery::Entry;
+use crate::entry::Entry;
 use crate::envelope::Envelope;
 use crate::{Overflow, QoS};
 

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::{Inbox, Queue, Replay};
 use crate::Receipt;
 use crate::clock::Second;
-use crate::delivery::Entry;
 use crate::effects::Effects;
+use crate::entry::Entry;
 
 pub(crate) struct Contents<P> {
     /// In order of receipt.

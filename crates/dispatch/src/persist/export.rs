@@ -8,7 +8,7 @@ use topicroute_topic::TopicFilter;
 use topicroute_trie::Cursor;
 
 use super::{SavedCopy, SavedMessage, SavedReplay, SavedSession};
-use crate::delivery::Entry;
+use crate::entry::Entry;
 use crate::envelope::Envelope;
 use crate::inbox::{Contents, Link};
 use crate::retained::Stored;

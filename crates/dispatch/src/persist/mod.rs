@@ -109,7 +109,7 @@ impl<P> SavedCopy<P> {
 pub struct SavedReplay {
     /// The subscription that it is for, whose options it takes.
     pub filter: SubscriptionFilterBuf,
-    /// The last name that it has passed.
+    /// The last name that it has passed. Names go level by level, bytewise, a parent first.
     pub after: Option<TopicNameBuf>,
     /// How many of the waiting copies come before it.
     pub copies_ahead: usize,

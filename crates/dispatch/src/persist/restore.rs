@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ahash::AHashMap;
 
 use super::{SavedCopy, SavedMessage, SavedSession};
-use crate::delivery::{Entry, Via};
+use crate::entry::{Entry, Via};
 use crate::envelope::{Envelope, size_of_message};
 use crate::group::Groups;
 use crate::inbox::Replay;
@@ -73,7 +73,7 @@ impl<P: Payload + Clone> Router<P> {
                     let options =
                         options.no_local(options.no_local && filter.share_name().is_none());
                     let routed =
-                        core.route(session, subscriptions, filter, options, Groups::<P>::MOST);
+                        core.add_route(session, subscriptions, filter, options, Groups::<P>::MOST);
                     routed.expect("memory runs out long before the slots for groups");
                 }
                 for (place, saved) in places.into_iter().zip(&saved.replays) {

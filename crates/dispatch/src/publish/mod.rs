@@ -43,6 +43,7 @@ pub struct Published {
     pub dropped: usize,
     /// How many of those were for a group whose last member left during the publish. A cluster can
     /// try another node.
+    #[doc(hidden)]
     pub ended_groups: usize,
     /// What to wait for before publishing again, if a subscriber has asked for that.
     pub backpressure: Option<Backpressure>,

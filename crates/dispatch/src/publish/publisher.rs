@@ -103,6 +103,7 @@ impl<P: Payload> Publisher<P> {
 
     /// Publishes from the front of `messages`, overlapping their matches, and stops after one that
     /// meets backpressure. That is returned, and the rest stay where they are.
+    #[must_use = "messages are left until this has been waited for"]
     pub fn publish_until_backpressure(
         &mut self,
         messages: &mut VecDeque<Message<'_, P>>,

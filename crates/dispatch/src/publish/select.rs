@@ -18,6 +18,8 @@ pub(super) struct Selection<'a> {
     pub(super) groups: &'a [Route],
     /// Whether there were none to pick from.
     is_unmatched: bool,
+    /// A message for less than everyone has other ways to go, as in a cluster.
+    is_for_everyone: bool,
 }
 
 impl<'a> Selection<'a> {
@@ -32,7 +34,9 @@ impl<'a> Selection<'a> {
         tally.published_bytes.add(size);
         if self.is_unmatched {
             tally.unmatched.add(1);
-            tally.unmatched_topics.lock().note(topic);
+            if self.is_for_everyone {
+                tally.unmatched_topics.lock().note(topic);
+            }
         } else {
             tally.matches.add(self.len());
         }
@@ -117,7 +121,8 @@ impl<P> Core<P> {
                 (&[][..], groups.iter().find(is_named).map_or(&[][..], std::slice::from_ref))
             }
         };
-        Selection { plain, groups, is_unmatched }
+        let is_for_everyone = header.audience == Audience::Everyone;
+        Selection { plain, groups, is_unmatched, is_for_everyone }
     }
 
     /// Leaves out the sender's own No Local subscriptions, before any merging [MQTT-3.8.3-3].

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::subscriptions::Subscriptions;
 use crate::effects::Effects;
 use crate::inbox::{Inbox, Link};
-use crate::route::Connection;
+use crate::keys::Connection;
 use crate::router::Core;
 use crate::sync::MutexGuard;
 use crate::{DropReason, OpenError, QoS, SessionEnded, SessionKey, SessionOptions};
@@ -167,7 +167,7 @@ impl<P> Core<P> {
     ) {
         let key = self.sessions.inbox(slot).lock().key();
         for (filter, _) in std::mem::take(&mut *subscriptions).iter() {
-            self.unroute(key, filter);
+            self.remove_route(key, filter);
         }
         let mut inbox = self.sessions.inbox(slot).lock();
         let ([held, waiting], is_vacant) = (inbox.close(effects), inbox.link() == Link::Vacant);

@@ -16,7 +16,7 @@ pub(crate) use self::lifecycle::Existing;
 pub use self::subscribe::{Subscribed, Unsubscribed};
 pub(crate) use self::table::Sessions;
 use crate::inbox::{Inbox, Link};
-use crate::route::Connection;
+use crate::keys::Connection;
 use crate::router::Core;
 use crate::sync::MutexGuard;
 use crate::{OpenError, SessionEnded, SessionKey, SessionOptions};

@@ -18,7 +18,7 @@ impl<P: Payload> Session<P> {
     }
 
     /// Waits for a copy, appends as many as are ready up to `credit`, and says how many. Cancelling
-    /// the wait loses nothing.
+    /// the wait loses nothing. The credit is for this call alone: held copies do not count against it.
     ///
     /// With no credit it waits until the handle fails, so a connection that cannot send still
     /// learns of a takeover.

@@ -56,7 +56,7 @@ impl<P: Payload> Session<P> {
         subscriptions.admit(filter)?;
         let most_groups = core.groups.limit;
         let subscribed =
-            core.route(&self.attachment, &mut subscriptions, filter, options, most_groups)?;
+            core.add_route(&self.attachment, &mut subscriptions, filter, options, most_groups)?;
 
         let wants_replay = match options.retain_handling {
             RetainHandling::Always => true,
@@ -82,14 +82,14 @@ impl<P: Payload> Session<P> {
         if !subscriptions.remove(filter) {
             return Ok(Unsubscribed::Absent);
         }
-        self.core.unroute(key, filter);
+        self.core.remove_route(key, filter);
         Ok(Unsubscribed::Removed)
     }
 }
 
 impl<P> Core<P> {
     /// Adds or replaces a subscription wherever it is recorded.
-    pub(crate) fn route(
+    pub(crate) fn add_route(
         &self,
         session: &Attachment,
         subscriptions: &mut Subscriptions,
@@ -115,7 +115,7 @@ impl<P> Core<P> {
     }
 
     /// Removes a subscription that has left the session's own list, whose lock is still held.
-    pub(super) fn unroute(&self, session: SessionKey, filter: &SubscriptionFilter) {
+    pub(super) fn remove_route(&self, session: SessionKey, filter: &SubscriptionFilter) {
         if filter.share_name().is_some() {
             self.groups.leave(filter, session, &self.trie);
         } else {

@@ -32,7 +32,7 @@ fn inbound_faults_are_told_apart_and_change_nothing() {
     for (text, alias) in [("abc", 1), ("xyz", 1), ("de", 2)] {
         assert_eq!(resolve(Some(text), Some(alias)).unwrap(), text);
     }
-    assert!(matches!(resolve(Some("def"), Some(2)), Err(AliasError::OverBudget { budget: 5, .. })));
+    assert!(matches!(resolve(Some("def"), Some(2)), Err(AliasError::OverBudget { limit: 5, .. })));
     assert_eq!([1, 2].map(|alias| resolve(None, Some(alias)).unwrap()), ["xyz", "de"]);
 }
 

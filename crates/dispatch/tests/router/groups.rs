@@ -129,7 +129,7 @@ fn random_reaches_all_and_sticky_stays_while_others_come_and_go() {
 fn a_hash_keeps_each_topic_or_publisher_with_one_member() {
     for by_topic in [true, false] {
         let strategy =
-            move |_: &_| if by_topic { Strategy::TopicHash } else { Strategy::PublisherHash };
+            move |_: &_| if by_topic { Strategy::TopicHash } else { Strategy::SenderHash };
         let router = Router::builder().share_strategy(strategy).build();
         let mut members = ["a", "b", "c"].map(|id| open(&router, id, &["$share/g/#"]));
         for (n, other) in (0..200).flat_map(|n| (0..3).map(move |other| (n, other))) {
@@ -276,7 +276,7 @@ fn copies_that_the_last_member_leaves_are_shown_to_the_hook() {
     let (router, (sender, stranded)) = (clock.builder().build(), std::sync::mpsc::channel());
     router.on_stranded(move |copy| {
         assert_eq!((copy.topic, copy.audience), (name("jobs"), Audience::Group(filter(JOBS))));
-        sender.send((copy.payload.0, copy.qos, copy.lifetime)).unwrap();
+        sender.send((copy.payload.0, copy.qos, copy.time_left)).unwrap();
     });
     let [mut last, first] = members(&router, &HOLDING);
     last.subscribe(filter("jobs"), PLAIN).unwrap();

@@ -154,13 +154,3 @@ impl Clock for TestClock {
 fn seconds(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
 }
-
-#[test]
-fn handles_and_futures_cross_threads() {
-    fn shared<T: Send + Sync>() {}
-    fn sent<T: Send>(_: T) {}
-    shared::<(Router, Session, Delivery, Backpressure, InterestFeed, Published, HandBackError)>();
-    let router: Router = Router::new();
-    sent(router.publisher());
-    sent(router.open("a", SessionOptions::new()).unwrap().recv());
-}

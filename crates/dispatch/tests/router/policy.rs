@@ -22,7 +22,7 @@ fn the_dollar_policy_binds_clients_and_not_the_broker() {
 #[test]
 fn a_refused_publish_is_neither_routed_nor_stored() {
     let own_topic =
-        |request: &PublishRequest<Number>| request.client_id == Some(request.topic.as_str());
+        |request: &PublishRequest<Number>| request.sender == Some(request.topic.as_str());
     let router = Router::builder().authorize_publish(own_topic).build();
     let mut session = open(&router, "reader", &["#"]);
     let refused = router.publish(message("a", 1).sender("b").retain(true));

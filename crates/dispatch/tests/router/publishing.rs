@@ -293,7 +293,7 @@ fn a_sessions_filters_are_limited_in_bytes_too() {
 fn a_message_shows_its_parts() {
     let message = message("lab", 7).sender("a").qos(AtLeastOnce).retain(true);
     let message = message.expires_in(seconds(5)).audience(Audience::Plain);
-    let MessageParts { topic, payload, sender, qos, retain, lifetime, audience, .. } =
+    let MessageParts { topic, payload, sender, qos, retain, time_left: lifetime, audience, .. } =
         message.parts();
     assert_eq!((topic, payload, sender, qos), (name("lab"), &Number(7), Some("a"), AtLeastOnce));
     assert_eq!((retain, lifetime, audience), (true, Some(seconds(5)), Audience::Plain));

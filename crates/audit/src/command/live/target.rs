@@ -12,7 +12,7 @@ use tokio_rustls::rustls::crypto::ring;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
-use topicroute_common::address::BrokerAddress;
+use topicroute_common::address::{BrokerAddress, password_for};
 use topicroute_common::wire::Version;
 
 use crate::command::args::Live;
@@ -35,10 +35,7 @@ pub(super) struct Target {
 impl Target {
     pub(super) fn new(url: &str, args: &Live) -> Result<Self> {
         let address = BrokerAddress::parse(url)?;
-        // A secret that is not set comes to a CI job as an empty variable.
-        let password =
-            args.password.clone().filter(|text| !text.is_empty() || args.username.is_some());
-        ensure!(args.username.is_some() || password.is_none(), "a password needs --username");
+        let password = password_for(args.username.as_deref(), args.password.clone())?;
         ensure!(
             address.is_tls || (args.ca_file.is_none() && args.cert_file.is_none()),
             "certificates are for TLS: write the broker as mqtts://HOST:PORT"
