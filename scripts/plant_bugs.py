@@ -74,13 +74,13 @@ BUGS = [
         {"let most_groups": "drop(subscriptions); let mut subscriptions = core.sessions.subscriptions(key.slot); let most_groups"},
         ["a_clean_start_keeps_nothing_that_the_old_connection_subscribes"]),
     Bug("an inbox takes a copy for its slot's last session", "dispatch", "inbox/admit.rs",
-        {"if session != self.key {": "if session.slot != self.key.slot {"},
+        {"route.session() == self.key": "route.session().slot == self.key.slot"},
         ["a_slots_next_session_gets_nothing_of_its_last"]),
     Bug("an inbox closes before its session leaves its groups", "dispatch", "session/lifecycle.rs",
-        {"for (filter, _) in std::mem::take(&mut *subscriptions).iter() { self.unroute(key, filter); }":
+        {"for (filter, _) in std::mem::take(&mut *subscriptions).iter() { self.remove_route(key, filter); }":
          "let filters = std::mem::take(&mut *subscriptions);",
          "drop((inbox, subscriptions));":
-         "drop(inbox); filters.iter().for_each(|(filter, _)| self.unroute(key, filter)); drop(subscriptions);"},
+         "drop(inbox); filters.iter().for_each(|(filter, _)| self.remove_route(key, filter)); drop(subscriptions);"},
         ["a_groups_copy_outlives_the_member_that_ends"]),
     Bug("a redelivery does not wait for a hand-back", "dispatch", "session/receive.rs",
         {"if inbox.owes_redeliveries() &&": "if false &&"},

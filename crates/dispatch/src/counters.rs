@@ -10,20 +10,33 @@ use topicroute_trie::CacheStats;
 use crate::unmatched::RecentTopics;
 use crate::{DropReason, PublishError, RouterStats};
 
-/// Threads beyond this many share their counts with an earlier one.
-const STRIPES: usize = 64;
+/// The first threads to count have a tally each. Later ones share a few more.
+const OWNED: usize = 64;
+const SHARED: usize = 32;
 
 /// How many threads have counted anything, for any router.
 static THREADS: AtomicUsize = AtomicUsize::new(0);
+
+thread_local!(static STRIPE: usize = match THREADS.fetch_add(1, Relaxed) {
+    thread @ ..OWNED => thread,
+    thread => OWNED + (thread - OWNED) % SHARED,
+});
 
 #[derive(Default)]
 pub(crate) struct Counter(AtomicU64);
 
 impl Counter {
-    /// Gives the count before.
+    /// For a counter of [this thread's](Counters::local). Gives the count before.
+    ///
+    /// An owner needs no locked instruction, which would wait for every cache miss before it.
     #[inline]
     pub(crate) fn add(&self, count: usize) -> u64 {
-        self.0.fetch_add(count as u64, Relaxed)
+        if STRIPE.with(|&stripe| stripe >= OWNED) {
+            return self.0.fetch_add(count as u64, Relaxed);
+        }
+        let before = self.get();
+        self.0.store(before.wrapping_add(count as u64), Relaxed);
+        before
     }
 
     #[inline]
@@ -76,14 +89,13 @@ pub(crate) struct Counters(Box<[CachePadded<Tally>]>);
 
 impl Counters {
     pub(crate) fn new() -> Self {
-        Self((0..STRIPES).map(|_| CachePadded::default()).collect())
+        Self((0..OWNED + SHARED).map(|_| CachePadded::default()).collect())
     }
 
     /// This thread's counts.
     #[inline]
     pub(crate) fn local(&self) -> &Tally {
-        thread_local!(static THREAD: usize = THREADS.fetch_add(1, Relaxed));
-        &self.0[THREAD.with(|thread| thread % STRIPES)]
+        &self.0[STRIPE.with(|&stripe| stripe)]
     }
 
     pub(crate) fn all(&self) -> impl Iterator<Item = &Tally> {

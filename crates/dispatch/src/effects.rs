@@ -8,6 +8,7 @@ use std::task::Waker;
 use std::time::Instant;
 
 use event_listener::{Event, EventListener};
+use topicroute_trie::prefetch_to_write;
 
 use crate::counters::Tally;
 use crate::entry::Entry;
@@ -107,9 +108,10 @@ impl<'a, P> Effects<'a, P> {
 
     #[inline]
     pub(crate) fn wake(&mut self, waker: Option<Waker>) {
-        if waker.is_some()
-            && let Some(earlier) = std::mem::replace(&mut self.waker, waker)
-        {
+        let Some(waker) = waker else { return };
+        // Most wakers point to a task, whose line can come while the inbox is unlocked.
+        prefetch_to_write(waker.data().addr());
+        if let Some(earlier) = self.waker.replace(waker) {
             self.rare().wakers.push(earlier);
         }
     }

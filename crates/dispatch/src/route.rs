@@ -55,8 +55,7 @@ impl Route {
 
     #[inline]
     pub(crate) fn qos(self) -> QoS {
-        QoS::new((self.options >> SubscriptionId::BITS & 3) as u8)
-            .expect("it was packed from a QoS")
+        QoS::new((self.options >> SubscriptionId::BITS & 3) as u8).unwrap_or(QoS::ExactlyOnce)
     }
 
     #[inline]

@@ -50,7 +50,10 @@ mod walk;
 
 pub use matcher::Matcher;
 pub use stats::{CacheStats, TrieStats};
-// The router's store of retained messages, which is no part of the API.
-#[doc(hidden)]
-pub use topics::{Cursor, TopicIndex};
 pub use trie::Trie;
+// These are for the router, and no part of the API.
+#[doc(hidden)]
+pub use {
+    raw::prefetch_to_write,
+    topics::{Cursor, TopicIndex},
+};

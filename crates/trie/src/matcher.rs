@@ -8,7 +8,6 @@ use topicroute_topic::TopicName;
 use crate::cache::Cache;
 use crate::stamps::Stamp;
 use crate::stats::CacheStats;
-use crate::sync;
 use crate::tree::Tree;
 use crate::walk::{GROUP, Walk};
 
@@ -46,9 +45,9 @@ impl<V: Copy> Matcher<V> {
 
     #[inline(never)]
     fn walk_one(&mut self, topic: &TopicName, cache_as: Option<u64>, visit: impl FnMut(V)) {
-        let (tree, guard) = (&*self.tree, &sync::pin());
+        let (tree, pin) = (&*self.tree, &mut None);
         let entry = cache_as.map(|hash| (hash, tree.stamps.take(&tree.keys, topic, hash)));
-        let hits = self.walk.run(tree, &[topic], guard);
+        let hits = self.walk.run(tree, &[topic], pin);
         hits.values(0).for_each(visit);
         if let Some((hash, stamp)) = entry {
             self.cache.put(hash, topic.as_str().as_bytes(), stamp, hits.values(0));
@@ -78,8 +77,8 @@ impl<V: Copy> Matcher<V> {
     fn match_group<T: AsRef<TopicName>>(&mut self, group: &[T], mut visit: impl FnMut(usize, V)) {
         let mut names = [group[0].as_ref(); GROUP];
         names.iter_mut().zip(group).for_each(|(name, topic)| *name = topic.as_ref());
-        let guard = &sync::pin();
-        let hits = self.walk.run(&self.tree, &names[..group.len()], guard);
+        let pin = &mut None;
+        let hits = self.walk.run(&self.tree, &names[..group.len()], pin);
         (0..group.len()).for_each(|index| hits.values(index).for_each(|value| visit(index, value)));
     }
 
@@ -88,7 +87,7 @@ impl<V: Copy> Matcher<V> {
         group: &[T],
         mut visit: impl FnMut(usize, V),
     ) {
-        let (tree, guard) = (&*self.tree, &sync::pin());
+        let (tree, pin) = (&*self.tree, &mut None);
         let mut cached: [Option<Range<u32>>; GROUP] = Default::default();
         let mut missed = SmallVec::<[&TopicName; GROUP]>::new();
         let mut entries = SmallVec::<[(u64, Stamp); GROUP]>::new();
@@ -100,7 +99,7 @@ impl<V: Copy> Matcher<V> {
                 entries.push((hash, tree.stamps.take(&tree.keys, topic, hash)));
             }
         }
-        let (hits, mut walked) = (self.walk.run(tree, &missed, guard), 0);
+        let (hits, mut walked) = (self.walk.run(tree, &missed, pin), 0);
         for (index, cached) in cached[..group.len()].iter().enumerate() {
             if let Some(place) = cached {
                 self.cache.values(place).iter().for_each(|&value| visit(index, value));

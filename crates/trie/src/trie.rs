@@ -61,12 +61,12 @@ impl<V: Copy + Eq + Hash + Send + Sync + 'static> Trie<V> {
     /// This has no cache, and works on the stack. It allocates only for a name of over 20 levels,
     /// or one that meets over 60 branches or 120 filters. A [`Matcher`] keeps that memory.
     pub fn for_each_match(&self, topic: &TopicName, visit: impl FnMut(V)) {
-        Walk::new().run(&self.tree, &[topic], &sync::pin()).values(0).for_each(visit);
+        Walk::new().run(&self.tree, &[topic], &mut None).values(0).for_each(visit);
     }
 
     /// Whether any subscription matches `topic`. No value is read, however many there are.
     pub fn has_match(&self, topic: &TopicName) -> bool {
-        Walk::new().run(&self.tree, &[topic], &sync::pin()).leaves(0).next().is_some()
+        Walk::new().run(&self.tree, &[topic], &mut None).leaves(0).next().is_some()
     }
 
     /// Calls `visit` for every subscription, in no set order and without stopping writers. Each

@@ -8,11 +8,30 @@ use super::{Inbox, Link};
 use crate::clock::Second;
 use crate::effects::Effects;
 use crate::entry::Entry;
+use crate::envelope::Envelope;
+use crate::route::Route;
 use crate::{DropReason, Overflow, SessionKey};
 
 impl<P> Inbox<P> {
-    /// Queues a copy for `session`, or counts it as dropped. Says whether it was queued.
+    /// Queues the copy for one subscription if that is all there is to do, and says whether it did.
+    ///
+    /// Apart from [`push`](Self::push), so that the usual copy is built in registers.
     #[inline(always)]
+    pub(crate) fn push_usual(
+        &mut self,
+        envelope: &Arc<Envelope<P>>,
+        route: Route,
+        effects: &mut Effects<'_, P>,
+    ) -> bool {
+        let size = envelope.size + size_of_val(route.id().as_slice());
+        let is_usual = route.session() == self.key && self.fits(size);
+        if is_usual {
+            self.enqueue(Entry::new(envelope, route), effects);
+        }
+        is_usual
+    }
+
+    /// Queues a copy for `session`, or counts it as dropped. Says whether it was queued.
     pub(crate) fn push(
         &mut self,
         session: SessionKey,

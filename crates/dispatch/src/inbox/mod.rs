@@ -170,6 +170,11 @@ impl<P> Inbox<P> {
         self.queue.end()
     }
 
+    #[inline]
+    pub(crate) fn tail_address(&self) -> usize {
+        self.queue.tail_address()
+    }
+
     fn extras(&mut self) -> &mut Extras<P> {
         self.extras.get_or_insert_with(|| {
             Box::new(Extras {

@@ -69,6 +69,12 @@ impl<P> Queue<P> {
         self.end
     }
 
+    /// Where the next copy goes, unless the ring wraps or moves.
+    #[inline]
+    pub(super) fn tail_address(&self) -> usize {
+        self.newer.back().map_or(0, |last| std::ptr::from_ref(last).wrapping_add(1).addr())
+    }
+
     #[inline(always)]
     pub(super) fn push(&mut self, entry: Entry<P>, policy: Overflow) {
         let Entry { envelope, via, id, qos, retain, is_timed, moves, .. } = entry;

@@ -11,9 +11,13 @@ use crate::envelope::Envelope;
 use crate::group::{Offer, Origin};
 use crate::route::Route;
 use crate::router::Core;
+use crate::session::Slot;
 
 /// About how many copies of a sampled message are timed, so that a wide one costs no more to watch.
 const TIMED_COPIES: usize = 8;
+
+/// How many sessions ahead a publisher asks for a queue's line. It asks for an inbox twice as far.
+const AHEAD: usize = 4;
 
 /// A message on its way to inboxes, and what has become of it so far.
 pub(super) struct Outgoing<P> {
@@ -48,7 +52,13 @@ impl<P> Core<P> {
     ) {
         // The hook must not run under an inbox's lock, so with one each message goes alone.
         let together = if self.policy.delivery.is_some() { 1 } else { messages.len() };
+        let slot = |route: &Route| self.sessions.slot(route.session().slot);
+        let [mut inboxes, mut tails] =
+            [1, AHEAD].map(|start| selection.plain.iter().skip(start).map(slot));
+        inboxes.by_ref().take(2 * AHEAD).for_each(Slot::prefetch);
         for routes in selection.sessions() {
+            inboxes.next().into_iter().for_each(Slot::prefetch);
+            tails.next().into_iter().for_each(Slot::prefetch_tail);
             let mut rest = &mut *messages;
             while let Some(messages) = rest.split_off_mut(..together) {
                 self.push_to_session(messages, routes, effects);
@@ -82,23 +92,17 @@ impl<P> Core<P> {
             effects.count_drop(reason);
             return first.published.count(false);
         }
-        let mut inbox = self.sessions.inbox(session.slot).lock();
+        let slot = self.sessions.slot(session.slot);
+        let mut inbox = slot.inbox.lock();
         for message in messages {
             let is_timed = message.times_next_copy();
-            let is_queued = match *routes {
-                [route] => inbox.push(
-                    session,
-                    Entry { is_timed, ..Entry::new(&message.envelope, route) },
-                    effects,
-                ),
-                _ => inbox.push(
-                    session,
-                    Entry { is_timed, ..merged_entry(&message.envelope, routes) },
-                    effects,
-                ),
-            };
+            let (envelope, is_usual) = (&message.envelope, routes.len() == 1 && !is_timed);
+            let entry = || Entry { is_timed, ..merged_entry(envelope, routes) };
+            let is_queued = is_usual && inbox.push_usual(envelope, routes[0], effects)
+                || inbox.push(session, entry(), effects);
             message.published.count(is_queued);
         }
+        slot.note_tail(&inbox);
         inbox.press(session, effects);
     }
 

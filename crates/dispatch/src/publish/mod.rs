@@ -119,7 +119,7 @@ impl<P: Payload> Core<P> {
         let size = size_of_message(&header, &payload);
         selection.count(header.topic, size, tally);
         if let Some(route) = selection.plain.first() {
-            self.sessions.prefetch(route.session().slot);
+            self.sessions.slot(route.session().slot).prefetch();
         }
         (selection.len() > 0).then(|| {
             let mut envelope = Envelope::new(&header, payload, size, &self.time);

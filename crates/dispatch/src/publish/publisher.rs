@@ -142,7 +142,7 @@ impl<P: Payload> Publisher<P> {
             });
         });
         let sessions = self.routes.iter().take(2 * GROUP).filter(|route| !route.is_group());
-        sessions.for_each(|route| self.core.sessions.prefetch(route.session().slot));
+        sessions.for_each(|route| self.core.sessions.slot(route.session().slot).prefetch());
         let matches = counts.into_iter().take(topics.len()).map(move |count| {
             end += count;
             end - count..end

@@ -69,37 +69,51 @@ impl<P: Payload> Core<P> {
         selection: Selection<'_>,
         visit: &mut impl FnMut(Recipient<'_>, &P),
     ) -> Published {
-        let mut name = |routes: &[Route], group: Option<&SubscriptionFilter>| {
-            let (first, merged) = (routes[0], &mut None);
-            let (session, id) = (first.session(), first.id());
-            let (qos, retain, subscription_ids) = if routes.len() == 1 {
-                (header.qos.min(first.qos()), header.retain && first.keeps_retain(), id.as_slice())
-            } else {
-                let merged = merged.insert(Merged::new(routes, header.qos, header.retain));
-                (merged.qos, merged.retain, &merged.ids[..])
-            };
-            visit(Recipient { session, qos, retain, subscription_ids, group }, payload);
-        };
         let mut published = Published::new(selection.len());
-        let mut count = |outcome: Result<(), DropReason>| {
-            published.count(outcome.is_ok());
-            if let Err(reason) = outcome {
-                let tally = self.counters.local();
-                tally.copies.add(1);
-                tally.drops(reason).add(1);
-            }
+        let mut drop_copy = |reason| {
+            let tally = self.counters.local();
+            tally.copies.add(1);
+            tally.drops(reason).add(1);
+            published.dropped += 1;
         };
+        let (mut reached, mut ended_groups) = (0, 0);
         for routes in selection.sessions() {
-            let allowed = self.authorize(routes[0].session(), header.topic, payload);
-            count(allowed.map(|()| name(routes, None)));
+            if let Err(reason) = self.authorize(routes[0].session(), header.topic, payload) {
+                drop_copy(reason);
+                continue;
+            }
+            name(header, routes, None, |recipient| visit(recipient, payload));
+            reached += 1;
         }
-        let mut ended_groups = 0;
         for route in selection.groups {
             let group = self.groups.lock(route.group()).ok_or(DropReason::NoMember);
             ended_groups += usize::from(group.is_err());
-            let chosen = group.and_then(|mut group| group.choose(header, payload, self));
-            count(chosen.map(|(member, via)| name(&[member], via.group())));
+            match group.and_then(|mut group| group.choose(header, payload, self)) {
+                Ok((member, via)) => {
+                    name(header, &[member], via.group(), |recipient| visit(recipient, payload));
+                    reached += 1;
+                }
+                Err(reason) => drop_copy(reason),
+            }
         }
-        Published { ended_groups, ..published }
+        Published { reached, ended_groups, ..published }
+    }
+}
+
+/// Shows `visit` what one session's routes come to.
+#[inline(always)]
+fn name(
+    header: &Header<'_>,
+    routes: &[Route],
+    group: Option<&SubscriptionFilter>,
+    visit: impl FnOnce(Recipient<'_>),
+) {
+    let session = routes[0].session();
+    if let [route] = *routes {
+        let (qos, retain) = (header.qos.min(route.qos()), header.retain && route.keeps_retain());
+        visit(Recipient { session, qos, retain, subscription_ids: route.id().as_slice(), group });
+    } else {
+        let Merged { qos, retain, ids } = Merged::new(routes, header.qos, header.retain);
+        visit(Recipient { session, qos, retain, subscription_ids: &ids, group });
     }
 }

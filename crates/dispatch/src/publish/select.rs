@@ -146,14 +146,18 @@ impl<P> Core<P> {
     }
 
     /// Asks the delivery hook, if there is one, about a plain copy.
-    #[inline]
+    #[inline(always)]
     pub(super) fn authorize(
         &self,
         session: SessionKey,
         topic: &TopicName,
         payload: &P,
     ) -> Result<(), DropReason> {
-        let Some(allows) = &self.policy.delivery else { return Ok(()) };
+        if self.policy.delivery.is_none() { Ok(()) } else { self.ask(session, topic, payload) }
+    }
+
+    #[inline(never)]
+    fn ask(&self, session: SessionKey, topic: &TopicName, payload: &P) -> Result<(), DropReason> {
         let client_id = {
             let inbox = self.sessions.inbox(session.slot).lock();
             (inbox.key() == session).then(|| Arc::clone(inbox.client_id()))
@@ -161,6 +165,10 @@ impl<P> Core<P> {
         let client_id = &*client_id.ok_or(DropReason::SessionEnded)?;
         let request =
             DeliveryRequest { client_id, session, topic, payload, group: None, is_replay: false };
-        if allows(&request) { Ok(()) } else { Err(DropReason::NotAuthorized) }
+        if self.policy.allows_delivery(|| request) {
+            Ok(())
+        } else {
+            Err(DropReason::NotAuthorized)
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 mod lifecycle;
 mod receive;
+mod slot;
 mod subscribe;
 mod subscriptions;
 mod table;
@@ -13,6 +14,7 @@ use bytes::Bytes;
 
 use self::lifecycle::Attachment;
 pub(crate) use self::lifecycle::Existing;
+pub(crate) use self::slot::Slot;
 pub use self::subscribe::{Subscribed, Unsubscribed};
 pub(crate) use self::table::Sessions;
 use crate::inbox::{Inbox, Link};

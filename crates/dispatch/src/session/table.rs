@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use ahash::{AHashMap, RandomState};
 use crossbeam_utils::CachePadded;
 
+use super::Slot;
 use super::subscriptions::Subscriptions;
 use crate::OpenError;
 use crate::inbox::Inbox;
@@ -19,7 +20,7 @@ pub(crate) type Names = AHashMap<Arc<str>, u32>;
 
 pub(crate) struct Sessions<P> {
     /// Slots never move, so a publisher reaches an inbox without a shared lock.
-    inboxes: boxcar::Vec<Mutex<Inbox<P>>>,
+    inboxes: boxcar::Vec<Slot<P>>,
     /// Apart from the inboxes, since publishers never read them.
     subscriptions: boxcar::Vec<Mutex<Subscriptions>>,
     /// Slots are added under this lock too.
@@ -50,14 +51,12 @@ impl<P> Sessions<P> {
 
     #[inline]
     pub(crate) fn inbox(&self, slot: u32) -> &Mutex<Inbox<P>> {
-        &self.inboxes[slot as usize]
+        &self.slot(slot).inbox
     }
 
-    /// Starts to fetch an inbox that is about to be locked. Taking a lock waits for its cache
-    /// line and for all that came before, while plain reads overlap with other work.
     #[inline]
-    pub(crate) fn prefetch(&self, slot: u32) {
-        std::hint::black_box(self.inbox(slot).is_locked());
+    pub(crate) fn slot(&self, slot: u32) -> &Slot<P> {
+        &self.inboxes[slot as usize]
     }
 
     /// Its lock is held for every change to a session's subscriptions or connection, and while the
@@ -102,7 +101,7 @@ impl<P> Sessions<P> {
     pub(crate) fn take_slot(&self) -> u32 {
         let mut free_slots = self.free_slots.lock();
         free_slots.pop().unwrap_or_else(|| {
-            self.inboxes.push_with(|slot| Mutex::new(Inbox::vacant(slot as u32)));
+            self.inboxes.push_with(|slot| Slot::vacant(slot as u32));
             self.subscriptions.push(Mutex::default()) as u32
         })
     }

@@ -173,3 +173,17 @@ fn the_budget_holds_and_the_books_balance_while_threads_publish_and_drain() {
     assert!(router.stats().dropped_for(DropReason::MemoryBudget) > 0);
     assert_balanced(router);
 }
+
+#[test]
+fn threads_beyond_those_with_counters_of_their_own_lose_no_count() {
+    let (router, start) = (Router::new(), std::sync::Barrier::new(200));
+    std::thread::scope(|scope| {
+        for _ in 0..200 {
+            scope.spawn(|| {
+                start.wait();
+                (0..2000).for_each(|number| _ = router.publish(message("nobody", number)));
+            });
+        }
+    });
+    assert_eq!(router.stats().publishes, 400_000);
+}

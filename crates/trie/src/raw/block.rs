@@ -6,6 +6,7 @@ use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::ptr::NonNull;
 
+use super::hint::prefetch;
 use crate::sync::Guard;
 
 /// The fixed part of a node. Neither it nor its items are ever dropped, only freed.
@@ -186,14 +187,3 @@ pub(super) unsafe fn free_later(start: *mut u8, layout: Layout, guard: &Guard) {
 }
 
 const CACHE_LINE: usize = 64;
-
-/// A hint, and so nothing at all where the target has no such instruction.
-#[inline(always)]
-pub(super) fn prefetch<T>(address: *const T) {
-    #[cfg(all(target_arch = "x86_64", target_feature = "sse"))]
-    // SAFETY: the build enables SSE, and a prefetch never faults, whatever the address.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0);
-    }
-    let _ = address;
-}

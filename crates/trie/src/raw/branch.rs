@@ -245,6 +245,12 @@ impl Anchor {
         Self(Branch::block(None, Symbol::PLUS, hash))
     }
 
+    /// The branch itself, which leads to no other without a pin.
+    #[inline(always)]
+    pub(crate) fn head(&self) -> &Branch {
+        self.0.node().head()
+    }
+
     /// The pin is for the nodes that can be reached from this one.
     #[inline(always)]
     pub(crate) fn get<'g>(&'g self, _: &'g Guard) -> Node<'g, Branch> {

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crossbeam_utils::CachePadded;
 
@@ -60,8 +60,8 @@ impl<H: Head, S> Index<H, S> {
 
     /// Starts loading the bucket that a search for `hash` reads first.
     #[inline(always)]
-    pub(crate) fn prefetch(&self, hash: u64, guard: &Guard) {
-        self.table(stripe_of(hash), guard).prefetch(hash);
+    pub(crate) fn prefetch(&self, hash: u64) {
+        Table::prefetch(self.tables[stripe_of(hash)].load(Relaxed), hash);
     }
 
     /// The first node that `accept` takes, of those that may have this hash.

@@ -14,6 +14,7 @@
 mod append;
 mod block;
 mod branch;
+mod hint;
 mod index;
 mod leaf;
 mod reuse;
@@ -25,6 +26,7 @@ mod tail;
 pub(crate) use append::Appender;
 pub(crate) use block::{Block, Node};
 pub(crate) use branch::{Anchor, Branch, LeafSummary};
+pub use hint::prefetch_to_write;
 pub(crate) use index::{Index, Locked};
 pub(crate) use leaf::{Key, Leaf, Values};
 pub(crate) use reuse::{Borrowing, Reusable, recycle};

@@ -10,6 +10,7 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::block::{self, Head, Node};
+use super::hint::prefetch;
 use crate::sync::{AtomicPtr, AtomicU64, Guard};
 
 /// Few under loom, so that its small models still overflow buckets and copy tables.
@@ -74,10 +75,9 @@ impl<'g, H: Head> Table<'g, H> {
     /// `packed` must be from `pack` of a table that, like its nodes, stays allocated for `'g`.
     #[inline(always)]
     pub(super) unsafe fn unpack(packed: *mut Bucket<H>) -> Self {
-        let size_bits = align_of::<Bucket<H>>() - 1;
-        let first = packed.map_addr(|address| address & !size_bits);
+        let (first, buckets) = Self::parts(packed);
         // SAFETY: these are the address and length that `pack` was given.
-        Self(unsafe { std::slice::from_raw_parts(first, 1 << (packed.addr() & size_bits)) })
+        Self(unsafe { std::slice::from_raw_parts(first, buckets) })
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -98,9 +98,17 @@ impl<'g, H: Head> Table<'g, H> {
         unsafe { self.0.get_unchecked(index) }
     }
 
+    /// Starts loading the first bucket for `hash`. It reads nothing, so the table may be gone.
     #[inline(always)]
-    pub(super) fn prefetch(&self, hash: u64) {
-        block::prefetch(self.bucket(hash, 0));
+    pub(super) fn prefetch(packed: *mut Bucket<H>, hash: u64) {
+        let (first, buckets) = Self::parts(packed);
+        prefetch(first.wrapping_add(hash as usize & (buckets - 1)));
+    }
+
+    #[inline(always)]
+    fn parts(packed: *mut Bucket<H>) -> (*mut Bucket<H>, usize) {
+        let size_bits = align_of::<Bucket<H>>() - 1;
+        (packed.map_addr(|address| address & !size_bits), 1 << (packed.addr() & size_bits))
     }
 
     #[inline(always)]

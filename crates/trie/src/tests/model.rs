@@ -10,7 +10,7 @@ use topicroute_topic::{TopicFilterBuf, TopicNameBuf};
 use super::{Sub, sub};
 use crate::Trie;
 use crate::level::Keys;
-use crate::tree::literal::Literals;
+use crate::tree::literal;
 
 /// Both sides of each limit on a level's length, and texts that differ only at their ends.
 const LITERALS: &[&str] = &[
@@ -98,7 +98,7 @@ impl Pair {
         assert_eq!(listed, Vec::from_iter(self.model.clone()));
 
         let filters: BTreeSet<_> = self.model.keys().map(|(filter, _)| filter).collect();
-        let in_tree = filters.iter().filter(|filter| !Literals::<Sub>::suits(filter));
+        let in_tree = filters.iter().filter(|filter| !literal::suits(filter));
         let levels = in_tree.flat_map(|filter| filter.levels());
         let long: BTreeSet<_> = levels.filter(|level| level.len() > 16).collect();
         let stats = self.trie.stats();

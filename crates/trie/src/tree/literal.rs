@@ -47,15 +47,6 @@ impl<V> Literals<V> {
         Self { leaves: Index::new(), is_used: AtomicBool::new(false) }
     }
 
-    /// Whether the filter belongs here, and not in the tree.
-    #[inline]
-    pub(crate) fn suits(filter: &TopicFilter) -> bool {
-        let is_plain = |level: &str| level.len() <= MAX_LEVEL_BYTES && level != "+";
-        filter.as_str().len() <= MAX_BYTES
-            && !filter.as_str().ends_with('#')
-            && filter.levels().all(is_plain)
-    }
-
     #[inline(always)]
     pub(crate) fn may_have(&self, text: &[u8]) -> bool {
         text.len() <= MAX_BYTES && self.is_used.load(Relaxed)
@@ -64,8 +55,8 @@ impl<V> Literals<V> {
 
 impl<V: Copy + Eq + Hash> Literals<V> {
     pub(super) fn insert(&self, text: &[u8], hash: u64, value: V, stamps: &Stamps) -> Option<V> {
+        self.leaves.prefetch(hash);
         let guard = &sync::pin();
-        self.leaves.prefetch(hash, guard);
         if !self.is_used.load(Relaxed) {
             self.is_used.store(true, Relaxed);
         }
@@ -84,14 +75,24 @@ impl<V: Copy + Eq + Hash> Literals<V> {
     }
 
     pub(super) fn remove(&self, text: &[u8], hash: u64, value: &V, stamps: &Stamps) -> Option<V> {
+        self.leaves.prefetch(hash);
         let guard = &sync::pin();
-        self.leaves.prefetch(hash, guard);
         let mut stripe = self.leaves.lock(hash, guard);
         let leaf = stripe.find(hash, has(text))?;
         let removal = roster::remove(&mut stripe, leaf, value)?;
         stamps.bump_literal(hash);
         Some(removal.value)
     }
+}
+
+/// Whether the filter belongs here, and not in the tree.
+#[inline]
+pub(crate) fn suits(filter: &TopicFilter) -> bool {
+    let text = filter.as_str();
+    text.len() <= MAX_BYTES
+        && !text.ends_with('#')
+        && !text.as_bytes().contains(&b'+')
+        && (text.len() <= MAX_LEVEL_BYTES || filter.levels().all(|it| it.len() <= MAX_LEVEL_BYTES))
 }
 
 #[inline(always)]

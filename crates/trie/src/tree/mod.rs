@@ -74,10 +74,15 @@ impl<V> Tree<V> {
         self.anchors[usize::from(starts_with_dollar)][padding].get(guard)
     }
 
+    #[inline(always)]
+    pub(crate) fn anchor_hash(&self, starts_with_dollar: bool, padding: usize) -> u64 {
+        self.anchors[usize::from(starts_with_dollar)][padding].head().path_hash()
+    }
+
     /// Whether all the filters are literals, so that a match need not look at a name's levels.
     #[inline(always)]
-    pub(crate) fn is_bare(&self, guard: &Guard) -> bool {
-        !self.anchors.as_flattened().iter().any(|anchor| anchor.get(guard).has_children())
+    pub(crate) fn is_bare(&self) -> bool {
+        !self.anchors.as_flattened().iter().any(|anchor| anchor.head().has_children())
     }
 
     pub(crate) fn stats(&self) -> TrieStats {

@@ -9,9 +9,8 @@ use std::hash::Hash;
 use smallvec::SmallVec;
 use topicroute_topic::TopicFilter;
 
-use super::literal::Literals;
 use super::roster::{self, Removal};
-use super::{LEAF_LEVELS, Tree};
+use super::{LEAF_LEVELS, Tree, literal};
 use crate::level::{self, Keys, LeafHash, Level};
 use crate::raw::{Branch, Leaf, Node, Tail};
 use crate::shape::Shape;
@@ -57,12 +56,14 @@ impl<'t> Path<'t> {
 
 impl<V: Copy + Eq + Hash> Tree<V> {
     pub(crate) fn insert(&self, filter: &TopicFilter, value: V) -> Option<V> {
-        if Literals::<V>::suits(filter) {
+        if literal::suits(filter) {
             let text = filter.as_str().as_bytes();
             return self.literals.insert(text, self.keys.hash_text(text), value, &self.stamps);
         }
-        let (path, guard) = (&Path::new(filter, &self.keys), &sync::pin());
-        let leaf_hash @ LeafHash { whole: hash, .. } = self.locate(path, guard);
+        let path = &Path::new(filter, &self.keys);
+        let (leaf_hash, guard) = (self.locate(path), &sync::pin());
+        let hash = leaf_hash.whole;
+        self.warm(path, hash, guard);
         let parent = self.retain_parent(path, guard);
         let (levels, shape) = (path.leaf_levels(), path.shape);
 
@@ -82,12 +83,13 @@ impl<V: Copy + Eq + Hash> Tree<V> {
     }
 
     pub(crate) fn remove(&self, filter: &TopicFilter, value: &V) -> Option<V> {
-        if Literals::<V>::suits(filter) {
+        if literal::suits(filter) {
             let text = filter.as_str().as_bytes();
             return self.literals.remove(text, self.keys.hash_text(text), value, &self.stamps);
         }
-        let (path, guard) = (&Path::new(filter, &self.keys), &sync::pin());
-        let hash = self.locate(path, guard).whole;
+        let path = &Path::new(filter, &self.keys);
+        let (hash, guard) = (self.locate(path).whole, &sync::pin());
+        self.warm(path, hash, guard);
 
         // The lock comes first even when the filter turns out to be absent: the writer that
         // removed it may not yet have bumped its stamp.
@@ -106,16 +108,28 @@ impl<V: Copy + Eq + Hash> Tree<V> {
     }
 
     /// The hash of the filter's leaf. It starts loading the buckets that the write will need.
-    fn locate(&self, path: &Path<'_>, guard: &Guard) -> LeafHash {
-        let anchor = self.anchor(path.starts_with_dollar, path.padding, guard);
-        let extend = |hash, level: &Level<'_>| level::extend(hash, level.hash);
-        let parent = path.branch_levels().iter().fold(anchor.path_hash(), extend);
+    fn locate(&self, path: &Path<'_>) -> LeafHash {
+        let mut parent = self.anchor_hash(path.starts_with_dollar, path.padding);
+        for level in path.branch_levels() {
+            parent = level::extend(parent, level.hash);
+            self.branches.prefetch(parent);
+        }
         let hash = LeafHash::new(parent, path.leaf_levels().map(|level| level.hash), path.shape);
-        self.leaves.prefetch(hash.whole, guard);
+        self.leaves.prefetch(hash.whole);
         for level in path.levels.iter().filter(|level| level.is_long()) {
-            self.texts.prefetch(level.hash, guard);
+            self.texts.prefetch(level.hash);
         }
         hash
+    }
+
+    /// Starts loading the nodes that those buckets name, so that their misses overlap too.
+    fn warm(&self, path: &Path<'_>, leaf: u64, guard: &Guard) {
+        let mut hash = self.anchor_hash(path.starts_with_dollar, path.padding);
+        for level in path.branch_levels() {
+            hash = level::extend(hash, level.hash);
+            self.branches.guess(hash, guard);
+        }
+        self.leaves.guess(leaf, guard);
     }
 
     /// The last branch that exists on the way to the filter's leaf, and the levels beyond it.

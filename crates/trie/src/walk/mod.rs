@@ -11,11 +11,11 @@ use smallvec::SmallVec;
 use topicroute_topic::TopicName;
 
 use crate::raw::{Leaf, Node, Reusable};
-use crate::sync::Guard;
+use crate::sync::{self, Guard};
 use crate::tree::Tree;
 use crate::tree::literal::{self, Literal};
 use hits::Hits;
-use search::{Levels, Search};
+use search::{Levels, Search, split};
 
 /// The most names in one walk: enough to keep the memory system busy.
 pub(crate) const GROUP: usize = 16;
@@ -46,13 +46,15 @@ impl<V: Copy> Walk<V> {
         }
     }
 
-    /// Matches up to [`GROUP`] names.
+    /// Matches up to [`GROUP`] names, and leaves in `pin` what keeps the hits alive.
+    ///
+    /// Pinning waits for every earlier cache miss, so all that can go before it does.
     #[inline]
     pub(crate) fn run<'g>(
         &'g mut self,
         tree: &'g Tree<V>,
         names: &[&'g TopicName],
-        guard: &'g Guard,
+        pin: &'g mut Option<Guard>,
     ) -> &'g Hits<'g, V> {
         let hits = self.hits.lend();
         let mut found = hits.adding();
@@ -62,13 +64,16 @@ impl<V: Copy> Walk<V> {
         for (name, text) in (0..).zip(names.iter().map(|name| name.as_str().as_bytes())) {
             if literals.may_have(text) {
                 let hash = tree.keys.hash_text(text);
-                literals.leaves.prefetch(hash, guard);
+                literals.leaves.prefetch(hash);
                 lookups.push(Lookup { text, hash, guess: None, name });
             }
         }
-        let search = (!tree.is_bare(guard)).then(|| {
-            let (levels, search) = (self.levels.lend(), self.search.lend());
-            search.descend(tree, names, levels, guard);
+        let mut ends = [0; GROUP];
+        let levels = (!tree.is_bare()).then(|| split(tree, names, self.levels.lend(), &mut ends));
+        let guard = &*pin.insert(sync::pin());
+        let search = levels.map(|levels| {
+            let search = self.search.lend();
+            search.descend(tree, names, levels, &ends, guard);
             search
         });
         for lookup in &mut lookups {

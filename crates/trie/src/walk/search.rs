@@ -57,13 +57,12 @@ impl<'g, V: Copy> Search<'g, V> {
         &mut self,
         tree: &'g Tree<V>,
         names: &[&'g TopicName],
-        levels: &'g mut Levels<'g>,
+        levels: &'g [Level<'g>],
+        ends: &[usize; GROUP],
         guard: &'g Guard,
     ) {
-        let mut ends = [0; GROUP];
-        let levels = split(tree, names, levels, &mut ends);
         let (mut visits, mut start) = (Appender::new(&mut self.visits), LEAD);
-        for ((name, topic), &end) in (0..).zip(names).zip(&ends) {
+        for ((name, topic), &end) in (0..).zip(names).zip(ends) {
             // Padding is all `+`, so the levels that stand in for it are never compared.
             for padding in 0..=LEAF_LEVELS {
                 let branch = tree.anchor(topic.starts_with_dollar(), padding, guard);
@@ -73,7 +72,7 @@ impl<'g, V: Copy> Search<'g, V> {
                 }
             }
             let root = tree.anchor(topic.starts_with_dollar(), 0, guard);
-            tree.branches.prefetch(level::extend(root.path_hash(), levels[start].hash), guard);
+            tree.branches.prefetch(level::extend(root.path_hash(), levels[start].hash));
             start = end;
         }
 
@@ -102,7 +101,7 @@ impl<'g, V: Copy> Search<'g, V> {
             let mut go_on = |child: Node<'g, Branch>, hash, guessed_from| {
                 child.prefetch();
                 if levels.len() > LEAF_LEVELS + 1 {
-                    tree.branches.prefetch(level::extend(hash, next_two[1].hash), guard);
+                    tree.branches.prefetch(level::extend(hash, next_two[1].hash));
                 }
                 visits.push(Visit { branch: child, guessed_from, levels, name });
             };
@@ -117,7 +116,7 @@ impl<'g, V: Copy> Search<'g, V> {
             }
         }
         drop(probes);
-        self.probes.iter().for_each(|probe| tree.leaves.prefetch(probe.hash, guard));
+        self.probes.iter().for_each(|probe| tree.leaves.prefetch(probe.hash));
     }
 
     #[inline(always)]
@@ -144,7 +143,7 @@ impl<'g, V: Copy> Search<'g, V> {
 
 /// Fills `levels`, and notes where each name's end.
 #[inline(never)]
-fn split<'g, V>(
+pub(super) fn split<'g, V>(
     tree: &Tree<V>,
     names: &[&'g TopicName],
     levels: &'g mut Levels<'g>,

@@ -1,0 +1,23 @@
+//! Asking for a cache line early. These are hints, and so nothing at all on other processors.
+
+#[inline(always)]
+pub(super) fn prefetch<T>(address: *const T) {
+    #[cfg(all(target_arch = "x86_64", target_feature = "sse"))]
+    // SAFETY: the build enables SSE, and a prefetch never faults, whatever the address.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0);
+    }
+    let _ = address;
+}
+
+/// Starts to take the line at `address` from whichever core has it. Any number will do.
+#[inline(always)]
+pub fn prefetch_to_write(address: usize) {
+    #[cfg(all(target_arch = "x86_64", not(miri)))]
+    // SAFETY: it never faults and changes nothing. Processors that lack it take it for a no-op, but
+    // the compiler would emit it only under a `target-cpu` flag.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
+    }
+    let _ = address;
+}
