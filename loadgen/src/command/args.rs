@@ -108,7 +108,7 @@ pub(super) struct Setup {
 
 #[derive(clap::Args)]
 pub(super) struct Replay {
-    /// Lines of subscriber<TAB>filter, or of a filter alone
+    /// Lines of a subscriber, a tab and a filter, or of a filter alone
     #[arg(long, value_name = "FILE")]
     pub(super) subscriptions: PathBuf,
     /// One topic name a line
