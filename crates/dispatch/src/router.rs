@@ -157,7 +157,7 @@ impl<P: Payload> Router<P> {
     }
 
     /// Removes what has expired, frees the memory of idle inboxes and removed subscriptions, and
-    /// brings the [metrics] up to date. Call it about once a second, from any thread.
+    /// brings the [metrics](::metrics) up to date. Call it about once a second, from any thread.
     ///
     /// Each call does a bounded share of the work, and deliveries are right without it.
     pub fn maintain(&self) {
