@@ -171,9 +171,10 @@ def check_brokers(programs: Path, folder: Path) -> None:
         stack.enter_context(nats(folder, port))
         verdicts = [sender.verdict() for _ in range(3)]
         expect("after a restart, verdicts come in order", verdicts, [(PUBACK, 0), (PUBACK, 0), (PUBACK, 0x97)])
-        packets = [late.receive(), late.receive()]
-        is_restored = (SUBACK, b"\0\1\0\0") in packets and (PUBLISH, sized(b"lab/z") + b"\x000") in packets
-        expect("interest is restored, and the buffer is sent", is_restored or packets, True)
+        # The SUBACK may come before, between or after the messages.
+        packets = sorted((late.receive() for _ in range(3)), key=lambda packet: packet[0] == SUBACK)
+        buffered = [(PUBLISH, sized(b"lab/z") + b"\0" + payload) for payload in (b"0", b"1" + b" " * 2000)]
+        expect("interest is restored, and the buffer is sent", packets, [*buffered, (SUBACK, b"\0\1\0\0")])
 
         doomed = Client(b, "doomed", will="lab/will")
         b.process.terminate()
