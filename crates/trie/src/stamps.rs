@@ -10,9 +10,10 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use topicroute_topic::TopicName;
 
 use crate::level::{self, Keys, Level};
+use crate::raw::prefetch_to_write;
 use crate::sync::AtomicU64;
 
-const COUNTERS: usize = if cfg!(topicroute_loom) { 16 } else { 4096 };
+const COUNTERS: usize = if cfg!(topicroute_loom) { 16 } else { 16_384 };
 
 /// Prefixes are cut to this many levels, so that a name depends on a fixed number of counters.
 const DEPTH: usize = if cfg!(topicroute_loom) { 1 } else { 6 };
@@ -33,7 +34,9 @@ impl Stamps {
     pub(crate) const BYTES: usize = size_of::<[AtomicU64; COUNTERS]>();
 
     pub(crate) fn new() -> Self {
-        Self(Box::new(std::array::from_fn(|_| AtomicU64::new(0))))
+        // Built on the heap, since the array is too large for a small stack.
+        let counters = Box::from_iter((0..COUNTERS).map(|_| AtomicU64::new(0)));
+        Self(counters.try_into().unwrap_or_else(|_| unreachable!("there are just that many")))
     }
 
     /// Records a change, already made, to the filter in the tree with these levels before any `#`.
@@ -46,6 +49,11 @@ impl Stamps {
     /// Records a change, already made, to the literal filter whose text has this hash.
     pub(crate) fn bump_literal(&self, hash: u64) {
         self.bump(counter_for(hash));
+    }
+
+    /// Asks for the line that `bump_literal` will write, which another writer may have.
+    pub(crate) fn prefetch_literal(&self, hash: u64) {
+        prefetch_to_write(std::ptr::from_ref(self.counter(counter_for(hash))).addr());
     }
 
     fn bump(&self, counter: u16) {

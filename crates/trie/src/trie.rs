@@ -24,7 +24,7 @@ pub struct Trie<V> {
 }
 
 impl<V: Copy + Eq + Hash + Send + Sync + 'static> Trie<V> {
-    /// An empty trie, of about 80 KiB.
+    /// An empty trie, of about 330 KiB.
     pub fn new() -> Self {
         Self::with_keys(Keys::random())
     }

@@ -7,16 +7,17 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crossbeam_utils::CachePadded;
 
 use super::block::{Block, Head, Node};
+use super::hint::prefetch_to_write;
 use super::table::{Bucket, Table};
 use crate::sync::{AtomicPtr, Guard, Mutex, MutexGuard};
 
-const STRIPES: usize = if cfg!(topicroute_loom) { 1 } else { 64 };
+const STRIPES: usize = if cfg!(topicroute_loom) { 1 } else { 256 };
 
 /// `S` is further state for the writers of each stripe.
 pub(crate) struct Index<H: Head, S = ()> {
     /// Apart from the locks, so that writers do not take these cache lines from readers.
     tables: [AtomicPtr<Bucket<H>>; STRIPES],
-    stripes: [CachePadded<Mutex<Stripe<S>>>; STRIPES],
+    stripes: Box<[CachePadded<Mutex<Stripe<S>>>]>,
     owns: PhantomData<(H, H::Item)>,
 }
 
@@ -44,7 +45,7 @@ impl<H: Head, S: Default> Index<H, S> {
     pub(crate) fn new() -> Self {
         Self {
             tables: std::array::from_fn(|_| AtomicPtr::new(Table::<H>::sized_for(0).pack())),
-            stripes: std::array::from_fn(|_| CachePadded::default()),
+            stripes: (0..STRIPES).map(|_| CachePadded::default()).collect(),
             owns: PhantomData,
         }
     }
@@ -62,6 +63,13 @@ impl<H: Head, S> Index<H, S> {
     #[inline(always)]
     pub(crate) fn prefetch(&self, hash: u64) {
         Table::prefetch(self.tables[stripe_of(hash)].load(Relaxed), hash);
+    }
+
+    /// The same for a writer, who will need the stripe's lock too.
+    #[inline(always)]
+    pub(crate) fn prefetch_to_write(&self, hash: u64) {
+        self.prefetch(hash);
+        prefetch_to_write(std::ptr::from_ref(&self.stripes[stripe_of(hash)]).addr());
     }
 
     /// The first node that `accept` takes, of those that may have this hash.
@@ -118,7 +126,7 @@ impl<H: Head, S> Index<H, S> {
 
     /// Adds up the stripes, and shows `inspect` the state of each.
     pub(crate) fn usage(&self, guard: &Guard, mut inspect: impl FnMut(&S)) -> Usage {
-        let mut total = Usage::default();
+        let mut total = Usage { bytes: size_of_val(&*self.stripes), ..Usage::default() };
         for (number, stripe) in self.stripes.iter().enumerate() {
             let stripe = stripe.lock();
             total.nodes += stripe.usage.nodes;

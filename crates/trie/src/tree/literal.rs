@@ -55,7 +55,8 @@ impl<V> Literals<V> {
 
 impl<V: Copy + Eq + Hash> Literals<V> {
     pub(super) fn insert(&self, text: &[u8], hash: u64, value: V, stamps: &Stamps) -> Option<V> {
-        self.leaves.prefetch(hash);
+        self.leaves.prefetch_to_write(hash);
+        stamps.prefetch_literal(hash);
         let guard = &sync::pin();
         if !self.is_used.load(Relaxed) {
             self.is_used.store(true, Relaxed);
@@ -75,7 +76,8 @@ impl<V: Copy + Eq + Hash> Literals<V> {
     }
 
     pub(super) fn remove(&self, text: &[u8], hash: u64, value: &V, stamps: &Stamps) -> Option<V> {
-        self.leaves.prefetch(hash);
+        self.leaves.prefetch_to_write(hash);
+        stamps.prefetch_literal(hash);
         let guard = &sync::pin();
         let mut stripe = self.leaves.lock(hash, guard);
         let leaf = stripe.find(hash, has(text))?;

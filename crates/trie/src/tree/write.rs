@@ -115,7 +115,7 @@ impl<V: Copy + Eq + Hash> Tree<V> {
             self.branches.prefetch(parent);
         }
         let hash = LeafHash::new(parent, path.leaf_levels().map(|level| level.hash), path.shape);
-        self.leaves.prefetch(hash.whole);
+        self.leaves.prefetch_to_write(hash.whole);
         for level in path.levels.iter().filter(|level| level.is_long()) {
             self.texts.prefetch(level.hash);
         }
