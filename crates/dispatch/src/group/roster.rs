@@ -1,9 +1,9 @@
 //! A group's members, the attached ones first. Every change is O(1).
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use ahash::AHashMap;
+use arcstr::ArcStr;
 
 use crate::SessionKey;
 use crate::route::Route;
@@ -11,7 +11,7 @@ use crate::route::Route;
 #[derive(Clone)]
 pub(crate) struct Member {
     pub(crate) route: Route,
-    pub(crate) client_id: Arc<str>,
+    pub(crate) client_id: ArcStr,
 }
 
 #[derive(Default)]

@@ -14,6 +14,7 @@ mod upkeep;
 use std::sync::Arc;
 use std::task::Waker;
 
+use arcstr::ArcStr;
 use event_listener::Event;
 
 use self::held::Held;
@@ -71,7 +72,7 @@ pub(crate) struct Inbox<P> {
     /// The first connection of this session.
     first_connection: u32,
     next_receipt: u64,
-    client_id: Arc<str>,
+    client_id: ArcStr,
 }
 
 /// What an idle inbox does without.
@@ -101,7 +102,7 @@ impl<P> Inbox<P> {
             queue: Queue::new(),
             waker: None,
             extras: None,
-            client_id: Arc::default(),
+            client_id: ArcStr::new(),
         }
     }
 
@@ -109,7 +110,7 @@ impl<P> Inbox<P> {
         self.key
     }
 
-    pub(crate) fn client_id(&self) -> &Arc<str> {
+    pub(crate) fn client_id(&self) -> &ArcStr {
         &self.client_id
     }
 

@@ -1,7 +1,8 @@
 //! All of an inbox at once: for an export, a restore, and a session's end.
 
 use std::mem;
-use std::sync::Arc;
+
+use arcstr::ArcStr;
 
 use super::{Inbox, Queue, Replay};
 use crate::Receipt;
@@ -67,7 +68,7 @@ impl<P> Inbox<P> {
         let held = Vec::from_iter(std::iter::from_fn(|| extras.as_mut()?.held.remove_at(0)));
         let waiting = Vec::from_iter(std::iter::from_fn(|| queue.pop_front_if(|_, _| true)));
         held.iter().chain(&waiting).for_each(|entry| self.count_out(entry, effects));
-        (self.first_expiry, self.client_id) = (Second::NEVER, Arc::default());
+        (self.first_expiry, self.client_id) = (Second::NEVER, ArcStr::new());
         [held, waiting]
     }
 }

@@ -88,11 +88,11 @@ impl<P: Payload + Clone> Router<P> {
                         inbox.lock().start_replay(place, Replay { cursor, ..replay }, effects);
                     }
                 }
-                let detached = core.detach_locked(session.connection, subscriptions, effects);
+                let detached = core.detach_locked(session.connection(), subscriptions, effects);
                 detached.expect("nobody else can have fenced it yet");
             },
         );
-        opened.map(|session| Detached(session.connection))
+        opened.map(|session| Detached(session.connection()))
     }
 
     fn entry(&self, copy: &SavedCopy<P>, restored: &mut Restored<P>) -> Entry<P> {

@@ -1,7 +1,5 @@
 //! From a topic's matches to the sessions and groups that get one copy each.
 
-use std::sync::Arc;
-
 use smallvec::SmallVec;
 use topicroute_topic::TopicName;
 
@@ -160,7 +158,7 @@ impl<P> Core<P> {
     fn ask(&self, session: SessionKey, topic: &TopicName, payload: &P) -> Result<(), DropReason> {
         let client_id = {
             let inbox = self.sessions.inbox(session.slot).lock();
-            (inbox.key() == session).then(|| Arc::clone(inbox.client_id()))
+            (inbox.key() == session).then(|| inbox.client_id().clone())
         };
         let client_id = &*client_id.ok_or(DropReason::SessionEnded)?;
         let request =

@@ -1,7 +1,8 @@
 //! Opening, resuming, detaching and ending.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+
+use arcstr::ArcStr;
 
 use super::subscriptions::Subscriptions;
 use crate::effects::Effects;
@@ -21,10 +22,18 @@ pub(crate) enum Existing {
 
 /// A new connection to a session.
 pub(crate) struct Attachment {
-    pub(crate) client_id: Arc<str>,
+    pub(crate) client_id: ArcStr,
     pub(crate) key: SessionKey,
-    pub(crate) connection: Connection,
+    number: u32,
     pub(crate) is_resumed: bool,
+    pub(crate) detaches_on_drop: bool,
+}
+
+impl Attachment {
+    #[inline]
+    pub(crate) fn connection(&self) -> Connection {
+        Connection { slot: self.key.slot, number: self.number }
+    }
 }
 
 impl<P> Core<P> {
@@ -61,14 +70,19 @@ impl<P> Core<P> {
         }
         let was_detached = self.relink(&mut inbox, Link::Attached, &mut effects);
         inbox.connect(options.inbox);
-        let (key, connection) = (inbox.key(), inbox.connection());
-        let attachment =
-            Attachment { client_id: Arc::clone(inbox.client_id()), key, connection, is_resumed };
+        let key = inbox.key();
+        let attachment = Attachment {
+            client_id: inbox.client_id().clone(),
+            key,
+            number: inbox.connection().number,
+            is_resumed,
+            detaches_on_drop: options.detaches_on_drop,
+        };
         drop(inbox);
 
         if !is_resumed {
             names.remove(client_id);
-            names.insert(Arc::clone(&attachment.client_id), slot);
+            names.insert(attachment.client_id.clone(), slot);
         }
         drop(names);
         if was_detached {
@@ -112,7 +126,7 @@ impl<P> Core<P> {
             let inbox = self.sessions.inbox(slot).lock();
             (inbox.connection() == connection && is_due(inbox.link())).then_some(inbox)
         };
-        let Some(client_id) = lock_if_current().map(|inbox| Arc::clone(inbox.client_id())) else {
+        let Some(client_id) = lock_if_current().map(|inbox| inbox.client_id().clone()) else {
             return false;
         };
         let names = self.sessions.names(&client_id);

@@ -32,7 +32,6 @@ use crate::{OpenError, SessionEnded, SessionKey, SessionOptions};
 pub struct Session<P = Bytes> {
     core: Arc<Core<P>>,
     attachment: Attachment,
-    detaches_on_drop: bool,
 }
 
 /// Names one spell of a session's being detached, for
@@ -48,7 +47,7 @@ impl<P> Session<P> {
         existing: Existing,
     ) -> Result<Self, OpenError> {
         let attachment = core.open(client_id, options, existing, |_, _, _| ())?;
-        Ok(Self { core: Arc::clone(core), attachment, detaches_on_drop: options.detaches_on_drop })
+        Ok(Self { core: Arc::clone(core), attachment })
     }
 
     /// The id that it was opened with.
@@ -73,26 +72,26 @@ impl<P> Session<P> {
 
     /// Leaves the session to go on collecting copies until it is resumed or ended.
     pub fn detach(mut self) -> Result<Detached, SessionEnded> {
-        self.detaches_on_drop = true;
-        let connection = self.attachment.connection;
+        self.attachment.detaches_on_drop = true;
+        let connection = self.attachment.connection();
         self.core.detach(connection).map(|()| Detached(connection))
     }
 
     /// What [`detach`](Self::detach) will give, for a handle that is to
     /// [detach on drop](SessionOptions::detach_on_drop). It ends nothing until then.
     pub fn when_detached(&self) -> Detached {
-        Detached(self.attachment.connection)
+        Detached(self.attachment.connection())
     }
 
     /// Ends the session, at a cost in proportion to its own subscriptions and copies. Its groups'
     /// copies go to other members, except a QoS 2 one that is held; the rest are dropped.
     pub fn end(mut self) {
-        self.detaches_on_drop = false;
+        self.attachment.detaches_on_drop = false;
     }
 
     #[inline]
     fn lock_inbox(&self) -> Result<MutexGuard<'_, Inbox<P>>, SessionEnded> {
-        let connection = self.attachment.connection;
+        let connection = self.attachment.connection();
         let inbox = self.core.sessions.inbox(connection.slot).lock();
         inbox.check(connection).map(|()| inbox)
     }
@@ -100,9 +99,11 @@ impl<P> Session<P> {
 
 impl<P> Drop for Session<P> {
     fn drop(&mut self) {
-        let connection = self.attachment.connection;
+        let connection = self.attachment.connection();
         // The slot of a session that the broker has ended is freed by `end`, in either case.
-        if !self.detaches_on_drop || self.core.detach(connection) == Err(SessionEnded::ByBroker) {
+        if !self.attachment.detaches_on_drop
+            || self.core.detach(connection) == Err(SessionEnded::ByBroker)
+        {
             self.core.end(connection, |link| link != Link::Vacant);
         }
     }

@@ -1,7 +1,5 @@
 //! Subscribing and unsubscribing.
 
-use std::sync::Arc;
-
 use topicroute_topic::SubscriptionFilter;
 
 use super::lifecycle::Attachment;
@@ -45,7 +43,7 @@ impl<P: Payload> Session<P> {
         filter: &SubscriptionFilter,
         options: SubscriptionOptions,
     ) -> Result<Subscribed, SubscribeError> {
-        let (core, Attachment { client_id, key, connection, .. }) = (&*self.core, &self.attachment);
+        let (core, Attachment { client_id, key, .. }) = (&*self.core, &self.attachment);
         let request = SubscribeRequest { client_id, session: *key, filter, options };
         let admission = core.policy.admit_subscription(&request);
 
@@ -67,7 +65,7 @@ impl<P: Payload> Session<P> {
             && filter.share_name().is_none()
             && let Some(replay) = core.retained.begin_replay(filter, Route::new(*key, options))
         {
-            core.sessions.inbox(connection.slot).lock().start_replay(place, replay, &mut effects);
+            core.sessions.inbox(key.slot).lock().start_replay(place, replay, &mut effects);
         }
         Ok(subscribed)
     }
@@ -99,7 +97,7 @@ impl<P> Core<P> {
     ) -> Result<Subscribed, SubscribeError> {
         let route = Route::new(session.key, options);
         if filter.share_name().is_some() {
-            let member = Member { route, client_id: Arc::clone(&session.client_id) };
+            let member = Member { route, client_id: session.client_id.clone() };
             self.groups.join(filter, member, most_groups, &self.trie)?;
         } else {
             self.trie.insert(filter.filter(), route);

@@ -1,10 +1,10 @@
 //! Which sessions exist, and the slot where each one's inbox and subscriptions are.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ahash::{AHashMap, RandomState};
+use arcstr::ArcStr;
 use crossbeam_utils::CachePadded;
 
 use super::Slot;
@@ -16,7 +16,7 @@ use crate::sync::{Mutex, MutexGuard};
 const STRIPES: usize = if cfg!(topicroute_loom) { 1 } else { 64 };
 
 /// The slot of each client id in one stripe.
-pub(crate) type Names = AHashMap<Arc<str>, u32>;
+pub(crate) type Names = AHashMap<ArcStr, u32>;
 
 pub(crate) struct Sessions<P> {
     /// Slots never move, so a publisher reaches an inbox without a shared lock.
