@@ -14,6 +14,8 @@ use crate::{Audience, DeliveryRequest, DropReason, QoS, SessionKey, Subscription
 pub(super) struct Selection<'a> {
     pub(super) plain: &'a [Route],
     pub(super) groups: &'a [Route],
+    /// Whether any session may have more than one.
+    pub(super) overlaps: bool,
     /// Whether there were none to pick from.
     is_unmatched: bool,
     /// A message for less than everyone has other ways to go, as in a cluster.
@@ -69,12 +71,12 @@ impl Merged {
     }
 }
 
-/// Puts each session's routes side by side, and the groups last.
+/// Puts each session's routes side by side, and the groups last. Says whether any has several.
 ///
 /// Sorting them all would cost about as much as the match. Overlap is rare, so a sieve on the low
 /// bits of the slot finds the few routes that may share a session, and only those are sorted.
 #[inline]
-fn arrange(routes: &mut [Route]) {
+fn arrange(routes: &mut [Route]) -> bool {
     const WORDS: usize = 64;
     const FEW: usize = 6;
     let mut alone = 0;
@@ -84,13 +86,21 @@ fn arrange(routes: &mut [Route]) {
             let slot = route.session().index();
             (slot / 64 % WORDS, 1_u64 << (slot % 64))
         };
-        for (word, bit) in routes.iter().copied().map(mesh) {
-            again[word] |= seen[word] & bit;
+        let mut needs_sorting = false;
+        for &route in &*routes {
+            let (word, bit) = mesh(route);
+            if seen[word] & bit != 0 || route.is_group() {
+                again[word] |= bit;
+                needs_sorting = true;
+            }
             seen[word] |= bit;
+        }
+        if !needs_sorting {
+            return false;
         }
         for position in 0..routes.len() {
             let (word, bit) = mesh(routes[position]);
-            if again[word] & bit == 0 && !routes[position].is_group() {
+            if again[word] & bit == 0 {
                 if alone != position {
                     routes.swap(alone, position);
                 }
@@ -99,6 +109,7 @@ fn arrange(routes: &mut [Route]) {
         }
     }
     routes[alone..].sort_unstable_by_key(|route| route.target());
+    routes[alone..].array_windows().any(|[one, next]| one == next)
 }
 
 impl<P> Core<P> {
@@ -106,7 +117,7 @@ impl<P> Core<P> {
     #[inline]
     pub(super) fn select<'a>(&self, header: &Header<'_>, routes: &'a mut [Route]) -> Selection<'a> {
         let is_unmatched = routes.is_empty();
-        arrange(routes);
+        let overlaps = arrange(routes);
         let groups = routes.iter().rev().take_while(|route| route.is_group()).count();
         let (plain, groups) = routes.split_at_mut(routes.len() - groups);
         let (plain, groups) = match header.audience {
@@ -120,7 +131,7 @@ impl<P> Core<P> {
             }
         };
         let is_for_everyone = header.audience == Audience::Everyone;
-        Selection { plain, groups, is_unmatched, is_for_everyone }
+        Selection { plain, groups, overlaps, is_unmatched, is_for_everyone }
     }
 
     /// Leaves out the sender's own No Local subscriptions, before any merging [MQTT-3.8.3-3].

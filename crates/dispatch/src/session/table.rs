@@ -13,7 +13,8 @@ use crate::OpenError;
 use crate::inbox::Inbox;
 use crate::sync::{Mutex, MutexGuard};
 
-const STRIPES: usize = if cfg!(topicroute_loom) { 1 } else { 64 };
+/// Many, since a stripe's client ids wait while its map doubles.
+const STRIPES: usize = if cfg!(topicroute_loom) { 1 } else { 256 };
 
 /// The slot of each client id in one stripe.
 pub(crate) type Names = AHashMap<ArcStr, u32>;

@@ -201,6 +201,35 @@ fn route_only_names_the_merged_recipients_and_queues_nothing() {
 }
 
 #[test]
+fn route_only_names_each_session_once_whatever_their_number_and_slots() {
+    let router = Router::new();
+    let sessions = Vec::from_iter((0..4200).map(|n| open(&router, &n.to_string(), &[])));
+    // Slots 0 and 4,096 meet in the sieve, which takes from 6 to 4,095 routes.
+    let sets = [vec![0], vec![0, 1, 2], Vec::from_iter(0..9), vec![0, 1, 2, 3, 4, 5, 4096]];
+    for (set, slots) in sets.into_iter().chain([Vec::from_iter(0..4200)]).enumerate() {
+        for (overlaps, groups) in [(0, 0), (1, 0), (0, 1), (1, 1)] {
+            let topic = format!("{set}/{overlaps}/{groups}");
+            let subscribe = |slot: usize, text: &str| {
+                sessions[slot].subscribe(filter(text), PLAIN).unwrap();
+            };
+            slots.iter().for_each(|&slot| subscribe(slot, &topic));
+            (0..overlaps).for_each(|slot| subscribe(slot, &format!("{topic}/#")));
+            (0..groups).for_each(|slot| subscribe(slot, &format!("$share/g/{topic}")));
+
+            let mut named = Vec::new();
+            let visit = |to: topicroute_dispatch::Recipient<'_>, _: &_| {
+                named.push((to.group.is_some(), to.session.index()))
+            };
+            let reached = router.route(message(&topic, 1), visit).unwrap().reached;
+            named.sort();
+            let plain = slots.iter().map(|&slot| (false, slot));
+            let expected = Vec::from_iter(plain.chain((0..groups).map(|slot| (true, slot))));
+            assert_eq!((reached, named), (expected.len(), expected), "{topic}");
+        }
+    }
+}
+
+#[test]
 fn a_publish_can_be_confined_to_plain_subscribers_or_one_group() {
     let router = Router::new();
     let mut sessions = ["jobs", "$share/g/jobs", "$share/h/jobs", "$share/g/+"]
