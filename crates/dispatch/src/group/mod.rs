@@ -127,8 +127,10 @@ impl<P> Groups<P> {
     ) -> Result<(), SubscribeError> {
         let mut directory = self.directory.lock();
         if let Some(mut group) = directory.keys.get(name).and_then(|&key| self.lock(key)) {
-            directory.members += usize::from(group.roster.insert(member));
-            group.pressed.notify(usize::MAX);
+            if group.roster.insert(member) {
+                directory.members += 1;
+                group.pressed.notify(usize::MAX);
+            }
             return Ok(());
         }
         match limit {

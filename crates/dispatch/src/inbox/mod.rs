@@ -151,19 +151,26 @@ impl<P> Inbox<P> {
     }
 
     /// Starts a new connection, which fences any older one and will get the held copies again.
-    pub(crate) fn connect(&mut self, options: InboxOptions) {
+    pub(crate) fn connect(&mut self, options: InboxOptions, effects: &mut Effects<'_, P>) {
         self.connection = self.connection.wrapping_add(1);
         self.options = options;
         if let Some(extras) = &mut self.extras {
             extras.held.rewind();
         }
+        // A takeover leaves the inbox as full as it was, but its options may not ask for a wait.
+        if !self.is_pressing() {
+            self.relieve(effects);
+        }
     }
 
-    /// Wakes whoever waits on the old state of things: the receiver, and pressed publishers.
+    /// Wakes whoever waits on the old state of things: the receiver, and unless the session is
+    /// still attached, pressed publishers.
     pub(crate) fn set_link(&mut self, link: Link, effects: &mut Effects<'_, P>) {
         self.link = link;
         effects.wake(self.waker.take());
-        self.relieve(effects);
+        if link != Link::Attached {
+            self.relieve(effects);
+        }
     }
 
     /// The place that the next copy takes.

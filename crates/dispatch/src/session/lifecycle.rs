@@ -69,7 +69,7 @@ impl<P> Core<P> {
             inbox.occupy(client_id);
         }
         let was_detached = self.relink(&mut inbox, Link::Attached, &mut effects);
-        inbox.connect(options.inbox);
+        inbox.connect(options.inbox, &mut effects);
         let key = inbox.key();
         let attachment = Attachment {
             client_id: inbox.client_id().clone(),

@@ -164,6 +164,26 @@ fn a_session_that_goes_away_exerts_no_backpressure() {
 }
 
 #[test]
+fn a_takeover_ends_backpressure_only_if_its_options_leave_room() {
+    let same = inbox_of(4, Overflow::Backpressure);
+    let (larger, lossy) = (inbox_of(12, Overflow::Backpressure), inbox_of(4, Overflow::DropNewest));
+    for text in ["feed", "$share/g/feed"] {
+        for (options, leaves_room) in [(&same, false), (&larger, true), (&lossy, true)] {
+            let router = Router::new();
+            let _older = reliable(&router, "a", text, same.clone());
+            let mut pressures = (0..3).map(|n| router.publish(message("feed", n)).unwrap());
+            let mut pressure = pressures.find_map(|published| published.backpressure).unwrap();
+
+            let mut newer = router.resume("a", options.clone()).unwrap();
+            newer.subscribe(filter(text), PLAIN).unwrap();
+            assert_eq!(pressure.blocking_wait(Duration::ZERO), leaves_room, "{text} {options:?}");
+            assert_eq!(numbers(&mut newer), [0, 1, 2]);
+            assert!(pressure.blocking_wait(Duration::ZERO));
+        }
+    }
+}
+
+#[test]
 fn a_publisher_that_heeds_backpressure_loses_nothing_of_any_size() {
     let router = Router::new();
     let options = inbox_of(2, Overflow::Backpressure).max_inbox_bytes(1000);
