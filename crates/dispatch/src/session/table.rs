@@ -13,8 +13,7 @@ use crate::OpenError;
 use crate::inbox::Inbox;
 use crate::sync::{Mutex, MutexGuard};
 
-/// Many, since a stripe's client ids wait while its map doubles.
-const STRIPES: usize = if cfg!(topicroute_loom) { 1 } else { 256 };
+const STRIPES: usize = if cfg!(topicroute_loom) { 1 } else { 64 };
 
 /// The slot of each client id in one stripe.
 pub(crate) type Names = AHashMap<ArcStr, u32>;
