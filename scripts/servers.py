@@ -8,11 +8,13 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+# Scripts that run side by side start in different places.
+UNTRIED_PORTS = iter(range(10_000 + os.getpid() % 90 * 100, 20_000))
 
 
 @dataclass
@@ -53,9 +55,12 @@ def expect(what: str, found: object, wanted: object) -> None:
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Never the same one twice, and below those that the system hands out, so it stays free until it is used."""
+    for port in UNTRIED_PORTS:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise SystemExit("no port is free")
 
 
 @contextmanager
