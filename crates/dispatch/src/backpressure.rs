@@ -11,8 +11,9 @@ use crate::blocking::block_on;
 ///
 /// The message has been routed already. Await this, or [block](Self::blocking_wait) on it, until
 /// each of their inboxes has drained to half its soft limit, or its session has detached or ended.
-/// A takeover does not end it, unless the new options ask for no wait. A shared group asks only when
-/// no member has room, and only until any one has, or one joins, leaves, detaches or comes back.
+/// A takeover ends it only if the new options would not ask for a wait with the inbox as it is. A
+/// shared group asks only when no member has room, and only until any one has, or one joins,
+/// leaves, detaches or comes back.
 ///
 /// Dropping it is allowed, and loses copies only when an inbox reaches its hard limit.
 ///

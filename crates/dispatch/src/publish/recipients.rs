@@ -87,7 +87,7 @@ impl<P: Payload> Core<P> {
                 reached += 1;
             }
         } else {
-            // With nothing to merge or ask, a wide publish is 8% faster in a loop of its own.
+            // With nothing to merge or ask, a wide publish is faster in a loop of its own.
             for &route in selection.plain {
                 name(header, &[route], None, |recipient| visit(recipient, payload));
             }
