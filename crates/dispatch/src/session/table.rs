@@ -1,11 +1,11 @@
 //! Which sessions exist, and the slot where each one's inbox and subscriptions are.
 
+use std::array;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ahash::{AHashMap, RandomState};
 use arcstr::ArcStr;
-use crossbeam_utils::CachePadded;
 
 use super::Slot;
 use super::subscriptions::Subscriptions;
@@ -13,19 +13,28 @@ use crate::OpenError;
 use crate::inbox::Inbox;
 use crate::sync::{Mutex, MutexGuard};
 
-const STRIPES: usize = if cfg!(topicroute_loom) { 1 } else { 64 };
+/// A stripe's table is copied when it doubles, and whoever opens a session in it waits meanwhile.
+const STRIPES: usize = if cfg!(topicroute_loom) { 1 } else { 1024 };
+
+/// Slots are added this many at a time.
+const PAGE: usize = if cfg!(topicroute_loom) { 1 } else { 256 };
 
 /// The slot of each client id in one stripe.
 pub(crate) type Names = AHashMap<ArcStr, u32>;
 
-pub(crate) struct Sessions<P> {
-    /// Slots never move, so a publisher reaches an inbox without a shared lock.
-    inboxes: boxcar::Vec<Slot<P>>,
+struct Page<P> {
+    slots: Box<[Slot<P>; PAGE]>,
     /// Apart from the inboxes, since publishers never read them.
-    subscriptions: boxcar::Vec<Mutex<Subscriptions>>,
-    /// Slots are added under this lock too.
+    subscriptions: Box<[Mutex<Subscriptions>; PAGE]>,
+}
+
+pub(crate) struct Sessions<P> {
+    /// Pages never move, so a publisher reaches an inbox without a shared lock. Their list is small
+    /// enough to stay in the cache, so it knows an inbox's address before any of its lines arrive.
+    pages: boxcar::Vec<Page<P>>,
+    /// Pages are added under this lock too.
     free_slots: Mutex<Vec<u32>>,
-    names: Box<[CachePadded<Mutex<Names>>]>,
+    names: Box<[Mutex<Names>]>,
     keys: RandomState,
     limit: usize,
     pub(crate) count: AtomicUsize,
@@ -38,10 +47,9 @@ impl<P> Sessions<P> {
 
     pub(crate) fn new(limit: usize) -> Self {
         Self {
-            inboxes: boxcar::Vec::new(),
-            subscriptions: boxcar::Vec::new(),
+            pages: boxcar::Vec::new(),
             free_slots: Mutex::default(),
-            names: (0..STRIPES).map(|_| CachePadded::default()).collect(),
+            names: (0..STRIPES).map(|_| Mutex::default()).collect(),
             keys: RandomState::new(),
             limit: limit.min(Self::MOST),
             count: AtomicUsize::new(0),
@@ -56,18 +64,18 @@ impl<P> Sessions<P> {
 
     #[inline]
     pub(crate) fn slot(&self, slot: u32) -> &Slot<P> {
-        &self.inboxes[slot as usize]
+        &self.pages[slot as usize / PAGE].slots[slot as usize % PAGE]
     }
 
     /// Its lock is held for every change to a session's subscriptions or connection, and while the
     /// trie and the groups change to agree.
     pub(crate) fn subscriptions(&self, slot: u32) -> MutexGuard<'_, Subscriptions> {
-        self.subscriptions[slot as usize].lock()
+        self.pages[slot as usize / PAGE].subscriptions[slot as usize % PAGE].lock()
     }
 
     /// For a slot number that may have come from another router.
     pub(crate) fn has_slot(&self, slot: u32) -> bool {
-        self.subscriptions.get(slot as usize).is_some()
+        self.pages.get(slot as usize / PAGE).is_some()
     }
 
     /// The stripe that `client_id` belongs in.
@@ -101,8 +109,13 @@ impl<P> Sessions<P> {
     pub(crate) fn take_slot(&self) -> u32 {
         let mut free_slots = self.free_slots.lock();
         free_slots.pop().unwrap_or_else(|| {
-            self.inboxes.push_with(|slot| Slot::vacant(slot as u32));
-            self.subscriptions.push(Mutex::default()) as u32
+            let first = (self.pages.count() * PAGE) as u32;
+            self.pages.push(Page {
+                slots: Box::new(array::from_fn(|index| Slot::vacant(first + index as u32))),
+                subscriptions: Box::new(array::from_fn(|_| Mutex::default())),
+            });
+            free_slots.extend((first + 1..first + PAGE as u32).rev());
+            first
         })
     }
 
