@@ -1,6 +1,5 @@
 //! Which sessions exist, and the slot where each one's inbox and subscriptions are.
 
-use std::array;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -16,16 +15,17 @@ use crate::sync::{Mutex, MutexGuard};
 /// A stripe's table is copied when it doubles, and whoever opens a session in it waits meanwhile.
 const STRIPES: usize = if cfg!(topicroute_loom) { 1 } else { 1024 };
 
-/// Slots are added this many at a time.
-const PAGE: usize = if cfg!(topicroute_loom) { 1 } else { 256 };
+/// Slots are added this many at a time. Small pages would lie between the trie's nodes in the heap,
+/// and slow its matches.
+const PAGE: usize = if cfg!(topicroute_loom) { 1 } else { 2048 };
 
 /// The slot of each client id in one stripe.
 pub(crate) type Names = AHashMap<ArcStr, u32>;
 
 struct Page<P> {
-    slots: Box<[Slot<P>; PAGE]>,
+    slots: Box<[Slot<P>]>,
     /// Apart from the inboxes, since publishers never read them.
-    subscriptions: Box<[Mutex<Subscriptions>; PAGE]>,
+    subscriptions: Box<[Mutex<Subscriptions>]>,
 }
 
 pub(crate) struct Sessions<P> {
@@ -110,11 +110,12 @@ impl<P> Sessions<P> {
         let mut free_slots = self.free_slots.lock();
         free_slots.pop().unwrap_or_else(|| {
             let first = (self.pages.count() * PAGE) as u32;
+            let numbers = first..first + PAGE as u32;
             self.pages.push(Page {
-                slots: Box::new(array::from_fn(|index| Slot::vacant(first + index as u32))),
-                subscriptions: Box::new(array::from_fn(|_| Mutex::default())),
+                slots: numbers.clone().map(Slot::vacant).collect(),
+                subscriptions: numbers.clone().map(|_| Mutex::default()).collect(),
             });
-            free_slots.extend((first + 1..first + PAGE as u32).rev());
+            free_slots.extend(numbers.skip(1).rev());
             first
         })
     }
