@@ -100,7 +100,7 @@ impl<P> Sessions<P> {
 
     pub(crate) fn forget(&self, mut names: MutexGuard<'_, Names>, client_id: &str) {
         names.remove(client_id);
-        if names.len() * 8 < names.capacity() && names.capacity() > 16 {
+        if names.len() * 8 < names.capacity() {
             names.shrink_to_fit();
         }
         self.count.fetch_sub(1, Relaxed);
