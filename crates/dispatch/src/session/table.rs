@@ -17,7 +17,7 @@ const STRIPES: usize = if cfg!(topicroute_loom) { 1 } else { 1024 };
 
 /// Slots are added this many at a time. Small pages would lie between the trie's nodes in the heap,
 /// and slow its matches.
-const PAGE: usize = if cfg!(topicroute_loom) { 1 } else { 2048 };
+const PAGE: usize = if cfg!(topicroute_loom) { 2 } else { 2048 };
 
 /// The slot of each client id in one stripe.
 pub(crate) type Names = AHashMap<ArcStr, u32>;
