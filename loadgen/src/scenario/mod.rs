@@ -69,6 +69,16 @@ built_in! {
     Retained = "retained",
     /// All those habits at once, for a long run.
     Soak = "soak",
+    /// Devices named by UUID, with four deep filters each.
+    Cloud = "cloud",
+    /// Vehicle positions in 19 levels, and filters with long runs of `+`.
+    Transit = "transit",
+    /// One factory, small enough for the processor's cache.
+    Site = "site",
+    /// Homes with Zigbee2MQTT and Home Assistant, and mostly literal filters.
+    Home = "home",
+    /// Solar and battery installations, with topics of many depths.
+    Energy = "energy",
 }
 
 impl Scenario {

@@ -63,6 +63,11 @@ fn each_built_in_scenario_is_listed_and_passes_its_checks() {
         ("slow-consumer", 2),
         ("retained", 200),
         ("soak", 168),
+        ("cloud", 1002),
+        ("transit", 50),
+        ("site", 26),
+        ("home", 68),
+        ("energy", 272),
     ];
     assert_eq!(list.lines().filter(|line| line.starts_with("    ")).count(), scenarios.len());
     for (scenario, subscriptions) in scenarios {

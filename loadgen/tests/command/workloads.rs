@@ -14,6 +14,11 @@ fn each_scenario_has_its_share_of_matches_and_misses() {
         (Scenario::Fleet, 0.01, 1.0..1.05, 0.04..0.06),
         (Scenario::Exact, 0.01, 0.89..0.91, 0.09..0.11),
         (Scenario::Wild, 1.0, 55.0..80.0, 0.0..0.001),
+        (Scenario::Cloud, 0.01, 0.999..1.001, 0.0..0.001),
+        (Scenario::Transit, 1.0, 6.6..7.1, 0.0..0.005),
+        (Scenario::Site, 1.0, 2.09..2.11, 0.0..0.001),
+        (Scenario::Home, 0.1, 1.85..1.95, 0.0..0.001),
+        (Scenario::Energy, 0.05, 0.6..0.68, 0.5..0.57),
     ] {
         let (workload, trie) = (Workload::generate(scenario, scale, 1), Trie::new());
         for (subscriber, filter) in workload.subscriptions() {
@@ -28,6 +33,14 @@ fn each_scenario_has_its_share_of_matches_and_misses() {
             matches.contains(&found) && misses.contains(&missed),
             "{scenario:?} {found} {missed}"
         );
+    }
+}
+
+#[test]
+fn transit_topics_have_nineteen_levels() {
+    let workload = Workload::generate(Scenario::Transit, 0.001, 1);
+    for topic in workload.topics().take(1000) {
+        assert!(topic.starts_with("/hfp/") && topic.split('/').count() == 19, "{topic}");
     }
 }
 
