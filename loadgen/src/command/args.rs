@@ -13,8 +13,8 @@ use crate::run::Thresholds;
 
 /// Drives messages through the topicroute router, or any broker, and reports how it went.
 ///
-/// With no arguments, this is `run fleet`. The exit status is 0 on success, 1 if a copy went astray
-/// or a threshold was missed, and 2 for bad usage or input.
+/// With no arguments, this is `run fleet --publishes 5000000`. The exit status is 0 on success, 1 if
+/// a copy went astray or a threshold was missed, and 2 for bad usage or input.
 #[derive(Parser)]
 #[command(name = "topicroute-loadgen", version)]
 pub(super) struct Args {
@@ -24,7 +24,9 @@ pub(super) struct Args {
 
 impl Args {
     pub(super) fn into_command(self) -> Command {
-        self.command.unwrap_or_else(|| Command::Run(Run::parse_from(["run", "fleet"])))
+        // A count rather than a time, so that a slow machine reaches every topic too.
+        let default = ["run", "fleet", "--publishes", "5000000"];
+        self.command.unwrap_or_else(|| Command::Run(Run::parse_from(default)))
     }
 }
 
@@ -173,4 +175,27 @@ fn duration(text: &str) -> Result<Duration, String> {
 
 fn duration_or_forever(text: &str) -> Result<Duration, String> {
     if text == "forever" { Ok(Duration::MAX) } else { duration(text) }
+}
+
+#[cfg(test)]
+mod tests {
+    use ahash::AHashSet;
+
+    use super::*;
+    use crate::Workload;
+
+    #[test]
+    fn the_default_run_has_two_million_different_topics_for_a_million_subscriptions() {
+        let Command::Run(run) = Args::parse_from(["topicroute-loadgen"]).into_command() else {
+            panic!("the default command is not a run");
+        };
+        assert_eq!(run.duration, None, "a time limit could end it early");
+        let Setup { scenario, scale, seed, .. } = run.setup;
+        let scenario = scenario.to_str().unwrap().parse().unwrap();
+        let workload = Workload::generate(scenario, scale.unwrap_or(1.0), seed);
+        let published = workload.topics().take(run.publishes.unwrap() as usize);
+        let different = AHashSet::from_iter(published).len();
+        assert!((2_250_000..2_350_000).contains(&different), "{different}");
+        assert!(workload.subscriptions().len() >= 1_000_000);
+    }
 }
