@@ -1,4 +1,7 @@
 //! The rules of validity. Length and characters are checked first, then wildcards, then depth.
+//!
+//! A vector scan says whether text is valid. Only text that fails it is taken through the rules
+//! one by one, to name the error.
 
 use crate::scan::{self, BLOCK};
 use crate::{Levels, Limits, TopicError, TopicErrorKind as Kind};
@@ -12,33 +15,18 @@ pub(crate) fn utf8(bytes: &[u8]) -> Result<&str, TopicError> {
 
 #[inline]
 pub(crate) fn name(text: &str, limits: Limits) -> Result<(), TopicError> {
-    // One scan clears the usual name, which is too short to be too long or too deep.
-    let is_short =
-        (1..=BLOCK.min(limits.bytes)).contains(&text.len()) && text.len() < limits.levels;
-    if is_short && limits.control_characters && scan::positions(text.as_bytes(), *b"\0+#") == 0 {
-        return Ok(());
-    }
-    any_name(text, limits)
-}
-
-fn any_name(text: &str, limits: Limits) -> Result<(), TopicError> {
-    string(text, limits)?;
-    match find(text, *b"+#") {
-        Some(offset) => Err(Kind::WildcardInName.at(offset)),
-        None => depth(text, limits),
-    }
+    if is_name(text, limits) { Ok(()) } else { diagnose_name(text, limits) }
 }
 
 pub(crate) fn filter(text: &str, limits: Limits) -> Result<(), TopicError> {
-    string(text, limits)?;
-    filter_levels(text, limits)
+    if is_filter(text, limits) { Ok(()) } else { diagnose_filter(text, limits) }
 }
 
 pub(crate) fn subscription_filter(text: &str, limits: Limits) -> Result<(), TopicError> {
-    string(text, limits)?;
     let Some(wrapped) = text.strip_prefix(SHARE_PREFIX) else {
-        return filter_levels(text, limits);
+        return filter(text, limits);
     };
+    string(text, limits)?;
     let (share_name, inner) = wrapped.split_once('/').unwrap_or((wrapped, ""));
     if share_name.is_empty() {
         return Err(Kind::ShareNameEmpty.at(SHARE_PREFIX.len()));
@@ -50,7 +38,65 @@ pub(crate) fn subscription_filter(text: &str, limits: Limits) -> Result<(), Topi
         return Err(Kind::ShareFilterMissing.at(text.len()));
     }
     let wrapper = text.len() - inner.len();
-    filter_levels(inner, limits).map_err(|error| error.kind().at(wrapper + error.offset()))
+    filter(inner, limits).map_err(|error| error.kind().at(wrapper + error.offset()))
+}
+
+#[inline(always)]
+fn is_name(text: &str, limits: Limits) -> bool {
+    // Text that is shorter than the limit of levels cannot be too deep.
+    fits(text, limits)
+        && !scan::has_wildcard_or_nul(text.as_bytes())
+        && (text.len() < limits.levels || scan::count_separators(text.as_bytes()) < limits.levels)
+}
+
+fn is_filter(text: &str, limits: Limits) -> bool {
+    if !fits(text, limits) {
+        return false;
+    }
+    // Once a final `#` level is set aside, any other `#` is an error.
+    let bytes = match text.as_bytes() {
+        [b'#'] | [.., b'/', b'#'] => &text.as_bytes()[..text.len() - 1],
+        bytes => bytes,
+    };
+    let (mut faults, mut separators, mut starts_level) = (0, 0, 1);
+    for (index, block) in bytes.chunks(BLOCK).enumerate() {
+        let slashes = scan::positions(block, [b'/']);
+        let ends_level = bytes.get((index + 1) * BLOCK).is_none_or(|&next| next == b'/');
+        // A `+` must be both the first byte of its level and the last.
+        let firsts = slashes << 1 | starts_level;
+        let lasts = slashes >> 1 | u64::from(ends_level) << (block.len() - 1);
+        faults |= scan::positions(block, [b'+']) & !(firsts & lasts);
+        faults |= scan::positions(block, *b"\0#");
+        separators += slashes.count_ones() as usize;
+        starts_level = slashes >> (BLOCK - 1);
+    }
+    faults == 0 && separators < limits.levels
+}
+
+/// Whether the length is allowed, and any control characters are.
+#[inline(always)]
+fn fits(text: &str, limits: Limits) -> bool {
+    (1..=limits.bytes).contains(&text.len())
+        && (limits.control_characters || control_character(text).is_none())
+}
+
+fn control_character(text: &str) -> Option<usize> {
+    text.find(char::is_control)
+}
+
+#[cold]
+fn diagnose_name(text: &str, limits: Limits) -> Result<(), TopicError> {
+    string(text, limits)?;
+    match find(text, *b"+#") {
+        Some(offset) => Err(Kind::WildcardInName.at(offset)),
+        None => depth(text, limits),
+    }
+}
+
+#[cold]
+fn diagnose_filter(text: &str, limits: Limits) -> Result<(), TopicError> {
+    string(text, limits)?;
+    filter_levels(text, limits)
 }
 
 /// The rules that names and filters share.
@@ -65,7 +111,7 @@ fn string(text: &str, limits: Limits) -> Result<(), TopicError> {
         return Err(Kind::Nul.at(offset));
     }
     if !limits.control_characters
-        && let Some(offset) = text.find(char::is_control)
+        && let Some(offset) = control_character(text)
     {
         return Err(Kind::ControlCharacter.at(offset));
     }
@@ -107,4 +153,68 @@ fn find<const N: usize>(text: &str, needles: [u8; N]) -> Option<usize> {
         let found = scan::positions(block, needles);
         (found != 0).then(|| index * BLOCK + found.trailing_zeros() as usize)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A scan that refused valid text would only be slow, so no test of the public API sees that.
+    fn assert_scans_agree(text: &str, limits: Limits) {
+        let expected = [diagnose_name(text, limits).is_ok(), diagnose_filter(text, limits).is_ok()];
+        assert_eq!(
+            [is_name(text, limits), is_filter(text, limits)],
+            expected,
+            "{text:?} {limits:?}"
+        );
+    }
+
+    /// Every string of up to `most` characters that the rules tell apart.
+    fn patterns(most: u32) -> impl Iterator<Item = String> {
+        const CHARACTERS: [char; 5] = ['a', '/', '+', '#', '\0'];
+        let spell = |number: usize, length| {
+            (0..length).map(|place| CHARACTERS[number / 5_usize.pow(place) % 5]).collect()
+        };
+        (0..=most).flat_map(move |length| (0..5_usize.pow(length)).map(move |it| spell(it, length)))
+    }
+
+    #[test]
+    fn the_scans_agree_with_the_rules_on_all_short_text() {
+        for text in patterns(6) {
+            for levels in [0, 1, 2, 3, 128] {
+                assert_scans_agree(&text, Limits::new().max_levels(levels));
+            }
+            assert_scans_agree(&text, Limits::new().max_bytes(4));
+        }
+    }
+
+    #[test]
+    fn the_scans_agree_with_the_rules_at_every_position() {
+        for pattern in patterns(3) {
+            for before in 0..200 {
+                for after in [0, 1, 2, 7, 15, 16, 61, 62, 63, 64, 130] {
+                    let text = ["x".repeat(before), pattern.clone(), "y".repeat(after)].concat();
+                    assert_scans_agree(&text, Limits::new());
+                    assert_scans_agree(&text, Limits::new().max_levels(2));
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn the_scans_agree_with_the_rules_at_the_limits() {
+        for level in ["/", "+/", "ab/", "ü/", "\t/", "\u{9f}/", "a-longer-level-than-most/"] {
+            for count in 1..150 {
+                for last in ["", "z", "+", "#"] {
+                    let text = level.repeat(count) + last;
+                    for extra in [0, 1] {
+                        let limits = Limits::PROTOCOL;
+                        assert_scans_agree(&text, limits.max_levels(count + extra));
+                        assert_scans_agree(&text, limits.max_bytes(text.len() - extra));
+                        assert_scans_agree(&text, limits.allow_control_characters(extra == 0));
+                    }
+                }
+            }
+        }
+    }
 }
