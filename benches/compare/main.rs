@@ -8,6 +8,7 @@ mod peers;
 mod scaling;
 mod side_by_side;
 mod table;
+mod timing;
 mod worker;
 
 use anyhow::Result;
@@ -20,7 +21,11 @@ struct Args {
     #[command(flatten)]
     inputs: Inputs,
     /// The workloads to use
-    #[arg(long, value_delimiter = ',', default_value = "fleet,hot,exact,wild")]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "fleet,cloud,transit,site,exact,wild,hot,home,energy"
+    )]
     workloads: Vec<Scenario>,
     /// The measures to take
     #[arg(long, value_delimiter = ',', default_value = "match,update,threads,churn")]

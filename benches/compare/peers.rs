@@ -1,6 +1,8 @@
 //! The published engines, each used in the quickest way that its API allows. Those with no lock of
 //! their own sit behind an `RwLock`, as a broker would need.
 
+use std::fmt::Display;
+
 use mqtt_topic_engine::topic_matcher::{Len, TopicMatcherNode};
 use mqtt_topic_engine::{CacheStrategy, TopicPath, TopicPatternPath};
 use parking_lot::RwLock;
@@ -12,10 +14,22 @@ use zenoh_keyexpr::keyexpr_tree::{
 
 const VALID: &str = "the peer accepts the workload";
 
+fn verdict<T>(parsed: Result<T, impl Display>) -> Result<(), String> {
+    parsed.map(drop).map_err(|cause| cause.to_string())
+}
+
 #[derive(Default)]
 pub(crate) struct Rmqtt(RwLock<rmqtt::trie::TopicTree<u64>>);
 
 impl Engine for Rmqtt {
+    fn check_filter(filter: &str) -> Result<(), String> {
+        verdict(filter.parse::<rmqtt::topic::Topic>())
+    }
+
+    fn check_topic(topic: &str) -> Result<(), String> {
+        Self::check_filter(topic)
+    }
+
     fn subscribe(&mut self, filter: &str, subscriber: u64) {
         self.0.write().insert(&filter.parse().expect(VALID), subscriber);
     }
@@ -49,6 +63,14 @@ fn pattern(filter: &str) -> TopicPatternPath {
 }
 
 impl Engine for TopicEngine {
+    fn check_filter(filter: &str) -> Result<(), String> {
+        verdict(TopicPatternPath::new_from_string(filter, CacheStrategy::NoCache))
+    }
+
+    fn check_topic(topic: &str) -> Result<(), String> {
+        verdict(TopicPath::new(topic))
+    }
+
     fn subscribe(&mut self, filter: &str, subscriber: u64) {
         self.0.write().get_or_create_subscription_table(&pattern(filter)).0.add(subscriber);
     }
@@ -68,6 +90,14 @@ impl Engine for TopicEngine {
 pub(crate) struct Quill(quill::Registry<u64>);
 
 impl Engine for Quill {
+    fn check_filter(filter: &str) -> Result<(), String> {
+        verdict(quill::Pattern::parse(filter))
+    }
+
+    fn check_topic(topic: &str) -> Result<(), String> {
+        verdict(quill::Topic::parse(topic))
+    }
+
     fn subscribe(&mut self, filter: &str, subscriber: u64) {
         self.0.subscribe(quill::Pattern::parse(filter).expect(VALID), subscriber);
     }
@@ -87,6 +117,17 @@ pub(crate) struct Zenoh(RwLock<KeBoxTree<Subscribers>>);
 impl Engine for Zenoh {
     fn spell(filter: &str) -> String {
         filter.replace('+', "*").replace('#', "**")
+    }
+
+    fn check_filter(filter: &str) -> Result<(), String> {
+        // Zenoh's own message ends with a path in its source, which is no use in a table.
+        let rule =
+            "a key expression has no empty level, `?` or bare `$`, and no `*` within a level";
+        keyexpr::new(filter).map(drop).map_err(|_| rule.to_owned())
+    }
+
+    fn check_topic(topic: &str) -> Result<(), String> {
+        Self::check_filter(topic)
     }
 
     fn subscribe(&mut self, filter: &str, subscriber: u64) {

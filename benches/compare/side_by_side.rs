@@ -1,4 +1,6 @@
-//! Every engine on one workload, in turns.
+//! The engines on one workload: a short trial of each, and then full rounds of the quickest, in turns.
+
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
@@ -7,115 +9,180 @@ use topicroute_benches::ratios::median;
 use topicroute_loadgen::Scenario;
 
 use crate::table::Table;
-use crate::worker::{Kind, Task, Worker};
+use crate::timing::{Extent, Operation, Task, Timing};
+use crate::worker::{Kind, Worker};
 use crate::{Args, Part};
 
-/// An engine this many times slower than the best peer is timed in the first round only.
+/// A rival this many times slower than the best one is not timed again.
 const OUT_OF_THE_RUNNING: f64 = 2.0;
 
-/// One engine's nanoseconds at one task, a figure for each round that it took part in.
-struct Series {
-    worker: usize,
-    kind: Kind,
-    task: Task,
-    nanoseconds: Vec<f64>,
-}
-
 pub(crate) fn measure(args: &Args, scenario: Scenario, table: &mut Table) -> Result<()> {
+    let mut tasks = Vec::new();
+    if args.only.contains(&Part::Match) {
+        tasks.push(Task::Match);
+    }
     // The hot workload has the fleet's subscriptions, so its updates would repeat that row.
-    let with_updates = args.only.contains(&Part::Update) && scenario != Scenario::Hot;
-    if !args.only.contains(&Part::Match) && !with_updates {
+    if args.only.contains(&Part::Update) && scenario != Scenario::Hot {
+        tasks.push(Task::Update);
+    }
+    if tasks.is_empty() {
         return Ok(());
     }
-    let name = scenario.name();
+    let (name, files) = (scenario.name(), args.inputs.files_for(scenario)?);
+    let trials = run_trials(scenario, files, &tasks, table)?;
+
     let mut workers = Vec::new();
     for &kind in Kind::value_variants() {
-        // Zenoh compares each of a plant's devices in turn, and takes minutes for one pass.
-        if kind == Kind::ZenohKeyexpr && matches!(scenario, Scenario::Fleet | Scenario::Hot) {
-            continue;
-        }
-        eprintln!("{name}: loading {}", kind.name());
-        let mut worker = Worker::start(args, kind, scenario)?;
-        table.figure(
-            format!("`{name}`, bytes a subscription"),
-            kind,
-            worker.run(Task::Subscribe)?.bytes,
-        );
-        workers.push(worker);
-    }
-
-    if args.only.contains(&Part::Match) {
-        let series = take_turns(args, &mut workers, &[Task::Match, Task::MatchInBatches])?;
-        tabulate(table, format!("`{name}`, one topic a call"), &series, Task::Match, Task::Match);
-        tabulate(
-            table,
-            format!("`{name}`, in batches"),
-            &series,
-            Task::MatchInBatches,
-            Task::Match,
-        );
-    }
-    if with_updates {
-        let series = take_turns(args, &mut workers, &[Task::Unsubscribe, Task::Subscribe])?;
-        for (task, verb) in [(Task::Subscribe, "subscribe"), (Task::Unsubscribe, "unsubscribe")] {
-            tabulate(table, format!("`{name}`, {verb}"), &series, task, task);
+        if tasks.iter().any(|&task| trials.is_in_the_running(kind, task)) {
+            eprintln!("{name}: loading {}", kind.name());
+            let mut worker = Worker::start(kind, scenario, files)?;
+            worker.load()?;
+            workers.push(worker);
         }
     }
+    let mut rounds = Results::default();
+    for task in tasks {
+        for round in 1..=args.inputs.rounds {
+            eprintln!("  round {round} of {}", args.inputs.rounds);
+            let so_far = if round == 1 { &trials } else { &rounds };
+            let is_running = |worker: &&mut Worker| so_far.is_in_the_running(worker.kind, task);
+            for worker in Vec::from_iter(workers.iter_mut().filter(is_running)) {
+                rounds.record(worker.kind, task, worker.time(task, Extent::Full)?)?;
+                if task == Task::Match && !worker.kind.is_rival() {
+                    let timings = worker.time(Task::MatchInBatches, Extent::Full)?;
+                    rounds.record(worker.kind, Task::MatchInBatches, timings)?;
+                }
+            }
+        }
+    }
+    for (operation, digests) in &rounds.agreed {
+        let has_matches = digests.iter().any(|digest| digest.matches > 0);
+        match operation {
+            Operation::Unsubscribe => ensure!(!has_matches, "a removed filter still matched"),
+            _ => ensure!(has_matches, "no topic matched anything"),
+        }
+    }
+    tabulate(table, name, &trials, &rounds);
     Ok(())
 }
 
-fn take_turns(args: &Args, workers: &mut [Worker], tasks: &[Task]) -> Result<Vec<Series>> {
-    let mut all = Vec::new();
-    for (worker, kind) in workers.iter().map(|worker| worker.kind).enumerate() {
-        let has = |task: &&Task| **task != Task::MatchInBatches || kind == Kind::Topicroute;
-        all.extend(tasks.iter().filter(has).map(|&task| Series {
-            worker,
-            kind,
-            task,
-            nanoseconds: Vec::new(),
-        }));
-    }
-    let (mut agreed, mut running) = (None, vec![true; workers.len()]);
-    for round in 1..=args.inputs.rounds {
-        eprintln!("  round {round} of {}", args.inputs.rounds);
-        for series in all.iter_mut().filter(|series| running[series.worker]) {
-            let outcome = workers[series.worker].run(series.task)?;
-            let expected = match series.task {
-                Task::Unsubscribe => Digest::default(),
-                _ => *agreed.get_or_insert(outcome.digest),
-            };
-            ensure!(outcome.digest == expected, "{} gave other subscribers", series.kind.name());
-            series.nanoseconds.push(outcome.nanoseconds);
+/// Only one engine is loaded at a time, since the slow ones also take the most memory.
+fn run_trials(
+    scenario: Scenario,
+    files: Option<&Path>,
+    tasks: &[Task],
+    table: &mut Table,
+) -> Result<Results> {
+    let (name, mut trials) = (scenario.name(), Results::default());
+    for &kind in Kind::value_variants() {
+        eprintln!("{name}: a trial of {}", kind.name());
+        let mut worker = Worker::start(kind, scenario, files)?;
+        if let Some(reason) = worker.refusal()? {
+            let note = format!("{} is left out of `{name}`, since {reason}", kind.name());
+            eprintln!("  {note}");
+            table.notes.push(note);
+            continue;
         }
+        let bytes = worker.load_and_measure_bytes()?;
+        table.figure(format!("`{name}`, bytes a subscription"), kind, bytes, Extent::Full);
+        for &task in tasks {
+            trials.record(kind, task, worker.time(task, Extent::Trial)?)?;
+        }
+    }
+    Ok(trials)
+}
+
+/// One engine's nanoseconds at one operation, a figure for each round that it took part in.
+struct Series {
+    kind: Kind,
+    task: Task,
+    operation: Operation,
+    nanoseconds: Vec<f64>,
+}
+
+impl Series {
+    fn median(&self) -> f64 {
+        median(&self.nanoseconds)
+    }
+}
+
+#[derive(Default)]
+struct Results {
+    series: Vec<Series>,
+    /// The longest list of digests so far for each operation. Every other list must be a prefix of it.
+    agreed: Vec<(Operation, Vec<Digest>)>,
+}
+
+impl Results {
+    fn record(&mut self, kind: Kind, task: Task, timings: Vec<Timing>) -> Result<()> {
+        for Timing { operation, nanoseconds, digests } in timings {
+            match self.agreed.iter_mut().find(|(known, _)| *known == baseline(operation)) {
+                Some((_, agreed)) => {
+                    let is_same = agreed.iter().zip(&digests).all(|(one, other)| one == other);
+                    ensure!(is_same, "{} gave other subscribers", kind.name());
+                    agreed.extend(digests.into_iter().skip(agreed.len()));
+                }
+                None => self.agreed.push((baseline(operation), digests)),
+            }
+            match self.series.iter_mut().find(|it| it.kind == kind && it.operation == operation) {
+                Some(series) => series.nanoseconds.push(nanoseconds),
+                None => self.series.push(Series {
+                    kind,
+                    task,
+                    operation,
+                    nanoseconds: vec![nanoseconds],
+                }),
+            }
+        }
+        Ok(())
+    }
+
+    fn find(&self, kind: Kind, operation: Operation) -> Option<&Series> {
+        self.series.iter().find(|series| series.kind == kind && series.operation == operation)
+    }
+
+    fn best_rival(&self, operation: Operation) -> Option<&Series> {
+        let rivals =
+            self.series.iter().filter(|it| it.kind.is_rival() && it.operation == operation);
+        rivals.min_by(|one, other| one.median().total_cmp(&other.median()))
+    }
+
+    fn is_in_the_running(&self, kind: Kind, task: Task) -> bool {
         let is_close = |series: &Series| {
-            let best = best_peer(&all, series.task).map(|best| median(&best.nanoseconds));
-            best.is_none_or(|best| median(&series.nanoseconds) < OUT_OF_THE_RUNNING * best)
+            let best = self.best_rival(series.operation);
+            best.is_none_or(|best| series.median() < OUT_OF_THE_RUNNING * best.median())
         };
-        for (worker, running) in running.iter_mut().enumerate() {
-            let mut own = all.iter().filter(|series| series.worker == worker);
-            *running &= own.any(|series| series.kind == Kind::Topicroute || is_close(series));
+        let mut own =
+            self.series.iter().filter(|series| series.kind == kind && series.task == task);
+        !kind.is_rival() || own.any(is_close)
+    }
+}
+
+/// What an operation is compared with. No rival has a call for batches.
+fn baseline(operation: Operation) -> Operation {
+    if operation == Operation::MatchInBatches { Operation::Match } else { operation }
+}
+
+fn tabulate(table: &mut Table, name: &str, trials: &Results, rounds: &Results) {
+    for (operation, words) in [
+        (Operation::Match, "one topic a call"),
+        (Operation::MatchInBatches, "in batches"),
+        (Operation::Subscribe, "subscribe"),
+        (Operation::Unsubscribe, "unsubscribe"),
+    ] {
+        let label = format!("`{name}`, {words}");
+        for &kind in Kind::value_variants() {
+            let full = rounds.find(kind, operation).map(|series| (series, Extent::Full));
+            let trial = trials.find(kind, operation).map(|series| (series, Extent::Trial));
+            if let Some((series, extent)) = full.or(trial) {
+                table.figure(format!("{label}, ns"), kind, series.median(), extent);
+            }
         }
-    }
-    ensure!(agreed.is_some_and(|digest| digest.matches > 0), "no topic matched anything");
-    Ok(all)
-}
-
-fn best_peer(all: &[Series], task: Task) -> Option<&Series> {
-    let peers = all.iter().filter(|series| series.kind.is_peer() && series.task == task);
-    peers.min_by(|a, b| median(&a.nanoseconds).total_cmp(&median(&b.nanoseconds)))
-}
-
-fn tabulate(table: &mut Table, label: String, all: &[Series], our_task: Task, their_task: Task) {
-    for series in all.iter().filter(|series| series.task == our_task) {
-        table.figure(format!("{label}, ns"), series.kind, median(&series.nanoseconds));
-    }
-    let ours = all.iter().find(|series| series.kind == Kind::Topicroute && series.task == our_task);
-    if let (Some(ours), Some(peer)) = (ours, best_peer(all, their_task)) {
-        let pairs = peer.nanoseconds.iter().zip(&ours.nanoseconds);
-        table.ratios.add(
-            label,
-            peer.kind.name(),
-            pairs.map(|(theirs, ours)| theirs / ours).collect(),
-        );
+        let ours = rounds.find(Kind::Topicroute, operation);
+        if let (Some(ours), Some(rival)) = (ours, rounds.best_rival(baseline(operation))) {
+            let pairs = rival.nanoseconds.iter().zip(&ours.nanoseconds);
+            let ratios = pairs.map(|(theirs, ours)| theirs / ours).collect();
+            table.ratios.add(label, rival.kind.name(), ratios);
+        }
     }
 }

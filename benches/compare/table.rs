@@ -5,16 +5,23 @@ use std::fmt;
 use clap::ValueEnum;
 use topicroute_benches::ratios::Ratios;
 
+use crate::timing::Extent;
 use crate::worker::Kind;
 
 #[derive(Default)]
 pub(crate) struct Table {
-    figures: Vec<(String, Vec<(Kind, f64)>)>,
+    figures: Vec<(String, Vec<(Kind, String)>)>,
+    /// Why engines are missing from some rows.
+    pub(crate) notes: Vec<String>,
     pub(crate) ratios: Ratios,
 }
 
 impl Table {
-    pub(crate) fn figure(&mut self, label: String, engine: Kind, value: f64) {
+    pub(crate) fn figure(&mut self, label: String, engine: Kind, value: f64, extent: Extent) {
+        let value = match extent {
+            Extent::Trial => format!("({value:.0})"),
+            Extent::Full => format!("{value:.0}"),
+        };
         match self.figures.iter_mut().find(|(known, _)| *known == label) {
             Some((_, row)) => row.push((engine, value)),
             None => self.figures.push((label, vec![(engine, value)])),
@@ -38,8 +45,8 @@ impl fmt::Display for Table {
         )?;
         for (label, row) in &self.figures {
             let cell = |engine: &Kind| match row.iter().find(|(kind, _)| kind == engine) {
-                Some((_, value)) => format!("{value:.0}"),
-                None => "-".to_owned(),
+                Some((_, value)) => value.as_str(),
+                None => "-",
             };
             writeln!(
                 out,
@@ -47,6 +54,7 @@ impl fmt::Display for Table {
                 Vec::from_iter(engines.iter().map(cell)).join(" | ")
             )?;
         }
-        Ok(())
+        writeln!(out, "\nA figure in parentheses is from the short trial alone.")?;
+        self.notes.iter().try_for_each(|note| writeln!(out, "\n{note}"))
     }
 }

@@ -2,18 +2,20 @@
 //! The parent asks for one task at a time, a line of JSON each way, and the others sit idle.
 
 use std::io::{self, BufRead, BufReader, Write};
+use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Stdio};
-use std::time::Instant;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use topicroute_benches::engine::{Digest, Engine, Ours, time_passes, timed_topics};
-use topicroute_benches::resident_bytes;
+use serde_json::json;
+use topicroute_benches::engine::{Engine, Ours, timed_topics};
 use topicroute_benches::textbook::Textbook;
 use topicroute_loadgen::{Scenario, Workload};
 
-use crate::{Args, peers};
+use crate::peers;
+use crate::timing::{Bench, Extent, Task, Timing};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum Kind {
@@ -30,26 +32,17 @@ impl Kind {
         self.to_possible_value().expect("no kind is hidden").get_name().to_owned()
     }
 
-    pub(crate) fn is_peer(self) -> bool {
-        !matches!(self, Self::Topicroute | Self::Textbook)
+    pub(crate) fn is_rival(self) -> bool {
+        self != Self::Topicroute
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Task {
-    Subscribe,
-    Unsubscribe,
-    Match,
-    MatchInBatches,
-}
-
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Outcome {
-    pub(crate) nanoseconds: f64,
-    /// What the timed topics matched, or after an update, what the first few of them do.
-    pub(crate) digest: Digest,
-    /// Growth of resident memory since the worker was ready, for each subscription.
-    pub(crate) bytes: f64,
+enum Request {
+    Refusal,
+    Load,
+    LoadAndMeasureBytes,
+    Time(Task, Extent),
 }
 
 pub(crate) struct Worker {
@@ -59,10 +52,10 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub(crate) fn start(args: &Args, kind: Kind, scenario: Scenario) -> Result<Self> {
+    pub(crate) fn start(kind: Kind, scenario: Scenario, files: Option<&Path>) -> Result<Self> {
         let mut command = Command::new(std::env::current_exe()?);
         command.args(["--worker", &kind.name(), "--workloads", scenario.name()]);
-        if let Some(files) = &args.inputs.files {
+        if let Some(files) = files {
             command.arg("--files").arg(files);
         }
         let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
@@ -70,9 +63,27 @@ impl Worker {
         Ok(Self { kind, process, replies })
     }
 
-    pub(crate) fn run(&mut self, task: Task) -> Result<Outcome> {
+    /// Why the engine cannot take the workload, if it cannot.
+    pub(crate) fn refusal(&mut self) -> Result<Option<String>> {
+        self.ask(Request::Refusal)
+    }
+
+    pub(crate) fn load(&mut self) -> Result<()> {
+        self.ask(Request::Load)
+    }
+
+    /// Gives the bytes for each subscription.
+    pub(crate) fn load_and_measure_bytes(&mut self) -> Result<f64> {
+        self.ask(Request::LoadAndMeasureBytes)
+    }
+
+    pub(crate) fn time(&mut self, task: Task, extent: Extent) -> Result<Vec<Timing>> {
+        self.ask(Request::Time(task, extent))
+    }
+
+    fn ask<T: DeserializeOwned>(&mut self, request: Request) -> Result<T> {
         let requests = self.process.stdin.as_mut().context("no pipe")?;
-        writeln!(requests, "{}", serde_json::to_string(&task)?)?;
+        writeln!(requests, "{}", serde_json::to_string(&request)?)?;
         let mut reply = String::new();
         self.replies.read_line(&mut reply)?;
         serde_json::from_str(&reply).with_context(|| format!("{} failed", self.kind.name()))
@@ -99,34 +110,26 @@ pub(crate) fn serve(kind: Kind, workload: &Workload, scenario: Scenario) -> Resu
 }
 
 fn serve_engine<E: Engine>(workload: &Workload, topics: &[&str]) -> Result<()> {
-    const CHECKED_AFTER_AN_UPDATE: usize = 1000;
-
     let spell = |(subscriber, filter)| (E::spell(filter), subscriber as u64);
     let subscriptions: Vec<(String, u64)> = workload.subscriptions().map(spell).collect();
-    let (resident_at_start, count) = (resident_bytes()?, subscriptions.len() as f64);
-    let mut engine = E::default();
-    let update = |engine: &mut E, change: fn(&mut E, &str, u64)| {
-        let started = Instant::now();
-        subscriptions.iter().for_each(|(filter, subscriber)| change(engine, filter, *subscriber));
-        let (nanoseconds, mut digest) =
-            (started.elapsed().as_nanos() as f64 / count, Digest::default());
-        let few = &topics[..topics.len().min(CHECKED_AFTER_AN_UPDATE)];
-        engine.matches_each(few, |topic, found| digest.add(topic, found));
-        (nanoseconds, digest)
-    };
+    let (bench, mut engine) = (Bench { subscriptions: &subscriptions, topics }, None::<E>);
     for request in io::stdin().lines() {
-        let (nanoseconds, digest) = match serde_json::from_str(&request?)? {
-            Task::Subscribe => update(&mut engine, E::subscribe),
-            Task::Unsubscribe => update(&mut engine, E::unsubscribe),
-            Task::Match => time_passes(topics.len(), |digest| {
-                engine.matches_each(topics, |topic, found| digest.add(topic, found));
-            }),
-            Task::MatchInBatches => time_passes(topics.len(), |digest| {
-                engine.matches_in_batches(topics, |topic, found| digest.add(topic, found));
-            }),
+        let reply = match serde_json::from_str(&request?)? {
+            Request::Refusal => json!(bench.refusal::<E>()),
+            Request::Load => {
+                engine = Some(bench.load());
+                json!(())
+            }
+            Request::LoadAndMeasureBytes => {
+                let (loaded, bytes) = bench.load_and_measure_bytes()?;
+                engine = Some(loaded);
+                json!(bytes)
+            }
+            Request::Time(task, extent) => {
+                json!(bench.time(engine.as_mut().context("nothing is loaded")?, task, extent))
+            }
         };
-        let bytes = (resident_bytes()? - resident_at_start) / count;
-        println!("{}", serde_json::to_string(&Outcome { nanoseconds, digest, bytes })?);
+        println!("{reply}");
     }
     // Freeing a million nodes one by one would only keep the parent waiting.
     std::mem::forget(engine);

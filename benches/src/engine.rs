@@ -18,6 +18,16 @@ pub trait Engine: Default {
         filter.to_owned()
     }
 
+    /// Gives the engine's reason if it refuses a valid MQTT filter, in its own spelling.
+    fn check_filter(_filter: &str) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// Gives the engine's reason if it refuses a valid MQTT topic name.
+    fn check_topic(_topic: &str) -> Result<(), String> {
+        Ok(())
+    }
+
     fn subscribe(&mut self, filter: &str, subscriber: u64);
 
     fn unsubscribe(&mut self, filter: &str, subscriber: u64);

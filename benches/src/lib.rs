@@ -7,9 +7,9 @@ pub mod engine;
 pub mod ratios;
 pub mod textbook;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use sysinfo::{ProcessesToUpdate, System};
 use topicroute_loadgen::{Scenario, Workload};
 
@@ -17,7 +17,7 @@ use topicroute_loadgen::{Scenario, Workload};
 #[derive(clap::Args)]
 pub struct Inputs {
     /// Read NAME/subscriptions.tsv and NAME/topics.txt under this absolute path, in place of
-    /// generating each workload
+    /// generating each workload. One that has no folder there is still generated
     #[arg(long, value_name = "DIR")]
     pub files: Option<PathBuf>,
     /// Interleaved runs behind each figure
@@ -29,8 +29,20 @@ pub struct Inputs {
 }
 
 impl Inputs {
+    /// The `--files` directory, if it has a folder for this workload.
+    pub fn files_for(&self, scenario: Scenario) -> Result<Option<&Path>> {
+        let Some(files) = self.files.as_deref() else { return Ok(None) };
+        ensure!(files.is_dir(), "--files: {} is not a directory", files.display());
+        let (name, is_there) = (scenario.name(), files.join(scenario.name()).exists());
+        if !is_there {
+            eprintln!("{name}: there is no such folder in {}, so it is generated", files.display());
+        }
+        Ok(is_there.then_some(files))
+    }
+
     pub fn workload(&self, scenario: Scenario) -> Result<Workload> {
-        let Some(folder) = self.files.as_ref().map(|files| files.join(scenario.name())) else {
+        let Some(folder) = self.files_for(scenario)?.map(|files| files.join(scenario.name()))
+        else {
             return Ok(Workload::generate(scenario, 1.0, 1));
         };
         Ok(Workload::read(&folder.join("subscriptions.tsv"), &folder.join("topics.txt"))?)
