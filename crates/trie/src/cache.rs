@@ -1,21 +1,13 @@
 //! One worker's results for recent topics.
 //!
 //! Text and values are appended to two arenas, and all is forgotten when one fills: a hit then has
-//! nothing to update. A [`Stamp`] says whether an entry still holds.
+//! nothing to update. It starts with room for a few topics, and grows each time that they fill it.
 
 use std::ops::Range;
 
-use crate::stamps::{Stamp, Stamps};
-use crate::stats::CacheStats;
-
-/// What a hit earns and a miss costs. A cache that hits under 40% of the time loses credit.
-const HIT_CREDIT: i32 = 3;
-const MISS_COST: i32 = 2;
-const MAX_CREDIT: i32 = 4096;
-
-/// With no credit left, the cache lets this many topics pass, and then tries again with a little.
-const NAP_TOPICS: u32 = 32_768;
-const TRIAL_CREDIT: i32 = 512;
+use crate::counters::{ChangeCounters, Stamp, Watch};
+use crate::credit::Credit;
+use crate::split::Level;
 
 /// The share of the budget for each entry: its own size, its slots, its text and its values.
 const TEXT_BYTES: usize = 80;
@@ -26,26 +18,45 @@ const ENTRY_BYTES: usize = size_of::<Entry>() + SLOTS * size_of::<u32>() + TEXT_
 /// Keeps every offset within 32 bits.
 const MAX_ENTRIES: usize = 1 << 22;
 
+/// The entries of a new cache, and the factor by which it grows.
+const GROWTH: usize = 8;
+
+/// The change counters that it asks for, for each entry.
+const COUNTERS: usize = 32;
+
 /// The largest share of an arena that one topic may take.
 const LARGEST_SHARE: usize = 8;
 
 struct Entry {
-    hash: u64,
+    hash: u32,
     stamp: Stamp,
     text: Range<u32>,
     values: Range<u32>,
 }
 
 pub(crate) struct Cache<V> {
-    /// Open addressing: an entry's index plus one, or zero. Empty until the first entry.
+    /// Open addressing: an entry's index plus one, or zero.
     slots: Vec<u32>,
     entries: Vec<Entry>,
     text: Vec<u8>,
     values: Vec<V>,
+    /// What every entry's stamp refers to. There is none until the first miss.
+    watch: Option<Watch>,
+    /// The entries that it has room for now, and that its budget allows.
+    room: usize,
     max_entries: usize,
-    credit: i32,
-    nap: u32,
-    stats: CacheStats,
+    /// Whether the last topic had more values than its share.
+    is_cramped: bool,
+    pub(crate) credit: Credit,
+}
+
+/// The values of one topic, as its match finds them.
+pub(crate) struct Recording<'c, V> {
+    cache: &'c mut Cache<V>,
+    stamp: Stamp,
+    first: usize,
+    /// How many more fit in one topic's share. It goes below zero if there are too many.
+    room: isize,
 }
 
 fn span(range: &Range<u32>) -> Range<usize> {
@@ -55,59 +66,39 @@ fn span(range: &Range<u32>) -> Range<usize> {
 impl<V: Copy> Cache<V> {
     pub(crate) fn new(bytes: usize) -> Self {
         let fitting = (bytes / ENTRY_BYTES).min(MAX_ENTRIES);
+        let max_entries = fitting.checked_ilog2().map_or(0, |log| 1 << log);
         Self {
             slots: Vec::new(),
             entries: Vec::new(),
             text: Vec::new(),
             values: Vec::new(),
-            max_entries: fitting.checked_ilog2().map_or(0, |log| 1 << log),
-            credit: MAX_CREDIT,
-            nap: 0,
-            stats: CacheStats::default(),
+            watch: None,
+            room: 0,
+            max_entries,
+            is_cramped: false,
+            credit: Credit::new(max_entries > 0),
         }
     }
 
-    pub(crate) fn stats(&self) -> CacheStats {
-        self.stats
-    }
-
-    /// Whether the next `topics` should be looked up at all.
+    /// The topic's values, if they are known and current.
     #[inline(always)]
-    pub(crate) fn wants(&mut self, topics: usize) -> bool {
-        if self.nap == 0 && self.max_entries > 0 {
-            return true;
+    pub(crate) fn get(
+        &mut self,
+        hash: u32,
+        topic: &[u8],
+        counters: &ChangeCounters,
+    ) -> Option<&[V]> {
+        let (watch, entry) = (self.watch.as_ref()?, &self.entries[self.search(hash, topic).ok()?]);
+        if !(counters.are(watch) && watch.is_current(&entry.stamp)) {
+            return None;
         }
-        self.nap = self.nap.saturating_sub(topics as u32);
-        self.stats.bypassed += topics as u64;
-        false
-    }
-
-    /// Where the topic's values are, if they are known and current. Valid until the next `put`.
-    #[inline(always)]
-    pub(crate) fn get(&mut self, hash: u64, topic: &[u8], stamps: &Stamps) -> Option<Range<u32>> {
-        if let Ok(index) = self.search(hash, topic)
-            && stamps.is_current(&self.entries[index].stamp)
-        {
-            self.credit = (self.credit + HIT_CREDIT).min(MAX_CREDIT);
-            self.stats.hits += 1;
-            return Some(self.entries[index].values.clone());
-        }
-        self.stats.misses += 1;
-        self.credit -= MISS_COST;
-        if self.credit <= 0 {
-            (self.credit, self.nap) = (TRIAL_CREDIT, NAP_TOPICS);
-        }
-        None
-    }
-
-    #[inline(always)]
-    pub(crate) fn values(&self, place: &Range<u32>) -> &[V] {
-        &self.values[span(place)]
+        self.credit.count_hit(entry.values.len());
+        Some(&self.values[span(&entry.values)])
     }
 
     /// The index of the topic's entry, or else the free slot where it would go.
     #[inline(always)]
-    fn search(&self, hash: u64, topic: &[u8]) -> Result<usize, usize> {
+    fn search(&self, hash: u32, topic: &[u8]) -> Result<usize, usize> {
         let mask = self.slots.len().wrapping_sub(1);
         let mut slot = hash as usize & mask;
         loop {
@@ -120,50 +111,92 @@ impl<V: Copy> Cache<V> {
         }
     }
 
-    /// Remembers values that were read after `stamp` was taken, unless there are too many.
-    pub(crate) fn put(
+    fn text_room(&self) -> usize {
+        self.room * TEXT_BYTES
+    }
+
+    fn value_room(&self) -> usize {
+        self.room * VALUE_BYTES / size_of::<V>().max(1)
+    }
+
+    /// Makes room for a topic and stamps it, unless it is too long. This must come before its match.
+    pub(crate) fn record(
         &mut self,
-        hash: u64,
         topic: &[u8],
-        stamp: Stamp,
-        values: impl Iterator<Item = V>,
-    ) {
-        let max_text = self.max_entries * TEXT_BYTES;
-        let max_values = self.max_entries * VALUE_BYTES / size_of::<V>().max(1);
-        let most_values = max_values / LARGEST_SHARE;
-        if topic.len() > max_text / LARGEST_SHARE {
-            return;
+        levels: &[Level],
+        counters: &ChangeCounters,
+    ) -> Option<Recording<'_, V>> {
+        if topic.len() > self.max_entries * TEXT_BYTES / LARGEST_SHARE {
+            return None;
         }
-        if self.slots.is_empty() {
-            self.slots = vec![0; self.max_entries * SLOTS];
-            self.entries.reserve_exact(self.max_entries);
-            self.text.reserve_exact(max_text);
-            self.values.reserve_exact(max_values);
+        self.make_room(topic, counters);
+        let stamp = self.watch.as_ref()?.stamp(levels);
+        let (first, room) = (self.values.len(), (self.value_room() / LARGEST_SHARE) as isize);
+        (self.text.len() + topic.len() <= self.text_room()).then_some(Recording {
+            cache: self,
+            stamp,
+            first,
+            room,
+        })
+    }
+
+    fn make_room(&mut self, topic: &[u8], counters: &ChangeCounters) {
+        let is_full =
+            self.entries.len() == self.room || self.text.len() + topic.len() > self.text_room();
+        let lacks_values =
+            self.values.len() + self.value_room() / LARGEST_SHARE > self.value_room();
+        // Values that newer ones have replaced are no reason to grow.
+        let live_values = || self.entries.iter().map(|entry| entry.values.len()).sum::<usize>();
+        let grows = self.room < self.max_entries
+            && (is_full
+                || self.is_cramped
+                || (lacks_values && 2 * live_values() > self.value_room()));
+        if grows {
+            self.room = (self.room * GROWTH).max(GROWTH).min(self.max_entries);
+            self.slots = vec![0; self.room * SLOTS];
+            self.entries = Vec::with_capacity(self.room);
+            self.text = Vec::with_capacity(self.text_room());
+            self.values = Vec::with_capacity(self.value_room());
+            self.is_cramped = false;
         }
-        if self.entries.len() == self.max_entries
-            || self.text.len() + topic.len() > max_text
-            || self.values.len() + most_values >= max_values
-        {
+        let is_watching = !grows && self.watch.as_ref().is_some_and(|watch| counters.are(watch));
+        if !is_watching {
+            self.watch = Some(counters.watch(self.room * COUNTERS));
+        }
+        if is_full || lacks_values || !is_watching {
             self.slots.fill(0);
             self.entries.clear();
             self.text.clear();
             self.values.clear();
         }
+    }
+}
 
-        let first = self.values.len();
-        let mut values = values;
-        self.values.extend(values.by_ref().take(most_values));
-        if values.next().is_some() {
-            return self.values.truncate(first);
+impl<V: Copy> Recording<'_, V> {
+    #[inline(always)]
+    pub(crate) fn push(&mut self, value: V) {
+        self.room -= 1;
+        if self.room >= 0 {
+            self.cache.values.push(value);
         }
-        let values = first as u32..self.values.len() as u32;
-        match self.search(hash, topic) {
-            Ok(index) => (self.entries[index].stamp, self.entries[index].values) = (stamp, values),
+    }
+
+    pub(crate) fn finish(self, hash: u32, topic: &[u8]) {
+        let Self { cache, stamp, first, room } = self;
+        if room < 0 {
+            cache.is_cramped = true;
+            return cache.values.truncate(first);
+        }
+        let values = first as u32..cache.values.len() as u32;
+        match cache.search(hash, topic) {
+            Ok(index) => {
+                (cache.entries[index].stamp, cache.entries[index].values) = (stamp, values)
+            }
             Err(slot) => {
-                let text = self.text.len() as u32..(self.text.len() + topic.len()) as u32;
-                self.text.extend_from_slice(topic);
-                self.entries.push(Entry { hash, stamp, text, values });
-                self.slots[slot] = self.entries.len() as u32;
+                let text = cache.text.len() as u32..(cache.text.len() + topic.len()) as u32;
+                cache.text.extend_from_slice(topic);
+                cache.entries.push(Entry { hash, stamp, text, values });
+                cache.slots[slot] = cache.entries.len() as u32;
             }
         }
     }

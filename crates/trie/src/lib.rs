@@ -33,20 +33,28 @@
 //!
 //! Sizes, batch widths and counts of nodes or locks describe this release, and may change.
 
+mod batch;
 mod cache;
-mod level;
+mod counters;
+mod credit;
+mod edit;
+mod hash;
+mod index;
+mod key;
+mod lookups;
 mod matcher;
+mod pattern;
 mod raw;
-mod shape;
-mod stamps;
+mod shapes;
+mod split;
 mod stats;
+mod symbols;
 mod sync;
 #[cfg(test)]
 mod tests;
 mod topics;
 mod tree;
 mod trie;
-mod walk;
 
 pub use matcher::Matcher;
 pub use stats::{CacheStats, TrieStats};

@@ -1,57 +1,79 @@
 use std::fmt;
-use std::ops::Range;
 use std::sync::Arc;
 
-use smallvec::SmallVec;
 use topicroute_topic::TopicName;
 
+use crate::batch::{Batch, GROUP};
 use crate::cache::Cache;
-use crate::stamps::Stamp;
+use crate::credit::Miss;
+use crate::index::Index;
+use crate::split::Split;
 use crate::stats::CacheStats;
-use crate::tree::Tree;
-use crate::walk::{GROUP, Walk};
+use crate::sync;
 
 /// One worker's way into a [`Trie`](crate::Trie): scratch space, and a cache of recent topics.
 ///
-/// Keep one for each thread, not for each connection. The cache is never stale, and steps aside
-/// while topics do not repeat. Between calls a matcher holds its cache and up to 512 KiB of
-/// scratch space; what a wider match needed is freed at the next walk. It keeps the trie's contents
-/// alive.
+/// Keep one for each thread, not for each connection. The cache is never stale, grows with the
+/// topics that it sees, and steps aside while they do not repeat. Between calls a matcher holds its
+/// cache and up to 512 KiB of scratch space. It keeps the trie's contents alive.
 pub struct Matcher<V: Copy + 'static> {
-    tree: Arc<Tree<V>>,
+    index: Arc<Index<V>>,
     cache: Cache<V>,
-    walk: Box<Walk<V>>,
+    split: Box<Split>,
+    /// Made for the first batch.
+    batch: Option<Box<Batch>>,
 }
 
 impl<V: Copy> Matcher<V> {
-    pub(crate) fn new(tree: Arc<Tree<V>>, cache_bytes: usize) -> Self {
-        Self { tree, cache: Cache::new(cache_bytes), walk: Box::new(Walk::new()) }
+    pub(crate) fn new(index: Arc<Index<V>>, cache_bytes: usize) -> Self {
+        Self { index, cache: Cache::new(cache_bytes), split: Box::default(), batch: None }
     }
 
     /// Calls `visit` with the value of each subscription that matches `topic`, in no set order.
     #[inline]
-    pub fn for_each_match(&mut self, topic: &TopicName, mut visit: impl FnMut(V)) {
-        let mut cache_as = None;
-        if self.cache.wants(1) {
-            let text = topic.as_str().as_bytes();
-            let hash = self.tree.keys.hash_text(text);
-            if let Some(place) = self.cache.get(hash, text, &self.tree.stamps) {
-                return self.cache.values(&place).iter().for_each(|&value| visit(value));
-            }
-            cache_as = Some(hash);
+    pub fn for_each_match(&mut self, topic: &TopicName, visit: impl FnMut(V)) {
+        if self.cache.credit.allows(1) {
+            self.match_with_cache(topic.as_str().as_bytes(), Miss::Alone, visit);
+        } else {
+            self.search(topic.as_str().as_bytes(), visit);
         }
-        self.walk_one(topic, cache_as, visit);
     }
 
     #[inline(never)]
-    fn walk_one(&mut self, topic: &TopicName, cache_as: Option<u64>, visit: impl FnMut(V)) {
-        let (tree, pin) = (&*self.tree, &mut None);
-        let entry = cache_as.map(|hash| (hash, tree.stamps.take(&tree.keys, topic, hash)));
-        let hits = self.walk.run(tree, &[topic], pin);
-        hits.values(0).for_each(visit);
-        if let Some((hash, stamp)) = entry {
-            self.cache.put(hash, topic.as_str().as_bytes(), stamp, hits.values(0));
+    fn search(&mut self, name: &[u8], mut visit: impl FnMut(V)) {
+        let guard = &sync::pin();
+        self.index.reader(guard).search_one(
+            name,
+            &mut self.split,
+            #[inline(always)]
+            |values| values.for_each(&mut visit),
+        );
+    }
+
+    #[inline(always)]
+    fn match_with_cache(&mut self, name: &[u8], miss: Miss, mut visit: impl FnMut(V)) {
+        let hash = self.index.keys.text(name);
+        match self.cache.get(hash, name, &self.index.counters) {
+            Some(values) => values.iter().for_each(|&value| visit(value)),
+            None => self.search_and_record(name, hash, miss, visit),
         }
+    }
+
+    #[inline(never)]
+    fn search_and_record(&mut self, name: &[u8], hash: u32, miss: Miss, mut visit: impl FnMut(V)) {
+        let Self { index, cache, split, .. } = self;
+        cache.credit.count_miss(miss);
+        split.fill(&index.keys, name, |level| level.hash());
+        let Some(mut recording) = cache.record(name, split.levels(), &index.counters) else {
+            return self.search(name, visit);
+        };
+        index.reader(&sync::pin()).search_one(name, split, |values| {
+            values.for_each(|value| {
+                recording.push(value);
+                visit(value);
+            });
+        });
+        recording.finish(hash, name);
     }
 
     /// Matches many topics, faster than one at a time because their cache misses overlap.
@@ -64,59 +86,24 @@ impl<V: Copy> Matcher<V> {
         topics: &[T],
         mut visit: impl FnMut(usize, V),
     ) {
-        for (number, group) in topics.chunks(GROUP).enumerate() {
-            let visit = |index, value| visit(number * GROUP + index, value);
-            if self.cache.wants(group.len()) {
-                self.match_group_with_cache(group, visit);
+        for (group, first) in topics.chunks(GROUP).zip((0..).step_by(GROUP)) {
+            let texts = group.iter().map(|topic| topic.as_ref().as_str().as_bytes());
+            if self.cache.credit.allows(group.len()) {
+                for (name, index) in texts.zip(first..) {
+                    self.match_with_cache(name, Miss::InBatch, |value| visit(index, value));
+                }
             } else {
-                self.match_group(group, visit);
+                let mut names = [&[][..]; GROUP];
+                names.iter_mut().zip(texts).for_each(|(name, text)| *name = text);
+                let visit = |index, value| visit(first + index, value);
+                self.batch.get_or_insert_default().run(&self.index, &names[..group.len()], visit);
             }
-        }
-    }
-
-    fn match_group<T: AsRef<TopicName>>(&mut self, group: &[T], mut visit: impl FnMut(usize, V)) {
-        let mut names = [group[0].as_ref(); GROUP];
-        names.iter_mut().zip(group).for_each(|(name, topic)| *name = topic.as_ref());
-        let pin = &mut None;
-        let hits = self.walk.run(&self.tree, &names[..group.len()], pin);
-        (0..group.len()).for_each(|index| hits.values(index).for_each(|value| visit(index, value)));
-    }
-
-    fn match_group_with_cache<T: AsRef<TopicName>>(
-        &mut self,
-        group: &[T],
-        mut visit: impl FnMut(usize, V),
-    ) {
-        let (tree, pin) = (&*self.tree, &mut None);
-        let mut cached: [Option<Range<u32>>; GROUP] = Default::default();
-        let mut missed = SmallVec::<[&TopicName; GROUP]>::new();
-        let mut entries = SmallVec::<[(u64, Stamp); GROUP]>::new();
-        for (topic, cached) in group.iter().map(T::as_ref).zip(&mut cached) {
-            let hash = tree.keys.hash_text(topic.as_str().as_bytes());
-            *cached = self.cache.get(hash, topic.as_str().as_bytes(), &tree.stamps);
-            if cached.is_none() {
-                missed.push(topic);
-                entries.push((hash, tree.stamps.take(&tree.keys, topic, hash)));
-            }
-        }
-        let (hits, mut walked) = (self.walk.run(tree, &missed, pin), 0);
-        for (index, cached) in cached[..group.len()].iter().enumerate() {
-            if let Some(place) = cached {
-                self.cache.values(place).iter().for_each(|&value| visit(index, value));
-            } else {
-                hits.values(walked).for_each(|value| visit(index, value));
-                walked += 1;
-            }
-        }
-        // Only now, since a `put` may forget the entries that the loop above reads.
-        for (walked, (topic, &(hash, stamp))) in missed.iter().zip(&entries).enumerate() {
-            self.cache.put(hash, topic.as_str().as_bytes(), stamp, hits.values(walked));
         }
     }
 
     /// How the cache has done since the matcher was made.
     pub fn cache_stats(&self) -> CacheStats {
-        self.cache.stats()
+        self.cache.credit.stats
     }
 }
 

@@ -8,11 +8,58 @@ pub(crate) use model::*;
 
 #[cfg(not(topicroute_loom))]
 mod real {
-    pub(crate) use crossbeam_epoch::{Guard, pin};
-    pub(crate) use parking_lot::{Mutex, MutexGuard, RwLock};
-    pub(crate) use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
+    use std::sync::LazyLock;
+    use std::sync::atomic::AtomicUsize;
+    use std::sync::atomic::Ordering::Relaxed;
+    pub(crate) use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, fence};
+
+    use crossbeam_epoch::{Collector, LocalHandle};
+    pub(crate) use parking_lot::{Mutex, MutexGuard, RwLock, RwLockReadGuard};
+
+    /// Not crossbeam's default one, where another crate's long pin would hold our memory.
+    static COLLECTOR: LazyLock<Collector> = LazyLock::new(Collector::new);
+    static THREADS: AtomicUsize = AtomicUsize::new(0);
+
+    thread_local! {
+        static HANDLE: LocalHandle = COLLECTOR.register();
+        static NUMBER: usize = THREADS.fetch_add(1, Relaxed);
+    }
+
+    /// Threads are numbered as they first ask.
+    #[inline]
+    pub(crate) fn thread_number() -> usize {
+        NUMBER.with(|&number| number)
+    }
+
+    /// Keeps alive whatever was linked when the thread was pinned, or has been since.
+    pub(crate) struct Guard(crossbeam_epoch::Guard);
+
+    #[inline]
+    pub(crate) fn pin() -> Guard {
+        // The handle may be gone if another thread-local's destructor calls the trie.
+        Guard(HANDLE.try_with(LocalHandle::pin).unwrap_or_else(|_| COLLECTOR.register().pin()))
+    }
+
+    impl Guard {
+        /// Drops `garbage`, of about `bytes`, after every thread that is pinned now has unpinned.
+        #[inline]
+        pub(crate) fn drop_later(&self, garbage: impl Send + 'static, bytes: usize) {
+            /// This much goes to the shared queue at once, where an idle thread cannot hold it.
+            const LARGE: usize = 16 << 10;
+
+            self.0.defer(move || drop(garbage));
+            if bytes >= LARGE {
+                self.flush();
+            }
+        }
+
+        pub(crate) fn flush(&self) {
+            self.0.flush();
+        }
+    }
 
     /// The standard cell, with the interface that lets loom see each access.
+    #[repr(transparent)]
     pub(crate) struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
 
     impl<T> UnsafeCell<T> {
@@ -34,10 +81,12 @@ mod real {
 #[cfg(topicroute_loom)]
 mod model {
     use std::cell::RefCell;
+    use std::sync::atomic::AtomicUsize;
+    use std::sync::atomic::Ordering::Relaxed;
 
     pub(crate) use loom::cell::UnsafeCell;
-    pub(crate) use loom::sync::MutexGuard;
-    pub(crate) use loom::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
+    pub(crate) use loom::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, fence};
+    pub(crate) use loom::sync::{MutexGuard, RwLockReadGuard};
 
     const UNPOISONED: &str = "no model panics under a lock";
 
@@ -66,7 +115,11 @@ mod model {
     pub(crate) struct RwLock<T>(loom::sync::RwLock<T>);
 
     impl<T> RwLock<T> {
-        pub(crate) fn read(&self) -> loom::sync::RwLockReadGuard<'_, T> {
+        pub(crate) fn new(value: T) -> Self {
+            Self(loom::sync::RwLock::new(value))
+        }
+
+        pub(crate) fn read(&self) -> RwLockReadGuard<'_, T> {
             self.0.read().expect(UNPOISONED)
         }
 
@@ -76,7 +129,19 @@ mod model {
     }
 
     thread_local! {
-        static RETIRED: RefCell<Vec<Box<dyn FnOnce()>>> = RefCell::default();
+        static RETIRED: RefCell<Vec<Box<dyn Send>>> = RefCell::default();
+    }
+
+    loom::lazy_static! {
+        static ref THREADS: AtomicUsize = AtomicUsize::new(0);
+    }
+
+    loom::thread_local! {
+        static NUMBER: usize = THREADS.fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn thread_number() -> usize {
+        NUMBER.with(|&number| number)
     }
 
     /// Stands in for an epoch that lasts until [`end_epoch`].
@@ -87,8 +152,8 @@ mod model {
     }
 
     impl Guard {
-        pub(crate) fn defer(&self, free: impl FnOnce() + 'static) {
-            RETIRED.with_borrow_mut(|retired| retired.push(Box::new(free)));
+        pub(crate) fn drop_later(&self, garbage: impl Send + 'static, _bytes: usize) {
+            RETIRED.with_borrow_mut(|retired| retired.push(Box::new(garbage)));
         }
 
         pub(crate) fn flush(&self) {}
@@ -96,6 +161,6 @@ mod model {
 
     #[cfg(test)]
     pub(crate) fn end_epoch() {
-        RETIRED.take().into_iter().for_each(|free| free());
+        drop(RETIRED.take());
     }
 }

@@ -1,11 +1,17 @@
 //! Asking for a cache line early. These are hints, and so nothing at all on other processors.
 
+/// Starts loading the line at `address`, which need not be valid.
 #[inline(always)]
 pub(super) fn prefetch<T>(address: *const T) {
     #[cfg(all(target_arch = "x86_64", target_feature = "sse"))]
     // SAFETY: the build enables SSE, and a prefetch never faults, whatever the address.
     unsafe {
         std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0);
+    }
+    #[cfg(all(target_arch = "aarch64", not(miri)))]
+    // SAFETY: it never faults and changes nothing.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags));
     }
     let _ = address;
 }
@@ -18,6 +24,11 @@ pub fn prefetch_to_write(address: usize) {
     // the compiler would emit it only under a `target-cpu` flag.
     unsafe {
         std::arch::asm!("prefetchw [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
+    }
+    #[cfg(all(target_arch = "aarch64", not(miri)))]
+    // SAFETY: it never faults and changes nothing.
+    unsafe {
+        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
     }
     let _ = address;
 }

@@ -1,34 +1,34 @@
-//! All of the crate's unsafe code: nodes, and the tables that readers search without a lock.
+//! All of the crate's unsafe code: the tables that readers search without a lock, the leaves in
+//! them, and vector instructions. No use of what it exports can be unsound.
 //!
-//! Two rules make it sound.
-//!
-//! 1. A node is written whole before a `Release` store links it, and changes after that only
-//!    through atomics or in entries that its length does not yet cover.
-//! 2. A node is freed only once it is unlinked and every thread pinned at that time has unpinned.
-//!    Whatever it points to, its parent and its long levels, is unlinked after it.
-//!
-//! A [`Node`] handle lives no longer than the pin under which it was found.
+//! 1. A node is written whole before a `Release` store links it. After that it changes only
+//!    through atomics, or in values that its length does not yet cover.
+//! 2. Whatever unlinks a node drops it only after every thread pinned at that time has unpinned,
+//!    and a [`Ref`] lives no longer than the pin under which it was found.
+//! 3. A node owns a counted reference to whatever else it needs, so no order of removal can free
+//!    that early.
+//! 4. To change a node takes an [`Occupied`], which proves that it is linked and locked.
 
 #![allow(unsafe_code)]
 
-mod append;
-mod block;
-mod branch;
+mod bucket;
+mod buffer;
 mod hint;
-mod index;
 mod leaf;
-mod reuse;
-mod shared;
-mod symbol;
+mod locked;
+mod padded;
+mod pointer;
+mod segment;
+mod slot;
 mod table;
-mod tail;
+pub(crate) mod vector;
 
-pub(crate) use append::Appender;
-pub(crate) use block::{Block, Node};
-pub(crate) use branch::{Anchor, Branch, LeafSummary};
+pub(crate) use buffer::Buffer;
 pub use hint::prefetch_to_write;
-pub(crate) use index::{Index, Locked};
-pub(crate) use leaf::{Key, Leaf, Values};
-pub(crate) use reuse::{Borrowing, Reusable, recycle};
-pub(crate) use symbol::Text;
-pub(crate) use tail::Tail;
+pub(crate) use leaf::{Leaf, Positions, Values};
+pub(crate) use locked::{Locked, Occupied};
+pub(crate) use padded::Padded;
+pub(crate) use pointer::{Node, Ref};
+pub(crate) use segment::{Probe, Usage};
+pub(crate) use slot::Slot;
+pub(crate) use table::Table;

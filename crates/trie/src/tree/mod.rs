@@ -1,149 +1,80 @@
-//! The structure that a [`Trie`](crate::Trie) and its matchers share.
+//! The rest of the trie: filters whose shape has no table, two levels to a node.
 //!
-//! A filter is a chain of branches and then one leaf, which holds its last two levels and whether
-//! `#` follows. Filters of fewer levels are padded in front with `+`, under anchors of their own.
-//! Most filters with no wildcard skip all this, and are [`literal`]s.
+//! A walk looks only at prefixes that some filter has, so its cost does not grow with the number of
+//! shapes. A filter is a chain of branches and then one leaf, which holds its last level or two.
 
-pub(crate) mod literal;
-mod roster;
+mod branch;
+mod step;
+mod walk;
 mod write;
 
-use std::hash::Hash;
+use triomphe::Arc;
 
-use topicroute_topic::{Limits, TopicFilter};
-
-use crate::level::{self, Keys, Level};
-use crate::raw::{Anchor, Branch, Index, Leaf, Node, Tail, Text, Values};
-use crate::shape::Shape;
-use crate::stamps::Stamps;
-use crate::stats::TrieStats;
-use crate::sync::{self, Guard};
-use literal::Literals;
-use roster::Roster;
-
-/// The levels in a leaf, and so the most padding that a filter can need.
-pub(crate) const LEAF_LEVELS: usize = 2;
+use crate::edit::Leaf;
+use crate::key::Selection;
+use crate::raw::{Node, Table, Usage, Values};
+use crate::sync::Guard;
+use branch::{Branch, BranchRef};
+use step::{Step, Then};
 
 pub(crate) struct Tree<V> {
-    pub(crate) keys: Keys,
-    pub(crate) branches: Index<Branch>,
-    pub(crate) leaves: Index<Leaf<Tail, V>, Roster<V>>,
-    pub(crate) literals: Literals<V>,
-    pub(crate) stamps: Stamps,
-    texts: Index<Text>,
-    /// By whether the topic starts with `$`, and then by padding. Keeping `$` topics under anchors
-    /// of their own is all that it takes to hide them from a leading wildcard.
-    anchors: [[Anchor; LEAF_LEVELS + 1]; 2],
+    root: Arc<Branch>,
+    branches: Table<Arc<Branch>>,
+    leaves: Table<TreeLeaf<V>>,
 }
 
-impl<V> Leaf<Tail, V> {
+/// Where a leaf hangs.
+#[derive(Clone)]
+struct Link {
+    parent: Arc<Branch>,
+    /// The shapes' generation in which the filter was added.
+    generation: u64,
+    step: Step,
+}
+
+type TreeLeaf<V> = Leaf<Link, V>;
+
+impl<V> TreeLeaf<V> {
     #[inline(always)]
-    pub(crate) fn is(
-        &self,
-        parent: Node<'_, Branch>,
-        levels: &[Level<'_>; 2],
-        shape: Shape,
-    ) -> bool {
-        (Shape(self.mark) == shape) & self.key.is(parent, levels, shape)
+    fn is(&self, parent: BranchRef<'_>, step: Step, levels: Selection<'_>) -> bool {
+        let link = self.place();
+        Arc::ptr_eq(&link.parent, &parent) & (link.step == step) && self.key().is(levels)
     }
 }
 
 impl<V> Tree<V> {
-    pub(crate) fn new(keys: Keys) -> Self {
-        let anchor = |dollar: u64, padding: usize| {
-            Anchor::new(level::extend(dollar + 1, (padding as u64) << 8))
-        };
-        Self {
-            keys,
-            branches: Index::new(),
-            leaves: Index::new(),
-            literals: Literals::new(),
-            stamps: Stamps::new(),
-            texts: Index::new(),
-            anchors: [0, 1].map(|dollar| std::array::from_fn(|padding| anchor(dollar, padding))),
-        }
+    pub(crate) fn new() -> Self {
+        Self { root: Branch::root(), branches: Table::new(), leaves: Table::new() }
     }
 
     #[inline(always)]
-    pub(crate) fn anchor<'g>(
-        &'g self,
-        starts_with_dollar: bool,
-        padding: usize,
-        guard: &'g Guard,
-    ) -> Node<'g, Branch> {
-        self.anchors[usize::from(starts_with_dollar)][padding].get(guard)
+    pub(crate) fn has_filters(&self) -> bool {
+        self.root.summary(Then::More) | self.root.summary(Then::Hash) | self.root.summary(Then::End)
+            != 0
     }
 
-    #[inline(always)]
-    pub(crate) fn anchor_hash(&self, starts_with_dollar: bool, padding: usize) -> u64 {
-        self.anchors[usize::from(starts_with_dollar)][padding].head().path_hash()
-    }
-
-    /// Whether all the filters are literals, so that a match need not look at a name's levels.
-    #[inline(always)]
-    pub(crate) fn is_bare(&self) -> bool {
-        !self.anchors.as_flattened().iter().any(|anchor| anchor.head().has_children())
-    }
-
-    pub(crate) fn stats(&self) -> TrieStats {
-        let guard = &sync::pin();
-        let mut stats =
-            TrieStats { bytes: size_of::<Self>() + Stamps::BYTES, ..TrieStats::default() };
-        let mut count = |roster: &Roster<V>| {
-            stats.subscriptions += roster.subscriptions();
-            stats.bytes += roster.bytes();
-        };
-        let leaves = self.leaves.usage(guard, &mut count);
-        let literals = self.literals.leaves.usage(guard, &mut count);
-        let branches = self.branches.usage(guard, |_| ());
-        let texts = self.texts.usage(guard, |_| ());
-        for usage in [leaves, literals, branches, texts] {
-            stats.bytes += usage.bytes;
-            stats.contended_locks += usage.contended_locks;
-        }
-        let filters = leaves.nodes + literals.nodes;
-        TrieStats {
-            filters,
-            nodes: filters + branches.nodes,
-            interned_levels: texts.nodes,
-            ..stats
-        }
+    /// Of its leaves, and of its branches.
+    pub(crate) fn usage(&self, guard: &Guard) -> [Usage; 2] {
+        let mut branches = self.branches.usage(guard);
+        branches.bytes += self.root.bytes();
+        [self.leaves.usage(guard), branches]
     }
 }
 
-impl<V: Copy + Eq + Hash> Tree<V> {
-    pub(crate) fn for_each(&self, mut visit: impl FnMut(&TopicFilter, V)) {
-        let mut visit_all = |text: &[u8], values: Values<'_, V>| {
-            let filter = TopicFilter::from_bytes_within(text, Limits::PROTOCOL);
-            let filter = filter.expect("a leaf spells the filter that made it");
-            values.iter().for_each(|value| visit(filter, value));
-        };
-        self.literals.leaves.for_each(|leaf| visit_all(leaf.text(), leaf.values()));
+impl<V: Copy> Tree<V> {
+    /// Gives `visit` each filter's levels with a separator after each, and whether `#` follows.
+    pub(crate) fn for_each(&self, mut visit: impl FnMut(&mut Vec<u8>, bool, Values<'_, V>)) {
         let mut text = Vec::new();
         self.leaves.for_each(|leaf| {
-            self.spell(leaf, &mut text);
-            visit_all(&text, leaf.values());
+            let link = leaf.place();
+            let chain = std::iter::successors(Some(&link.parent), |branch| branch.parent.as_ref());
+            let mut steps = vec![(link.step, leaf.key())];
+            steps.extend(chain.map(|branch| (branch.step, branch.key.as_key())));
+            text.clear();
+            for (step, key) in steps.into_iter().rev() {
+                key.spell(step.literals(), step.length(), &mut text);
+            }
+            visit(&mut text, link.step.ends_in_hash(), leaf.values());
         });
-    }
-
-    fn spell(&self, leaf: Node<'_, Leaf<Tail, V>>, text: &mut Vec<u8>) {
-        let mut chain: Vec<_> =
-            std::iter::successors(Some(leaf.key.parent()), |up| up.parent()).collect();
-        let (anchor, guard) = (chain.pop(), &sync::pin());
-        let is_anchor = |dollar, padding| anchor == Some(self.anchor(dollar, padding, guard));
-        let padding = (1..=LEAF_LEVELS)
-            .find(|&padding| is_anchor(false, padding) || is_anchor(true, padding));
-
-        text.clear();
-        let symbols = chain.iter().rev().map(|branch| branch.symbol()).chain(leaf.key.symbols());
-        for symbol in symbols.skip(padding.unwrap_or(0)) {
-            symbol.append_to(text);
-            text.push(b'/');
-        }
-        if Shape(leaf.mark).ends_in_hash() {
-            text.push(b'#');
-        } else {
-            text.pop();
-        }
     }
 }

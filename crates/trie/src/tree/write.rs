@@ -1,171 +1,158 @@
-//! Adding and removing subscriptions.
+//! Adding filters to the tree, and removing them.
 //!
-//! A writer finds its way without locks, and then locks one stripe at a time, or a text's stripe
-//! inside another. It bumps the filter's stamp before it unlocks, so a second writer of the same
-//! filter cannot return while caches still vouch for what came before the first.
-
-use std::hash::Hash;
+//! A writer holds the lock of its leaf's segment. Inside that it takes a branch's counts, then a
+//! segment of branches, and then a segment of symbols.
 
 use smallvec::SmallVec;
-use topicroute_topic::TopicFilter;
+use triomphe::Arc;
 
-use super::roster::{self, Removal};
-use super::{LEAF_LEVELS, Tree, literal};
-use crate::level::{self, Keys, LeafHash, Level};
-use crate::raw::{Branch, Leaf, Node, Tail};
-use crate::shape::Shape;
-use crate::sync::{self, Guard};
+use super::branch::{Branch, BranchRef};
+use super::step::{Mark, STRIDE, Step, Then, node_hash};
+use super::{Link, Tree, TreeLeaf};
+use crate::edit::{Action, Edit, Value};
+use crate::key::Selection;
+use crate::pattern::Pattern;
+use crate::raw::{Node, Ref};
+use crate::sync::Guard;
 
-/// A filter, cut into the parts that the tree stores.
-struct Path<'t> {
-    /// The padding, and then every level but a final `#`.
-    levels: SmallVec<[Level<'t>; 12]>,
-    padding: usize,
-    shape: Shape,
-    starts_with_dollar: bool,
+/// One node on the way to a filter.
+#[derive(Clone, Copy)]
+struct Hop<'a> {
+    step: Step,
+    hash: u32,
+    levels: Selection<'a>,
 }
 
-impl<'t> Path<'t> {
-    #[inline(always)]
-    fn new(filter: &'t TopicFilter, keys: &Keys) -> Self {
-        let mut levels = SmallVec::<[Level<'_>; 12]>::new();
-        keys.for_each_level(filter.as_str(), filter.levels(), |level| {
-            levels.push(if level.is_plus() { Level::PLUS } else { level });
-        });
-        let ends_in_hash = filter.as_str().ends_with('#');
-        levels.truncate(levels.len() - usize::from(ends_in_hash));
-        let padding = LEAF_LEVELS.saturating_sub(levels.len());
-        (0..padding).for_each(|_| levels.insert(0, Level::PLUS));
-        let pluses = [2, 1].map(|back| levels[levels.len() - back].is_plus());
-        let shape = Shape::new(pluses, ends_in_hash);
-        Self { levels, padding, shape, starts_with_dollar: filter.starts_with_dollar() }
-    }
-
-    fn branch_levels(&self) -> &[Level<'t>] {
-        &self.levels[..self.levels.len() - LEAF_LEVELS]
-    }
-
-    fn leaf_levels(&self) -> &[Level<'t>; LEAF_LEVELS] {
-        self.levels.last_chunk().expect("a short filter is padded")
-    }
-
-    fn own_levels(&self) -> &[Level<'t>] {
-        &self.levels[self.padding..]
+impl Hop<'_> {
+    fn mark(&self) -> Mark {
+        self.step.mark(self.hash)
     }
 }
 
-impl<V: Copy + Eq + Hash> Tree<V> {
-    pub(crate) fn insert(&self, filter: &TopicFilter, value: V) -> Option<V> {
-        if literal::suits(filter) {
-            let text = filter.as_str().as_bytes();
-            return self.literals.insert(text, self.keys.hash_text(text), value, &self.stamps);
-        }
-        let path = &Path::new(filter, &self.keys);
-        let (leaf_hash, guard) = (self.locate(path), &sync::pin());
-        let hash = leaf_hash.whole;
-        self.warm(path, hash, guard);
-        let parent = self.retain_parent(path, guard);
-        let (levels, shape) = (path.leaf_levels(), path.shape);
-
-        let mut stripe = self.leaves.lock(hash, guard);
-        let Some(leaf) = stripe.find(hash, |leaf| leaf.is(parent, levels, shape)) else {
-            parent.claim_leaf(leaf_hash, shape);
-            let tail = Tail::new(parent, levels, &self.texts, guard);
-            roster::found(&mut stripe, Leaf::block(tail, shape.0, hash, &[value], 1));
-            self.stamps.bump_prefix(path.own_levels());
-            return None;
+/// The filter's branches, and then its leaf.
+fn hops<'a>(pattern: &Pattern<'a>) -> SmallVec<[Hop<'a>; 16]> {
+    let (mut hops, mut path, mut depth) = (SmallVec::new(), 0_u32, 0);
+    loop {
+        let (levels, then) = match &pattern.levels[depth..] {
+            rest if rest.len() > STRIDE => (&rest[..STRIDE], Then::More),
+            rest => (rest, if pattern.ends_in_hash { Then::Hash } else { Then::End }),
         };
-        // The leaf has a use of its own, so this prunes nothing and waits for no lock.
-        parent.release(&self.branches, &self.texts, guard);
-        let replaced = roster::insert(&mut stripe, leaf, value);
-        self.stamps.bump_prefix(path.own_levels());
-        replaced
-    }
-
-    pub(crate) fn remove(&self, filter: &TopicFilter, value: &V) -> Option<V> {
-        if literal::suits(filter) {
-            let text = filter.as_str().as_bytes();
-            return self.literals.remove(text, self.keys.hash_text(text), value, &self.stamps);
+        let mut chosen = 0;
+        for (index, &level) in levels.iter().enumerate() {
+            chosen |= u32::from(!pattern.is_plus(level)) << index;
+            path = path.wrapping_add(level.hash);
         }
-        let path = &Path::new(filter, &self.keys);
-        let (hash, guard) = (self.locate(path).whole, &sync::pin());
-        self.warm(path, hash, guard);
+        depth += levels.len();
+        let (step, hash) = (Step::new(levels.len(), chosen, then), node_hash(path, depth, then));
+        hops.push(Hop { step, hash, levels: Selection { text: pattern.text, levels, chosen } });
+        if then != Then::More {
+            return hops;
+        }
+    }
+}
+
+impl<V: Value> Tree<V> {
+    /// Changes the filter's values if it is here, or adds it if given the shapes' `generation`.
+    ///
+    /// The result is `None` if neither was done, and otherwise what was replaced or removed.
+    pub(crate) fn edit<'g>(
+        &'g self,
+        edit: &Edit<'g>,
+        action: Action<V>,
+        generation: Option<u64>,
+    ) -> Option<Option<V>> {
+        let (hops, guard) = (hops(edit.pattern), edit.guard);
+        let (last, above) = hops.split_last().expect("there is always a leaf");
+        self.prefetch(last, above, guard);
 
         // The lock comes first even when the filter turns out to be absent: the writer that
-        // removed it may not yet have bumped its stamp.
-        let mut stripe = self.leaves.lock(hash, guard);
-        let (parent, []) = self.deepest_branch(path, guard) else {
-            return None;
-        };
-        let leaf = stripe.find(hash, |leaf| leaf.is(parent, path.leaf_levels(), path.shape))?;
-        let Removal { value, was_last } = roster::remove(&mut stripe, leaf, value)?;
-        self.stamps.bump_prefix(path.own_levels());
-        drop(stripe);
-        if was_last {
-            leaf.head().key.release(&self.branches, &self.texts, guard);
+        // removed it may not yet have counted its change.
+        let mut locked = self.leaves.lock(last.hash, guard);
+        let (branch, depth) = self.deepest_branch(above, guard);
+        let is_right = |leaf: Ref<'_, TreeLeaf<V>>| leaf.is(branch, last.step, last.levels);
+        if depth == above.len()
+            && let Some(change) = edit.change(&mut locked, is_right, action)
+        {
+            drop(locked);
+            if change.unlinked.is_some() {
+                self.remove_child(&branch, last.mark(), edit);
+            }
+            return Some(change.old);
         }
-        Some(value)
+        let (Action::Insert(value), Some(generation)) = (action, generation) else { return None };
+        let parent = Arc::clone(&self.grow(branch, depth, &hops, edit));
+        edit.create(&mut locked, Link { parent, generation, step: last.step }, last.levels, value);
+        Some(None)
     }
 
-    /// The hash of the filter's leaf. It starts loading the buckets that the write will need.
-    fn locate(&self, path: &Path<'_>) -> LeafHash {
-        let mut parent = self.anchor_hash(path.starts_with_dollar, path.padding);
-        for level in path.branch_levels() {
-            parent = level::extend(parent, level.hash);
-            self.branches.prefetch(parent);
-        }
-        let hash = LeafHash::new(parent, path.leaf_levels().map(|level| level.hash), path.shape);
-        self.leaves.prefetch_to_write(hash.whole);
-        for level in path.levels.iter().filter(|level| level.is_long()) {
-            self.texts.prefetch(level.hash);
-        }
-        hash
+    /// Starts loading the buckets on the way, and then their nodes, so that the misses overlap.
+    fn prefetch(&self, last: &Hop<'_>, above: &[Hop<'_>], guard: &Guard) {
+        let leaf = self.leaves.probe(last.hash, guard);
+        leaf.prefetch_lock();
+        above.iter().for_each(|hop| self.branches.probe(hop.hash, guard).prefetch_lock());
+        above.iter().for_each(|hop| _ = self.branches.probe(hop.hash, guard).guess());
+        leaf.guess();
     }
 
-    /// Starts loading the nodes that those buckets name, so that their misses overlap too.
-    fn warm(&self, path: &Path<'_>, leaf: u64, guard: &Guard) {
-        let mut hash = self.anchor_hash(path.starts_with_dollar, path.padding);
-        for level in path.branch_levels() {
-            hash = level::extend(hash, level.hash);
-            self.branches.guess(hash, guard);
+    /// The last branch that exists on the way, and how many hops lead to it.
+    fn deepest_branch<'g>(&'g self, hops: &[Hop<'_>], guard: &'g Guard) -> (BranchRef<'g>, usize) {
+        let mut branch = Ref::new(&self.root);
+        for (depth, hop) in hops.iter().enumerate() {
+            let probe = self.branches.probe(hop.hash, guard);
+            match probe.find(|child| child.is(branch, hop.step, hop.levels)) {
+                Some(child) => branch = child,
+                None => return (branch, depth),
+            }
         }
-        self.leaves.guess(leaf, guard);
+        (branch, hops.len())
     }
 
-    /// The last branch that exists on the way to the filter's leaf, and the levels beyond it.
-    fn deepest_branch<'g, 'p, 't>(
+    /// Goes on from `branch`, which is `depth` hops down, and makes whatever is missing. It gives the
+    /// branch above the leaf, which has counted the leaf and so cannot be pruned.
+    fn grow<'g>(
         &'g self,
-        path: &'p Path<'t>,
-        guard: &'g Guard,
-    ) -> (Node<'g, Branch>, &'p [Level<'t>]) {
-        let mut branch = self.anchor(path.starts_with_dollar, path.padding, guard);
-        let mut rest = path.branch_levels();
-        while let [level, deeper @ ..] = rest {
-            // A `+` child is taken from where readers take it: the index has it a moment sooner.
-            let child = if level.is_plus() {
-                branch.plus()
-            } else {
-                let hash = level::extend(branch.path_hash(), level.hash);
-                self.branches.find(hash, guard, |child| child.is_child(branch, level))
-            };
-            let Some(child) = child else { break };
-            (branch, rest) = (child, deeper);
-        }
-        (branch, rest)
-    }
-
-    /// Takes a use of the branch above the filter's leaf, making whatever is missing on the way.
-    fn retain_parent<'g>(&'g self, path: &Path<'_>, guard: &'g Guard) -> Node<'g, Branch> {
-        let levels = path.branch_levels();
-        let (mut branch, missing) = self.deepest_branch(path, guard);
-        let mut depth = levels.len() - missing.len();
-        while !branch.retain() {
-            branch = branch.parent().expect("an anchor is never pruned");
+        mut branch: BranchRef<'g>,
+        mut depth: usize,
+        hops: &[Hop<'_>],
+        edit: &Edit<'g>,
+    ) -> BranchRef<'g> {
+        while !branch.add_child(hops[depth].mark()) {
+            branch = Ref::new(branch.get().parent.as_ref().expect("the root is never pruned"));
             depth -= 1;
         }
-        let descend = |branch: Node<'g, Branch>, level| {
-            branch.descend(level, &self.branches, &self.texts, guard)
-        };
-        levels[depth..].iter().fold(branch, descend)
+        while let [hop, next, ..] = &hops[depth..] {
+            let mut locked = self.branches.lock(hop.hash, edit.guard);
+            let found = locked.find(|child| child.is(branch, hop.step, hop.levels));
+            if let Some(child) = found.map(|entry| entry.node()) {
+                drop(locked);
+                if !child.add_child(next.mark()) {
+                    continue;
+                }
+                // Another writer made the child, and counted it too.
+                self.remove_child(&branch, hop.mark(), edit);
+                branch = child;
+            } else {
+                let (parent, key) = (Some(Arc::clone(&branch)), edit.key(hop.levels));
+                branch =
+                    locked.insert(Branch::new(parent, hop.hash, hop.step, key, Some(next.mark())));
+            }
+            depth += 1;
+        }
+        branch
+    }
+
+    /// Takes a child off a branch's count, and prunes each branch that this leaves with none.
+    fn remove_child(&self, branch: &Arc<Branch>, mark: Mark, edit: &Edit<'_>) {
+        let mut next = Some((branch, mark));
+        while let Some((branch, mark)) = next.take() {
+            branch.remove_child(mark, || {
+                let mut locked = self.branches.lock(branch.hash(), edit.guard);
+                let entry = locked.find(|linked| linked == Ref::new(branch));
+                entry.expect("a branch with a child is linked").remove();
+                edit.symbols.release(branch.key.as_key().symbols, edit.guard);
+                next =
+                    branch.parent.as_ref().map(|parent| (parent, branch.step.mark(branch.hash())));
+            });
+        }
     }
 }

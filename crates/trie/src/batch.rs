@@ -1,0 +1,71 @@
+//! Matching a group of names at once, and giving out their values name by name.
+
+use crate::index::Index;
+use crate::raw::Values;
+use crate::shapes::SLOTS;
+use crate::split::Split;
+use crate::sync;
+
+/// The most names in one search: enough to keep the memory system busy.
+pub(crate) const GROUP: usize = 16;
+
+/// The room for hits that is kept between groups.
+const KEPT_HITS: usize = 8192;
+
+/// Ends a name's list of hits.
+const NO_HIT: usize = usize::MAX;
+
+struct Hit<'g, V> {
+    values: Values<'g, V>,
+    /// The same name's next hit.
+    next: usize,
+}
+
+/// Scratch space.
+#[derive(Default)]
+pub(crate) struct Batch {
+    splits: [Split; GROUP],
+    /// Empty. Its items are the size of a hit, which cannot be kept since it borrows.
+    spare: Vec<[usize; 4]>,
+}
+
+/// An empty vector of another type. Collecting in place keeps the memory, if the sizes are equal.
+fn reuse<A, B>(vector: Vec<A>) -> Vec<B> {
+    vector.into_iter().filter_map(|_| None).collect()
+}
+
+impl Batch {
+    /// Matches up to [`GROUP`] names. All of one's values come before any of the next one's.
+    pub(crate) fn run<V: Copy>(
+        &mut self,
+        index: &Index<V>,
+        names: &[&[u8]],
+        mut visit: impl FnMut(usize, V),
+    ) {
+        let guard = &sync::pin();
+        let reader = index.reader(guard);
+        let (mut hits, mut firsts) = (reuse(std::mem::take(&mut self.spare)), [NO_HIT; GROUP]);
+        reader.search::<{ 3 * SLOTS }>(
+            names,
+            &mut self.splits[..names.len()],
+            #[inline(always)]
+            |name, values| {
+                if reader.keeps_order() {
+                    values.for_each(|value| visit(name, value));
+                } else {
+                    let next = std::mem::replace(&mut firsts[name], hits.len());
+                    hits.push(Hit { values, next });
+                }
+            },
+        );
+        for (name, mut next) in firsts.into_iter().enumerate() {
+            while let Some(hit) = hits.get(next) {
+                hit.values.for_each(|value| visit(name, value));
+                next = hit.next;
+            }
+        }
+        if hits.capacity() <= KEPT_HITS {
+            self.spare = reuse(hits);
+        }
+    }
+}

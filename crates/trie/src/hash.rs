@@ -1,0 +1,134 @@
+//! Keyed hashes of levels and of whole topics.
+//!
+//! A level's hash depends on its position, so the hash of a filter is just the sum of its literal
+//! levels' hashes. A name hashes each level once, and then adds them up for any shape.
+
+use std::hash::Hash;
+
+use crate::raw::Padded;
+use crate::raw::vector::{self, Chunk, LANES};
+
+/// The bytes that take one round of the long hash.
+const BLOCK: usize = 4 * LANES;
+
+/// One trie's keys. They are random, since clients choose the topics.
+pub(crate) struct Keys {
+    chunks: [Chunk; BLOCK / LANES],
+    salt: u64,
+    salt_step: u64,
+    values: ahash::RandomState,
+    /// Clears hash bits, so that tests can make collisions common.
+    #[cfg(any(test, fuzzing))]
+    mask: u32,
+}
+
+/// For each length, a chunk that keeps just that many bytes.
+const KEEP: [Chunk; LANES + 1] = {
+    let mut masks = [[0xff; LANES]; LANES + 1];
+    let mut length = 0;
+    while length < LANES {
+        masks[length] = ((1_u128 << (8 * length)) - 1).to_le_bytes();
+        length += 1;
+    }
+    masks
+};
+
+/// Makes each bit of the result depend on every bit of `number`.
+#[inline(always)]
+fn fold(number: u64) -> u64 {
+    /// An odd number whose bits have no pattern: 2⁶⁴ over the golden ratio.
+    const SPREAD: u128 = 0x9e37_79b9_7f4a_7c15;
+
+    let product = u128::from(number) * SPREAD;
+    product as u64 ^ (product >> 64) as u64
+}
+
+impl Keys {
+    pub(crate) fn random() -> Self {
+        Self::from_state(ahash::RandomState::new(), ahash::RandomState::new())
+    }
+
+    #[cfg(any(test, fuzzing))]
+    pub(crate) fn fixed(mask: u32) -> Self {
+        let state = || ahash::RandomState::with_seeds(1, 2, 3, 4);
+        Self { mask, ..Self::from_state(state(), state()) }
+    }
+
+    fn from_state(source: ahash::RandomState, values: ahash::RandomState) -> Self {
+        let word = |number: usize| source.hash_one(number);
+        let chunk =
+            |at| (u128::from(word(2 * at)) << 64 | u128::from(word(2 * at + 1))).to_le_bytes();
+        Self {
+            chunks: std::array::from_fn(chunk),
+            salt: word(8),
+            salt_step: word(9) | 1,
+            values,
+            #[cfg(any(test, fuzzing))]
+            mask: u32::MAX,
+        }
+    }
+
+    /// The hash of `text[start..end]` as the level at `position`.
+    #[inline(always)]
+    pub(crate) fn level(
+        &self,
+        text: &Padded<'_>,
+        start: usize,
+        end: usize,
+        position: usize,
+    ) -> u32 {
+        let mixed = match KEEP.get(end.wrapping_sub(start)) {
+            Some(keep) => vector::mix(text.chunk(start), keep, &self.chunks[0]),
+            None => self.mix_long_level(&text.bytes()[start..end]),
+        };
+        self.finish(mixed ^ self.salt.wrapping_add(self.salt_step.wrapping_mul(position as u64)))
+    }
+
+    #[inline(always)]
+    pub(crate) fn text(&self, text: &[u8]) -> u32 {
+        if text.len() <= LANES {
+            return self.level(&Padded::new(text), 0, text.len(), 0);
+        }
+        self.finish(self.mix_long(text) ^ self.salt)
+    }
+
+    /// This calls the embedder's `Hash`.
+    pub(crate) fn value(&self, value: &impl Hash) -> u32 {
+        self.finish(self.values.hash_one(value))
+    }
+
+    /// Apart, so that it takes no registers from the loop over short levels.
+    #[inline(never)]
+    fn mix_long_level(&self, text: &[u8]) -> u64 {
+        self.mix_long(text)
+    }
+
+    /// For text of a chunk or more. Late chunks slide back to end with it: reading some bytes twice
+    /// costs less than a loop whose trip count changes from one topic to the next.
+    #[inline(always)]
+    fn mix_long(&self, text: &[u8]) -> u64 {
+        assert!(text.len() >= LANES);
+        let (last, mut block) = (text.len() - LANES, 0);
+        let mut mixed = self.salt_step.wrapping_mul(text.len() as u64);
+        loop {
+            for (index, key) in self.chunks.iter().enumerate() {
+                let chunk = text[last.min(block + index * LANES)..].first_chunk();
+                let chunk = chunk.expect("a chunk starts at `last` or before");
+                mixed = mixed.wrapping_add(vector::mix(chunk, &KEEP[LANES], key));
+            }
+            block += BLOCK;
+            if block >= text.len() {
+                return mixed;
+            }
+            mixed = fold(mixed ^ self.salt);
+        }
+    }
+
+    #[inline(always)]
+    fn finish(&self, mixed: u64) -> u32 {
+        let hash = fold(mixed) as u32;
+        #[cfg(any(test, fuzzing))]
+        let hash = hash & self.mask;
+        hash
+    }
+}

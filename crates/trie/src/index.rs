@@ -1,0 +1,202 @@
+//! The structure that a [`Trie`](crate::Trie) and its matchers share.
+
+use topicroute_topic::{Limits, TopicFilter};
+
+use crate::counters::ChangeCounters;
+use crate::edit::{Action, Edit, Value};
+use crate::hash::Keys;
+use crate::pattern::Pattern;
+use crate::raw::Values;
+use crate::shapes::{Evicted, Home, SLOTS, Search, Shapes};
+use crate::split::Split;
+use crate::stats::TrieStats;
+use crate::symbols::Symbols;
+use crate::sync::{self, Guard};
+use crate::tree::Tree;
+
+pub(crate) struct Index<V> {
+    pub(crate) keys: Keys,
+    pub(crate) counters: ChangeCounters,
+    shapes: Shapes<V>,
+    tree: Tree<V>,
+    symbols: Symbols,
+}
+
+/// A match that has started. It sees at least what stood then.
+pub(crate) struct Reader<'g, V> {
+    index: &'g Index<V>,
+    generation: u64,
+    walks_tree: bool,
+    guard: &'g Guard,
+}
+
+impl<V> Index<V> {
+    pub(crate) fn new(keys: Keys, shape_slots: usize) -> Self {
+        Self {
+            keys,
+            counters: ChangeCounters::new(),
+            shapes: Shapes::new(shape_slots),
+            tree: Tree::new(),
+            symbols: Symbols::new(),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn reader<'g>(&'g self, guard: &'g Guard) -> Reader<'g, V> {
+        let (generation, walks_tree) = (self.shapes.generation(), self.tree.has_filters());
+        Reader { index: self, generation, walks_tree, guard }
+    }
+
+    pub(crate) fn stats(&self) -> TrieStats {
+        let guard = &sync::pin();
+        let ([mut leaves, branches], symbols) = (self.tree.usage(guard), self.symbols.usage(guard));
+        leaves += self.shapes.usage(guard);
+        let mut all = leaves;
+        all += branches;
+        all += symbols;
+        TrieStats {
+            subscriptions: leaves.values,
+            filters: leaves.nodes,
+            nodes: leaves.nodes + branches.nodes,
+            interned_levels: symbols.nodes,
+            bytes: size_of::<Self>() + all.bytes,
+            contended_locks: all.contended_locks,
+        }
+    }
+}
+
+impl<V: Copy> Reader<'_, V> {
+    /// Whether [`search`](Reader::search) finishes each name before it gives anything for the next.
+    pub(crate) fn keeps_order(&self) -> bool {
+        !self.walks_tree
+    }
+}
+
+impl<'g, V: Copy> Reader<'g, V> {
+    /// Gives `found` each matching filter's values and its name's index, with up to `N` lookups in
+    /// the shapes' tables at a time.
+    #[inline(always)]
+    pub(crate) fn search<const N: usize>(
+        &self,
+        names: &[&[u8]],
+        splits: &mut [Split],
+        mut found: impl FnMut(usize, Values<'g, V>),
+    ) {
+        const { assert!(N >= SLOTS) };
+        let Self { index, generation, walks_tree, guard } = *self;
+        let mut search = Search::<V, N>::new(&index.shapes, guard);
+        let mut next = 0;
+        while next < names.len() {
+            while next < names.len() && search.has_room() {
+                search.start(
+                    (next, names[next]),
+                    &mut splits[next],
+                    &index.keys,
+                    generation,
+                    walks_tree,
+                );
+                next += 1;
+            }
+            search.finish(names, splits, &mut found);
+        }
+        // The tree comes second, so a filter that leaves it for a table is not met in both.
+        if walks_tree {
+            index.tree.walk(names, splits, generation, guard, &mut found);
+        }
+        splits.iter_mut().for_each(Split::trim);
+    }
+
+    #[inline(always)]
+    pub(crate) fn search_one(
+        &self,
+        name: &[u8],
+        split: &mut Split,
+        mut found: impl FnMut(Values<'g, V>),
+    ) {
+        self.search::<SLOTS>(
+            &[name],
+            std::slice::from_mut(split),
+            #[inline(always)]
+            |_, values| found(values),
+        );
+    }
+}
+
+impl<V: Value> Index<V> {
+    pub(crate) fn insert(&self, filter: &TopicFilter, value: V) -> Option<V> {
+        self.edit(filter, |edit| {
+            let action = Action::Insert(value);
+            loop {
+                let table =
+                    match self.shapes.home(edit.pattern, || self.tree.has_filters(), edit.guard) {
+                        Home::Table(table) => table,
+                        Home::Tree(_directory) => {
+                            return self
+                                .tree
+                                .edit(edit, action, Some(self.shapes.generation()))
+                                .flatten();
+                        }
+                    };
+                if table.may_be_in_tree
+                    && let Some(old) = self.edit_in_tree(edit, action)
+                {
+                    return old;
+                }
+                match self.shapes.edit(table, edit, action) {
+                    Ok(old) => return old,
+                    Err(Evicted) => {}
+                }
+            }
+        })
+    }
+
+    pub(crate) fn remove(&self, filter: &TopicFilter, value: V) -> Option<V> {
+        self.edit(filter, |edit| {
+            let (action, table) =
+                (Action::Remove(value), self.shapes.find(edit.pattern, edit.guard));
+            if table.is_none_or(|table| table.may_be_in_tree)
+                && let Some(old) = self.edit_in_tree(edit, action)
+            {
+                return old;
+            }
+            self.shapes.edit(table?, edit, action).ok()?
+        })
+    }
+
+    #[inline(always)]
+    fn edit<R>(&self, filter: &TopicFilter, run: impl FnOnce(&Edit<'_>) -> R) -> R {
+        let Self { keys, symbols, counters, .. } = self;
+        let split = &mut Split::default();
+        let pattern = &Pattern::new(filter, keys, split);
+        run(&Edit { pattern, keys, symbols, counters, guard: &sync::pin() })
+    }
+
+    /// Changes the filter's values if the tree has it, and gives what was replaced or removed.
+    fn edit_in_tree<'g>(&'g self, edit: &Edit<'g>, action: Action<V>) -> Option<Option<V>> {
+        if self.tree.has_filters() { self.tree.edit(edit, action, None) } else { None }
+    }
+
+    pub(crate) fn for_each(&self, mut visit: impl FnMut(&TopicFilter, V)) {
+        let mut visit_all = |levels: &mut Vec<u8>, ends_in_hash: bool, values: Values<'_, V>| {
+            if ends_in_hash {
+                levels.push(b'#');
+            } else {
+                levels.pop();
+            }
+            let filter = TopicFilter::from_bytes_within(levels, Limits::PROTOCOL);
+            let filter = filter.expect("a leaf spells the filter that made it");
+            values.for_each(|value| visit(filter, value));
+        };
+        self.shapes.for_each(&mut visit_all);
+        self.tree.for_each(visit_all);
+    }
+
+    pub(crate) fn reclaim(&self) {
+        /// Memory is two epochs from being freed, and one round frees up to 512 nodes.
+        const ROUNDS: usize = 16;
+
+        self.shapes.reclaim(&sync::pin());
+        self.counters.reclaim(&sync::pin());
+        (0..ROUNDS).for_each(|_| sync::pin().flush());
+    }
+}

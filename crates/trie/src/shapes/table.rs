@@ -1,0 +1,72 @@
+//! The filters of one shape.
+
+use super::census::{Census, Shard};
+use super::shape::Shape;
+use super::sieve::Sieve;
+use crate::edit::{Action, Edit, Leaf, Value};
+use crate::raw::{Ref, Table, Usage, Values};
+use crate::sync::Guard;
+
+pub(super) type ShapeLeaf<V> = Leaf<Shard, V>;
+
+/// What readers need comes first, apart from the lines that writers change.
+#[repr(C)]
+pub(crate) struct ShapeTable<V> {
+    pub(super) shape: Shape,
+    /// Whether the tree may have filters of this shape, from before it had a table.
+    pub(crate) may_be_in_tree: bool,
+    /// The generation in which it took its slot.
+    pub(super) generation: u64,
+    pub(super) leaves: Table<ShapeLeaf<V>>,
+    pub(super) census: Census,
+}
+
+/// The shape has lost its slot, so the writer must look for the filter's place again.
+pub(crate) struct Evicted;
+
+impl<V: Value> ShapeTable<V> {
+    /// Gives the value that was replaced or removed.
+    #[inline]
+    pub(super) fn edit(
+        &self,
+        edit: &Edit<'_>,
+        action: Action<V>,
+        sieve: &Sieve,
+    ) -> Result<Option<V>, Evicted> {
+        let (pattern, guard) = (edit.pattern, edit.guard);
+        self.leaves.probe(pattern.hash, guard).prefetch_lock();
+        let mut locked = self.leaves.lock(pattern.hash, guard);
+        let is_right = |leaf: Ref<'_, ShapeLeaf<V>>| leaf.key().is(pattern.selection());
+        if let Some(change) = edit.change(&mut locked, is_right, action) {
+            drop(locked);
+            if let Some(leaf) = change.unlinked {
+                self.census.remove(*leaf.place(), pattern.levels, sieve, guard);
+            }
+            return Ok(change.old);
+        }
+        if let Action::Insert(value) = action {
+            let shard = self.census.add(pattern.levels, sieve, guard).ok_or(Evicted)?;
+            edit.create(&mut locked, shard, pattern.selection(), value);
+        }
+        Ok(None)
+    }
+
+    /// Gives `visit` each filter's levels before any `#`, each with a separator after it.
+    pub(super) fn for_each(&self, visit: &mut impl FnMut(&mut Vec<u8>, bool, Values<'_, V>)) {
+        let mut text = Vec::new();
+        self.leaves.for_each(|leaf| {
+            text.clear();
+            leaf.key().spell(self.shape.literals, self.shape.depth(), &mut text);
+            visit(&mut text, self.shape.ends_in_hash, leaf.values());
+        });
+    }
+}
+
+impl<V> ShapeTable<V> {
+    /// An empty one counts for no bytes, since it only waits to be freed.
+    pub(super) fn usage(&self, guard: &Guard) -> Usage {
+        let usage = self.leaves.usage(guard);
+        let bytes = usage.bytes + size_of::<Self>() + self.census.heap_bytes();
+        Usage { bytes: if usage.nodes == 0 { 0 } else { bytes }, ..usage }
+    }
+}
