@@ -45,7 +45,7 @@ impl Batch {
         let guard = &sync::pin();
         let reader = index.reader(guard);
         let (mut hits, mut firsts) = (reuse(std::mem::take(&mut self.spare)), [NO_HIT; GROUP]);
-        reader.search::<{ 3 * SLOTS }>(
+        reader.search::<GROUP, { 3 * SLOTS }>(
             names,
             &mut self.splits[..names.len()],
             #[inline(always)]

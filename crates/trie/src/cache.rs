@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use crate::counters::{ChangeCounters, Stamp, Watch};
 use crate::credit::Credit;
-use crate::split::Level;
+use crate::split::Levels;
 
 /// The share of the budget for each entry: its own size, its slots, its text and its values.
 const TEXT_BYTES: usize = 80;
@@ -123,7 +123,7 @@ impl<V: Copy> Cache<V> {
     pub(crate) fn record(
         &mut self,
         topic: &[u8],
-        levels: &[Level],
+        levels: Levels<'_>,
         counters: &ChangeCounters,
     ) -> Option<Recording<'_, V>> {
         if topic.len() > self.max_entries * TEXT_BYTES / LARGEST_SHARE {

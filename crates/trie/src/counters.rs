@@ -13,7 +13,7 @@ use triomphe::ThinArc;
 
 use crate::pattern::Pattern;
 use crate::raw::Slot;
-use crate::split::Level;
+use crate::split::Levels;
 use crate::sync::{self, AtomicU64, Guard, fence};
 
 const MOST_COUNTERS: usize = if cfg!(topicroute_loom) { 4 } else { 16_384 };
@@ -42,10 +42,6 @@ fn index_for(hash: u32, counters: &[AtomicU64]) -> u16 {
     ((u64::from(hash) * counters.len() as u64) >> 32) as u16
 }
 
-fn sum_of<'a>(levels: impl IntoIterator<Item = &'a Level>) -> u32 {
-    levels.into_iter().fold(0, |sum, level| sum.wrapping_add(level.hash))
-}
-
 impl ChangeCounters {
     pub(crate) fn new() -> Self {
         Self(Slot::new(None))
@@ -58,8 +54,8 @@ impl ChangeCounters {
         // reader finds the change.
         fence(SeqCst);
         if let Some(counters) = self.0.load(guard) {
-            let prefix = pattern.levels.iter().take(DEPTH).take_while(|&&it| !pattern.is_plus(it));
-            let hash = if pattern.has_wildcard() { sum_of(prefix) } else { pattern.hash };
+            let depth = pattern.prefix.map_or(pattern.levels.len(), |prefix| prefix.min(DEPTH));
+            let hash = pattern.levels.hash(0, depth);
             // Pairs with `Watch::sum`: a match that follows a stamp with this in it sees the change.
             counters.slice[usize::from(index_for(hash, &counters.slice))].fetch_add(1, Release);
         }
@@ -96,14 +92,10 @@ impl ChangeCounters {
 
 impl Watch {
     /// Stamps a name, given all its levels' hashes. This must come before the match.
-    pub(crate) fn stamp(&self, levels: &[Level]) -> Stamp {
-        let (mut counters, mut prefix) = ([0; DEPTH + 2], 0_u32);
-        for (counter, level) in counters[..DEPTH].iter_mut().zip(levels) {
-            prefix = prefix.wrapping_add(level.hash);
-            *counter = index_for(prefix, &self.0.slice);
-        }
-        // The last stays zero, which is the counter of the empty prefix.
-        counters[DEPTH] = index_for(sum_of(levels), &self.0.slice);
+    pub(crate) fn stamp(&self, levels: Levels<'_>) -> Stamp {
+        let depth = |index| if index > DEPTH { levels.len() } else { levels.len().min(index) };
+        let counters =
+            std::array::from_fn(|index| index_for(levels.hash(0, depth(index)), &self.0.slice));
         Stamp { counters, sum: self.sum(&counters) }
     }
 

@@ -10,7 +10,7 @@ const MAX_CREDIT: i32 = 16_384;
 
 /// With no credit left, the cache lets this many topics pass, and then tries again with a little.
 const NAP_TOPICS: u32 = 32_768;
-const TRIAL_CREDIT: i32 = 1024;
+const TRIAL_CREDIT: i32 = 512;
 
 /// What a miss costs.
 #[derive(Clone, Copy)]

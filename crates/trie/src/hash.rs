@@ -11,9 +11,14 @@ use crate::raw::vector::{self, Chunk, LANES};
 /// The bytes that take one round of the long hash.
 const BLOCK: usize = 4 * LANES;
 
+/// The positions that have a key of their own.
+const KEYED_LEVELS: usize = 32;
+
 /// One trie's keys. They are random, since clients choose the topics.
+#[repr(C, align(16))]
 pub(crate) struct Keys {
-    chunks: [Chunk; BLOCK / LANES],
+    /// For a short level, by its position. The first few serve longer text too.
+    chunks: [Chunk; KEYED_LEVELS],
     salt: u64,
     salt_step: u64,
     values: ahash::RandomState,
@@ -23,15 +28,18 @@ pub(crate) struct Keys {
 }
 
 /// For each length, a chunk that keeps just that many bytes.
-const KEEP: [Chunk; LANES + 1] = {
+const KEEP: Masks = {
     let mut masks = [[0xff; LANES]; LANES + 1];
     let mut length = 0;
     while length < LANES {
         masks[length] = ((1_u128 << (8 * length)) - 1).to_le_bytes();
         length += 1;
     }
-    masks
+    Masks(masks)
 };
+
+#[repr(align(16))]
+struct Masks([Chunk; LANES + 1]);
 
 /// Makes each bit of the result depend on every bit of `number`.
 #[inline(always)]
@@ -60,8 +68,8 @@ impl Keys {
             |at| (u128::from(word(2 * at)) << 64 | u128::from(word(2 * at + 1))).to_le_bytes();
         Self {
             chunks: std::array::from_fn(chunk),
-            salt: word(8),
-            salt_step: word(9) | 1,
+            salt: word(2 * KEYED_LEVELS),
+            salt_step: word(2 * KEYED_LEVELS + 1) | 1,
             values,
             #[cfg(any(test, fuzzing))]
             mask: u32::MAX,
@@ -77,11 +85,16 @@ impl Keys {
         end: usize,
         position: usize,
     ) -> u32 {
-        let mixed = match KEEP.get(end.wrapping_sub(start)) {
-            Some(keep) => vector::mix(text.chunk(start), keep, &self.chunks[0]),
-            None => self.mix_long_level(&text.bytes()[start..end]),
+        let mut mixed = match KEEP.0.get(end.wrapping_sub(start)) {
+            Some(keep) => {
+                vector::mix(text.chunk(start), keep, &self.chunks[position % KEYED_LEVELS])
+            }
+            None => self.mix_long(&text.bytes()[start..end], position % KEYED_LEVELS),
         };
-        self.finish(mixed ^ self.salt.wrapping_add(self.salt_step.wrapping_mul(position as u64)))
+        if position >= KEYED_LEVELS {
+            mixed = fold(mixed ^ self.salt).wrapping_add(position as u64);
+        }
+        self.finish(mixed)
     }
 
     #[inline(always)]
@@ -89,7 +102,7 @@ impl Keys {
         if text.len() <= LANES {
             return self.level(&Padded::new(text), 0, text.len(), 0);
         }
-        self.finish(self.mix_long(text) ^ self.salt)
+        self.finish(self.mix_long(text, 0))
     }
 
     /// This calls the embedder's `Hash`.
@@ -97,24 +110,18 @@ impl Keys {
         self.finish(self.values.hash_one(value))
     }
 
-    /// Apart, so that it takes no registers from the loop over short levels.
-    #[inline(never)]
-    fn mix_long_level(&self, text: &[u8]) -> u64 {
-        self.mix_long(text)
-    }
-
     /// For text of a chunk or more. Late chunks slide back to end with it: reading some bytes twice
     /// costs less than a loop whose trip count changes from one topic to the next.
     #[inline(always)]
-    fn mix_long(&self, text: &[u8]) -> u64 {
+    fn mix_long(&self, text: &[u8], position: usize) -> u64 {
         assert!(text.len() >= LANES);
         let (last, mut block) = (text.len() - LANES, 0);
-        let mut mixed = self.salt_step.wrapping_mul(text.len() as u64);
+        let mut mixed = self.salt_step.wrapping_mul((text.len() * KEYED_LEVELS + position) as u64);
         loop {
-            for (index, key) in self.chunks.iter().enumerate() {
+            for (index, key) in self.chunks[..BLOCK / LANES].iter().enumerate() {
                 let chunk = text[last.min(block + index * LANES)..].first_chunk();
                 let chunk = chunk.expect("a chunk starts at `last` or before");
-                mixed = mixed.wrapping_add(vector::mix(chunk, &KEEP[LANES], key));
+                mixed = mixed.wrapping_add(vector::mix(chunk, &KEEP.0[LANES], key));
             }
             block += BLOCK;
             if block >= text.len() {

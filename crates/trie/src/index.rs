@@ -6,7 +6,7 @@ use crate::counters::ChangeCounters;
 use crate::edit::{Action, Edit, Value};
 use crate::hash::Keys;
 use crate::pattern::Pattern;
-use crate::raw::Values;
+use crate::raw::{Storage, Values};
 use crate::shapes::{Evicted, Home, SLOTS, Search, Shapes};
 use crate::split::Split;
 use crate::stats::TrieStats;
@@ -25,9 +25,7 @@ pub(crate) struct Index<V> {
 /// A match that has started. It sees at least what stood then.
 pub(crate) struct Reader<'g, V> {
     index: &'g Index<V>,
-    generation: u64,
-    walks_tree: bool,
-    guard: &'g Guard,
+    search: Search<'g>,
 }
 
 impl<V> Index<V> {
@@ -44,7 +42,7 @@ impl<V> Index<V> {
     #[inline(always)]
     pub(crate) fn reader<'g>(&'g self, guard: &'g Guard) -> Reader<'g, V> {
         let (generation, walks_tree) = (self.shapes.generation(), self.tree.has_filters());
-        Reader { index: self, generation, walks_tree, guard }
+        Reader { index: self, search: Search { keys: &self.keys, generation, walks_tree, guard } }
     }
 
     pub(crate) fn stats(&self) -> TrieStats {
@@ -68,40 +66,31 @@ impl<V> Index<V> {
 impl<V: Copy> Reader<'_, V> {
     /// Whether [`search`](Reader::search) finishes each name before it gives anything for the next.
     pub(crate) fn keeps_order(&self) -> bool {
-        !self.walks_tree
+        !self.search.walks_tree
     }
 }
 
 impl<'g, V: Copy> Reader<'g, V> {
-    /// Gives `found` each matching filter's values and its name's index, with up to `N` lookups in
-    /// the shapes' tables at a time.
+    /// Gives `found` each matching filter's values and its name's index, for up to `NAMES` names
+    /// with up to `LOOKUPS` under way in the shapes' tables.
     #[inline(always)]
-    pub(crate) fn search<const N: usize>(
+    pub(crate) fn search<const NAMES: usize, const LOOKUPS: usize>(
         &self,
-        names: &[&[u8]],
+        texts: &[&[u8]],
         splits: &mut [Split],
         mut found: impl FnMut(usize, Values<'g, V>),
     ) {
-        const { assert!(N >= SLOTS) };
-        let Self { index, generation, walks_tree, guard } = *self;
-        let mut search = Search::<V, N>::new(&index.shapes, guard);
-        let mut next = 0;
-        while next < names.len() {
-            while next < names.len() && search.has_room() {
-                search.start(
-                    (next, names[next]),
-                    &mut splits[next],
-                    &index.keys,
-                    generation,
-                    walks_tree,
-                );
-                next += 1;
-            }
-            search.finish(names, splits, &mut found);
+        let Self { index, search } = *self;
+        let mut names = Storage::<_, NAMES>::new();
+        let (mut names, mut slots) = (names.buffer(), [0; NAMES]);
+        for ((&text, split), slots) in texts.iter().zip(&mut *splits).zip(&mut slots) {
+            *slots = index.shapes.sift(search, text, split);
+            names.push(split.levels(text));
         }
+        index.shapes.search::<LOOKUPS>(search, &names, &slots, &mut found);
         // The tree comes second, so a filter that leaves it for a table is not met in both.
-        if walks_tree {
-            index.tree.walk(names, splits, generation, guard, &mut found);
+        if search.walks_tree {
+            index.tree.walk::<NAMES>(search, &names, &mut found);
         }
         splits.iter_mut().for_each(Split::trim);
     }
@@ -109,15 +98,15 @@ impl<'g, V: Copy> Reader<'g, V> {
     #[inline(always)]
     pub(crate) fn search_one(
         &self,
-        name: &[u8],
+        text: &[u8],
         split: &mut Split,
         mut found: impl FnMut(Values<'g, V>),
     ) {
-        self.search::<SLOTS>(
-            &[name],
+        self.search::<1, SLOTS>(
+            &[text],
             std::slice::from_mut(split),
             #[inline(always)]
-            |_, values| found(values),
+            move |_, values| found(values),
         );
     }
 }

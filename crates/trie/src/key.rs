@@ -6,43 +6,69 @@
 use smallvec::SmallVec;
 
 use crate::hash::Keys;
-use crate::split::{Level, bits};
+use crate::shape::Shape;
+use crate::split::Levels;
 use crate::symbols::{LONG_LEVEL, Symbol, Symbols};
 use crate::sync::Guard;
 
 /// Stands for the key's next symbol. No UTF-8 text has this byte.
 const SYMBOL: u8 = 0xff;
 
-/// Some levels of a name or filter.
+/// The levels of a name or filter at which a shape is literal.
 #[derive(Clone, Copy)]
 pub(crate) struct Selection<'a> {
-    pub(crate) text: &'a [u8],
-    pub(crate) levels: &'a [Level],
-    /// A bit for each of `levels` that is selected.
-    pub(crate) chosen: u32,
+    pub(crate) levels: Levels<'a>,
+    /// A bit for each that is selected.
+    pub(crate) literals: u32,
 }
 
 impl<'a> Selection<'a> {
-    fn each(self) -> impl Iterator<Item = &'a [u8]> {
-        bits(self.chosen.into()).map(move |position| &self.text[self.levels[position].range()])
+    #[inline(always)]
+    pub(crate) fn hash(self) -> u32 {
+        self.runs().fold(0, |sum, (first, past)| sum.wrapping_add(self.levels.hash(first, past)))
     }
 
-    /// Gives `accept` each run of adjacent levels, with a separator after all but the last.
+    /// Whether the key, which has as many levels, has just these.
+    #[inline]
+    pub(crate) fn is(self, key: Key<'_>) -> bool {
+        if key.symbols.is_empty() { self.spells(key.text) } else { key.levels().eq(self.each()) }
+    }
+
+    /// The same for the text of a key with no symbol. For any other key it is false.
     #[inline(always)]
-    fn all_runs(self, mut accept: impl FnMut(&'a [u8]) -> bool) -> bool {
-        let mut left = u64::from(self.chosen);
-        while left != 0 {
-            // Adding a run's lowest bit carries to the bit just past the run.
-            let carried = left + (left & left.wrapping_neg());
-            let first = self.levels[left.trailing_zeros() as usize];
-            let last = self.levels[carried.trailing_zeros() as usize - 1];
-            left &= carried;
-            let end = usize::from(last.end) + usize::from(left != 0);
-            if !accept(&self.text[first.start.into()..end]) {
-                return false;
+    pub(crate) fn spells(self, mut text: &[u8]) -> bool {
+        for (first, past) in self.runs() {
+            let run = self.levels.text(first, past);
+            if u64::from(self.literals) >> past == 0 {
+                return text == run;
+            }
+            match text.strip_prefix(run) {
+                Some([b'/', rest @ ..]) => text = rest,
+                _ => return false,
             }
         }
         true
+    }
+
+    /// Each run of adjacent levels, as its first position and the one past its last.
+    #[inline(always)]
+    fn runs(self) -> impl Iterator<Item = (usize, usize)> + Clone {
+        let mut left = u64::from(self.literals);
+        std::iter::from_fn(move || {
+            if left == 0 {
+                return None;
+            }
+            // Filling the bits below a run and adding one carries to the bit just past it.
+            let (first, carried) = (left.trailing_zeros(), (left | (left - 1)) + 1);
+            left &= carried;
+            Some((first as usize, carried.trailing_zeros() as usize))
+        })
+    }
+
+    fn each(self) -> impl Iterator<Item = &'a [u8]> {
+        self.runs().flat_map(move |(first, past)| {
+            self.levels.text(first, past).split(|&byte| byte == b'/')
+        })
     }
 }
 
@@ -54,22 +80,6 @@ pub(crate) struct Key<'a> {
 }
 
 impl<'a> Key<'a> {
-    /// Whether its levels are the selected ones, which are as many as it has.
-    #[inline(always)]
-    pub(crate) fn is(self, selection: Selection<'_>) -> bool {
-        if !self.symbols.is_empty() {
-            return self.is_level_by_level(selection);
-        }
-        let mut rest = self.text;
-        selection.all_runs(|run| rest.strip_prefix(run).map(|after| rest = after).is_some())
-            && rest.is_empty()
-    }
-
-    #[inline(never)]
-    fn is_level_by_level(self, selection: Selection<'_>) -> bool {
-        self.levels().eq(selection.each())
-    }
-
     fn levels(self) -> impl Iterator<Item = &'a [u8]> {
         let mut symbols = self.symbols.iter();
         self.text.split(|&byte| byte == b'/').map(move |level| match level {
@@ -78,11 +88,11 @@ impl<'a> Key<'a> {
         })
     }
 
-    /// Appends `depth` levels, each with a separator: its own at `literals`, and `+` elsewhere.
-    pub(crate) fn spell(self, literals: u32, depth: usize, out: &mut Vec<u8>) {
+    /// Appends the levels that it makes with `shape`, each with a separator after it.
+    pub(crate) fn spell(self, shape: Shape, out: &mut Vec<u8>) {
         let mut own = self.levels();
-        for position in 0..depth {
-            let literal = if literals >> position & 1 == 1 { own.next() } else { None };
+        for position in 0..shape.depth() {
+            let literal = if shape.literals() >> position & 1 == 1 { own.next() } else { None };
             out.extend_from_slice(literal.unwrap_or(b"+"));
             out.push(b'/');
         }
@@ -109,11 +119,15 @@ impl<const N: usize> KeyBuf<N> {
         guard: &Guard,
     ) -> Self {
         let mut key = Self::empty();
-        if selection.levels.iter().all(|level| level.range().len() < LONG_LEVEL) {
-            selection.all_runs(|run| {
+        let runs = selection.runs().map(|(first, past)| selection.levels.text(first, past));
+        if runs.clone().all(|run| run.len() < LONG_LEVEL)
+            || selection.each().all(|it| it.len() < LONG_LEVEL)
+        {
+            for run in runs {
                 key.text.extend_from_slice(run);
-                true
-            });
+                key.text.push(b'/');
+            }
+            key.text.pop();
             return key;
         }
         let mut symbols = Vec::new();

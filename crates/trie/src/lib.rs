@@ -45,6 +45,7 @@ mod lookups;
 mod matcher;
 mod pattern;
 mod raw;
+mod shape;
 mod shapes;
 mod split;
 mod stats;

@@ -3,69 +3,93 @@
 //! At a million filters a match costs what its misses cost. So each step is a pass over all the
 //! lookups: ask for the bucket, read it and ask for the node, and check the node.
 
-use crate::raw::{Buffer, Node, Probe, Ref};
+use crate::raw::{Buffer, Node, Probe, Ref, Storage};
 
-struct Lookup<'g, P, T> {
-    probe: Probe<'g, P>,
-    guess: Option<Ref<'g, P>>,
-    wanted: T,
+/// Says whether a node is the one that a lookup is for.
+pub(crate) trait Check<P, T>: Copy {
+    fn is(self, wanted: &T, node: Ref<'_, P>) -> bool;
+
+    /// The same but quicker, though it says no to any node that has a long level.
+    fn is_plainly(self, wanted: &T, node: Ref<'_, P>) -> bool;
 }
 
-impl<P, T: Copy> Clone for Lookup<'_, P, T> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
+/// A probe, and what it is for.
+type Lookup<'g, P, T> = (Probe<'g, P>, T);
 
-impl<P, T: Copy> Copy for Lookup<'_, P, T> {}
+/// A node that is on its way from memory, and the index of the lookup that it may answer.
+type Guess<'g, P> = (Option<Ref<'g, P>>, usize);
 
-/// Up to `N` lookups, each with a `T` that says what it is for.
-pub(crate) struct Lookups<'g, P, T: Copy, const N: usize>(Buffer<Lookup<'g, P, T>, N>);
+/// Room for `N` lookups.
+pub(crate) struct Room<'g, P, T, const N: usize>(
+    Storage<Lookup<'g, P, T>, N>,
+    Storage<Guess<'g, P>, N>,
+);
 
-impl<'g, P: Node, T: Copy, const N: usize> Lookups<'g, P, T, N> {
+impl<'g, P, T: Copy, const N: usize> Room<'g, P, T, N> {
     #[inline(always)]
     pub(crate) fn new() -> Self {
-        Self(Buffer::new())
+        Self(Storage::new(), Storage::new())
     }
 
     #[inline(always)]
-    pub(crate) fn room(&self) -> usize {
-        self.0.room()
+    pub(crate) fn lookups(&mut self) -> Lookups<'_, 'g, P, T, N> {
+        Lookups { started: self.0.buffer(), guesses: self.1.buffer() }
+    }
+}
+
+pub(crate) struct Lookups<'s, 'g, P, T, const N: usize> {
+    started: Buffer<'s, Lookup<'g, P, T>, N>,
+    guesses: Buffer<'s, Guess<'g, P>, N>,
+}
+
+impl<'s, 'g, P: Node, T: Copy, const N: usize> Lookups<'s, 'g, P, T, N> {
+    #[inline(always)]
+    pub(crate) fn len(&self) -> usize {
+        self.started.len()
     }
 
     #[inline(always)]
-    pub(crate) fn add(&mut self, probe: Probe<'g, P>, wanted: T) {
-        self.0.push(Lookup { probe, guess: None, wanted });
+    pub(crate) fn start(&mut self, probe: Probe<'g, P>, wanted: T) {
+        self.started.push((probe, wanted));
     }
 
-    /// Reads the buckets, and drops the lookups that they answer.
+    /// Reads the buckets, and leaves out the lookups that they show to have no node.
     #[inline(always)]
-    pub(crate) fn guess(&mut self) {
-        let (lookups, mut kept) = (&mut self.0[..], 0);
-        for index in 0..lookups.len() {
-            let guess = lookups[index].probe.guess();
-            lookups[kept] = Lookup { guess, ..lookups[index] };
-            kept += usize::from(guess.is_some());
+    pub(crate) fn guess(mut self) -> Guesses<'s, 'g, P, T, N> {
+        for (index, (probe, _)) in self.started.iter().enumerate() {
+            let (may_exist, node) = probe.guess();
+            self.guesses.push_if(may_exist, (node, index));
         }
-        self.0.truncate(kept);
+        Guesses(self)
     }
+}
 
-    /// After [`guess`](Self::guess): gives `found` each lookup's node, in order, and ends them all.
+/// Lookups whose nodes are on their way.
+pub(crate) struct Guesses<'s, 'g, P, T, const N: usize>(Lookups<'s, 'g, P, T, N>);
+
+impl<'g, P: Node, T, const N: usize> Guesses<'_, 'g, P, T, N> {
+    /// Gives `found` each lookup's node, in order.
     #[inline(always)]
-    pub(crate) fn confirm(
-        &mut self,
-        is_right: impl Fn(T, Ref<'g, P>) -> bool,
-        mut found: impl FnMut(T, Ref<'g, P>),
-    ) {
-        for &Lookup { probe, guess, wanted } in self.0.iter() {
-            if let Some(node) = probe.confirm(
-                guess,
-                #[inline(always)]
-                |node| is_right(wanted, node),
-            ) {
-                found(wanted, node);
-            }
+    pub(crate) fn confirm(self, check: impl Check<P, T>, mut found: impl FnMut(&T, Ref<'g, P>)) {
+        for &(guess, index) in self.0.guesses.iter() {
+            let lookup = &self.0.started[index];
+            let node = match guess {
+                Some(node) if check.is_plainly(&lookup.1, node) => node,
+                _ => match search_again(lookup, check) {
+                    Some(node) => node,
+                    None => continue,
+                },
+            };
+            found(&lookup.1, node);
         }
-        self.0.truncate(0);
     }
+}
+
+#[cold]
+#[inline(never)]
+fn search_again<'g, P: Node, T>(
+    (probe, wanted): &Lookup<'g, P, T>,
+    check: impl Check<P, T>,
+) -> Option<Ref<'g, P>> {
+    probe.find(|node| check.is(wanted, node))
 }

@@ -46,7 +46,7 @@ impl<V: Copy> Matcher<V> {
             name,
             &mut self.split,
             #[inline(always)]
-            |values| values.for_each(&mut visit),
+            move |values| values.for_each(&mut visit),
         );
     }
 
@@ -63,8 +63,8 @@ impl<V: Copy> Matcher<V> {
     fn search_and_record(&mut self, name: &[u8], hash: u32, miss: Miss, mut visit: impl FnMut(V)) {
         let Self { index, cache, split, .. } = self;
         cache.credit.count_miss(miss);
-        split.fill(&index.keys, name, |level| level.hash());
-        let Some(mut recording) = cache.record(name, split.levels(), &index.counters) else {
+        let levels = split.fill(&index.keys, name, |level| level.hash());
+        let Some(mut recording) = cache.record(name, levels, &index.counters) else {
             return self.search(name, visit);
         };
         index.reader(&sync::pin()).search_one(name, split, |values| {

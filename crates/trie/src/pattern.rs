@@ -3,52 +3,60 @@
 use topicroute_topic::TopicFilter;
 
 use crate::hash::Keys;
-use crate::key::Selection;
-use crate::split::{Level, Split};
+use crate::shape::{MAX_DEPTH, Shape};
+use crate::split::{Levels, Split};
 
 pub(crate) struct Pattern<'a> {
-    pub(crate) text: &'a [u8],
     /// Every level but a final `#`. A `+` has a hash of zero.
-    pub(crate) levels: &'a [Level],
+    pub(crate) levels: Levels<'a>,
     pub(crate) ends_in_hash: bool,
-    /// A bit for each of the first 32 levels that is not `+`.
-    pub(crate) literals: u32,
-    pub(crate) has_plus: bool,
-    /// The sum of the levels' hashes.
-    pub(crate) hash: u32,
+    /// A bit for each of the first 32 levels that is not a wildcard.
+    literals: u32,
+    /// The levels before the first wildcard, if it has one.
+    pub(crate) prefix: Option<usize>,
 }
 
 impl<'a> Pattern<'a> {
     #[inline]
     pub(crate) fn new(filter: &'a TopicFilter, keys: &Keys, split: &'a mut Split) -> Self {
         let text = filter.as_str().as_bytes();
-        let (mut literals, mut has_plus, mut sum) = (0, false, 0_u32);
-        split.fill(keys, text, |level| {
-            if let [wildcard @ (b'+' | b'#')] = level.bytes() {
-                has_plus |= *wildcard == b'+';
-                return 0;
-            }
-            let hash = level.hash();
-            literals |= 1_u32.unbounded_shl(level.position as u32);
-            sum = sum.wrapping_add(hash);
-            hash
-        });
-        let (levels, ends_in_hash) = (split.levels(), text.ends_with(b"#"));
-        let levels = &levels[..levels.len() - usize::from(ends_in_hash)];
-        Self { text, levels, ends_in_hash, literals, has_plus, hash: sum }
+        let (mut literals, mut prefix) = (0, None);
+        let levels = split.fill(
+            keys,
+            text,
+            #[inline(always)]
+            |level| {
+                if let b"+" | b"#" = level.bytes() {
+                    prefix.get_or_insert(level.position);
+                    return 0;
+                }
+                literals |= 1_u32.unbounded_shl(level.position as u32);
+                level.hash()
+            },
+        );
+        let ends_in_hash = text.ends_with(b"#");
+        let levels = levels.take(levels.len() - usize::from(ends_in_hash));
+        Self { levels, ends_in_hash, literals, prefix }
     }
 
-    pub(crate) fn has_wildcard(&self) -> bool {
-        self.has_plus || self.ends_in_hash
-    }
-
-    pub(crate) fn is_plus(&self, level: Level) -> bool {
-        self.text[level.range()] == *b"+"
-    }
-
-    /// Its literal levels, if it has up to 32 levels.
+    /// Its shape, unless it is too deep.
     #[inline]
-    pub(crate) fn selection(&self) -> Selection<'a> {
-        Selection { text: self.text, levels: self.levels, chosen: self.literals }
+    pub(crate) fn shape(&self) -> Option<Shape> {
+        self.shape_from(0)
+    }
+
+    /// The shape of its levels from this depth on, unless there are too many.
+    #[inline]
+    pub(crate) fn shape_from(&self, depth: usize) -> Option<Shape> {
+        if self.levels.len() > MAX_DEPTH {
+            return Shape::of(self.levels.skip(depth), self.ends_in_hash);
+        }
+        Some(Shape::new(self.levels.len() - depth, self.literals >> depth, self.ends_in_hash))
+    }
+
+    /// The sum of its literal levels' hashes.
+    #[inline]
+    pub(crate) fn hash(&self) -> u32 {
+        self.levels.hash(0, self.levels.len())
     }
 }

@@ -1,29 +1,74 @@
 //! A name or filter, cut into hashed levels.
 
-use std::ops::Range;
-
 use crate::hash::Keys;
 use crate::raw::Padded;
 use crate::raw::vector::{self, LANES};
 
 /// The levels that fit without an allocation.
-const INLINE_LEVELS: usize = 32;
+pub(crate) const INLINE_LEVELS: usize = 32;
 
 /// The bytes that one mask of separators describes.
 const BLOCK: usize = 64;
 
-/// Where a level is in its text, which has at most 65,535 bytes.
+/// The place before a level, or after the last as if a separator followed it.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Level {
-    pub(crate) start: u16,
-    pub(crate) end: u16,
-    pub(crate) hash: u32,
+struct Edge {
+    offset: u32,
+    /// The sum of the hashes of the levels before it.
+    sum: u32,
 }
 
-impl Level {
+/// The levels of a text, or those from some depth on.
+#[derive(Clone, Copy)]
+pub(crate) struct Levels<'a> {
+    text: &'a [u8],
+    /// One more than there are levels.
+    edges: &'a [Edge],
+}
+
+impl<'a> Levels<'a> {
     #[inline(always)]
-    pub(crate) fn range(self) -> Range<usize> {
-        self.start.into()..self.end.into()
+    pub(crate) fn len(self) -> usize {
+        self.edges.len() - 1
+    }
+
+    #[inline(always)]
+    pub(crate) fn skip(self, count: usize) -> Self {
+        Self { edges: &self.edges[count..], ..self }
+    }
+
+    #[inline(always)]
+    pub(crate) fn take(self, count: usize) -> Self {
+        Self { edges: &self.edges[..=count], ..self }
+    }
+
+    #[inline(always)]
+    pub(crate) fn starts_with_dollar(self) -> bool {
+        self.text.starts_with(b"$")
+    }
+
+    /// The text of the whole name or filter.
+    #[inline(always)]
+    pub(crate) fn whole(self) -> &'a [u8] {
+        self.text
+    }
+
+    /// The text of one level.
+    #[inline(always)]
+    pub(crate) fn get(self, position: usize) -> &'a [u8] {
+        self.text(position, position + 1)
+    }
+
+    /// The text of the levels from `first` to just before `past`.
+    #[inline(always)]
+    pub(crate) fn text(self, first: usize, past: usize) -> &'a [u8] {
+        &self.text[self.edges[first].offset as usize..self.edges[past].offset as usize - 1]
+    }
+
+    /// The sum of the hashes of the levels from `first` to just before `past`.
+    #[inline(always)]
+    pub(crate) fn hash(self, first: usize, past: usize) -> u32 {
+        self.edges[past].sum.wrapping_sub(self.edges[first].sum)
     }
 }
 
@@ -49,55 +94,72 @@ impl Found<'_> {
 }
 
 /// Room for one text's levels.
-#[derive(Default)]
 pub(crate) struct Split {
-    inline: [Level; INLINE_LEVELS],
-    /// All the levels, if there are too many for the array.
-    spilled: Vec<Level>,
+    inline: [Edge; INLINE_LEVELS + 1],
+    /// All the edges, if there are too many for the array.
+    spilled: Vec<Edge>,
     depth: usize,
+}
+
+impl Default for Split {
+    #[inline]
+    fn default() -> Self {
+        Self { inline: [Edge::default(); _], spilled: Vec::new(), depth: 0 }
+    }
 }
 
 impl Split {
     /// Splits `text`, and gives each level the hash that `hash` returns for it.
     #[inline(always)]
-    pub(crate) fn fill(
-        &mut self,
+    pub(crate) fn fill<'a>(
+        &'a mut self,
         keys: &Keys,
-        text: &[u8],
+        text: &'a [u8],
         mut hash: impl FnMut(Found<'_>) -> u32,
-    ) {
-        let text = &Padded::new(text);
-        let (mut position, mut start, mut block) = (0, 0, 0);
-        while block <= text.bytes().len() {
-            let mut ends = level_ends(text, block);
-            while ends != 0 {
-                let end = block + ends.trailing_zeros() as usize;
-                let hash = hash(Found { keys, text, start, end, position });
-                let level = Level { start: start as u16, end: end as u16, hash };
-                match self.inline.get_mut(position) {
-                    Some(free) => *free = level,
-                    None => self.spill(position, level),
-                }
-                (position, start, ends) = (position + 1, end + 1, ends & (ends - 1));
-            }
-            block += BLOCK;
+    ) -> Levels<'a> {
+        let padded = &Padded::new(text);
+        let mut depth = 0;
+        let fits = all_level_ends(padded, |end| {
+            depth += 1;
+            self.inline.get_mut(depth).map(|edge| edge.offset = end as u32 + 1).is_some()
+        });
+        if fits {
+            self.depth = depth;
+            add_up(&mut self.inline[..=depth], keys, padded, &mut hash);
+        } else {
+            self.spill(text);
+            add_up(&mut self.spilled, keys, padded, &mut hash);
         }
-        self.depth = position;
+        self.levels(text)
+    }
+
+    /// Takes all of `text` as one level, with no hash, and says how many levels it really has.
+    #[inline(always)]
+    pub(crate) fn fill_whole(&mut self, text: &[u8]) -> usize {
+        (self.inline[1].offset, self.depth) = (text.len() as u32 + 1, 1);
+        let mut depth = 1;
+        all_blocks(&Padded::new(text), |_, separators| {
+            depth += separators.count_ones() as usize;
+            true
+        });
+        depth
     }
 
     #[cold]
-    #[inline(never)]
-    fn spill(&mut self, position: usize, level: Level) {
-        if position == INLINE_LEVELS {
-            self.spilled.clear();
-            self.spilled.extend_from_slice(&self.inline);
-        }
-        self.spilled.push(level);
+    fn spill(&mut self, text: &[u8]) {
+        self.spilled.clear();
+        self.spilled.push(Edge::default());
+        all_level_ends(&Padded::new(text), |end| {
+            self.spilled.push(Edge { offset: end as u32 + 1, sum: 0 });
+            true
+        });
+        self.depth = self.spilled.len() - 1;
     }
 
+    /// The levels of the text that it was last filled from.
     #[inline(always)]
-    pub(crate) fn levels(&self) -> &[Level] {
-        self.inline.get(..self.depth).unwrap_or(&self.spilled)
+    pub(crate) fn levels<'a>(&'a self, text: &'a [u8]) -> Levels<'a> {
+        Levels { text, edges: self.inline.get(..=self.depth).unwrap_or(&self.spilled) }
     }
 
     /// Frees what an unusually deep name needed.
@@ -112,32 +174,72 @@ impl Split {
     }
 }
 
-/// Sets bit `i` if a level ends at `block + i`, at a separator or with the text.
 #[inline(always)]
-fn level_ends(text: &Padded<'_>, block: usize) -> u64 {
-    let bytes = text.bytes();
-    let separators = match bytes.len().checked_sub(LANES) {
-        None => u64::from(vector::separators(text.chunk(0))),
-        // Late chunks slide back to end with the text, which saves a branch for each.
-        Some(last) => {
-            let (first, mut found) = (block.min(last), 0);
-            for index in 0..BLOCK / LANES {
-                let start = last.min(first + index * LANES);
-                let chunk = bytes[start..].first_chunk().expect("it starts at `last` or before");
-                found |= u64::from(vector::separators(chunk)) << (start - first);
-            }
-            found >> (block - first)
-        }
+fn add_up(
+    edges: &mut [Edge],
+    keys: &Keys,
+    text: &Padded<'_>,
+    hash: &mut impl FnMut(Found<'_>) -> u32,
+) {
+    let (mut start, mut sum) = (0, 0_u32);
+    for (position, edge) in edges[1..].iter_mut().enumerate() {
+        let next = edge.offset as usize;
+        sum = sum.wrapping_add(hash(Found { keys, text, start, end: next - 1, position }));
+        (edge.sum, start) = (sum, next);
+    }
+}
+
+/// Gives `accept` the offset at which each level ends, for as long as it returns true.
+#[inline(always)]
+fn all_level_ends(text: &Padded<'_>, mut accept: impl FnMut(usize) -> bool) -> bool {
+    all_blocks(text, |block, separators| bits(separators).all(|offset| accept(block + offset)))
+        && accept(text.bytes().len())
+}
+
+/// Gives `accept` each block's offset and its separators, for as long as it returns true.
+#[inline(always)]
+fn all_blocks(text: &Padded<'_>, mut accept: impl FnMut(usize, u64) -> bool) -> bool {
+    let (length, mut block) = (text.bytes().len(), 0);
+    let mut found = if length < LANES {
+        vector::separators(text.chunk(0)).into()
+    } else {
+        separators(text.bytes())
     };
-    separators | 1_u64.unbounded_shl((bytes.len() - block) as u32)
+    while accept(block, found) {
+        block += BLOCK;
+        if block >= length {
+            return true;
+        }
+        // The last block may have to start early, to have a whole chunk.
+        let start = block.min(length - LANES);
+        found = separators(&text.bytes()[start..]) >> (block - start);
+    }
+    false
+}
+
+/// Sets bit `i` where `bytes[i]` is a separator, for the first block of a chunk or more.
+#[inline(always)]
+fn separators(bytes: &[u8]) -> u64 {
+    assert!(bytes.len() >= LANES);
+    let (last, mut found) = (bytes.len() - LANES, 0);
+    // Late chunks slide back to end with the text, which saves a branch for each.
+    for index in 0..BLOCK / LANES {
+        let start = last.min(index * LANES);
+        let chunk = bytes[start..].first_chunk().expect("it starts at `last` or before");
+        found |= u64::from(vector::separators(chunk)) << start;
+    }
+    found
 }
 
 /// The positions of the set bits, lowest first.
 #[inline(always)]
 pub(crate) fn bits(mut set: u64) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
-        let lowest = (set != 0).then(|| set.trailing_zeros() as usize);
-        set &= set.wrapping_sub(1);
-        lowest
+        if set == 0 {
+            return None;
+        }
+        let lowest = set.trailing_zeros() as usize;
+        set &= set - 1;
+        Some(lowest)
     })
 }

@@ -31,7 +31,7 @@ impl<V: Copy + Eq + Hash + Send + Sync + 'static> Trie<V> {
         #[cfg(fuzzing)]
         return Self::with(Keys::fixed(0xe000_0301), SLOTS / 16);
         #[cfg(not(fuzzing))]
-        Self::with(Keys::random(), SLOTS)
+        Self::with(Keys::random(), std::env::var("K").map_or(SLOTS, |k| k.parse().unwrap()))
     }
 
     pub(crate) fn with(keys: Keys, shape_slots: usize) -> Self {
@@ -69,7 +69,7 @@ impl<V: Copy + Eq + Hash + Send + Sync + 'static> Trie<V> {
         let (name, split) = (topic.as_str().as_bytes(), &mut Split::default());
         self.index
             .reader(&sync::pin())
-            .search_one(name, split, |values| values.for_each(&mut visit));
+            .search_one(name, split, move |values| values.for_each(&mut visit));
     }
 
     /// Whether any subscription matches `topic`. No value is read, however many there are.

@@ -1,25 +1,31 @@
 //! A list on the stack that costs nothing to make, and can be pushed to without a branch.
 
 use std::mem::MaybeUninit;
-use std::ops::{Deref, DerefMut};
+use std::ops::Deref;
 
-pub(crate) struct Buffer<T: Copy, const N: usize> {
-    length: usize,
-    items: [MaybeUninit<T>; N],
-}
+/// Room for a [`Buffer`]. It is apart so that the buffer's length can stay in a register.
+pub(crate) struct Storage<T, const N: usize>([MaybeUninit<T>; N]);
 
-impl<T: Copy, const N: usize> Buffer<T, N> {
+impl<T: Copy, const N: usize> Storage<T, N> {
     #[inline(always)]
     pub(crate) fn new() -> Self {
-        Self { length: 0, items: [const { MaybeUninit::uninit() }; N] }
+        Self([const { MaybeUninit::uninit() }; N])
     }
 
-    /// How many more items fit. A push panics when none does.
+    /// An empty buffer.
     #[inline(always)]
-    pub(crate) fn room(&self) -> usize {
-        N - self.length
+    pub(crate) fn buffer(&mut self) -> Buffer<'_, T, N> {
+        Buffer { items: &mut self.0, length: 0 }
     }
+}
 
+pub(crate) struct Buffer<'s, T, const N: usize> {
+    items: &'s mut [MaybeUninit<T>; N],
+    length: usize,
+}
+
+impl<T: Copy, const N: usize> Buffer<'_, T, N> {
+    /// It panics if there is no room.
     #[inline(always)]
     pub(crate) fn push(&mut self, item: T) {
         self.push_if(true, item);
@@ -28,31 +34,17 @@ impl<T: Copy, const N: usize> Buffer<T, N> {
     /// Always writes the item, and keeps it only if `keep`, which no predictor could foresee.
     #[inline(always)]
     pub(crate) fn push_if(&mut self, keep: bool, item: T) {
-        let length = self.length;
-        self.items[length].write(item);
-        self.length = length + usize::from(keep);
-    }
-
-    #[inline(always)]
-    pub(crate) fn truncate(&mut self, length: usize) {
-        self.length = self.length.min(length);
+        self.items[self.length].write(item);
+        self.length += usize::from(keep);
     }
 }
 
-impl<T: Copy, const N: usize> Deref for Buffer<T, N> {
+impl<T, const N: usize> Deref for Buffer<'_, T, N> {
     type Target = [T];
 
     #[inline(always)]
     fn deref(&self) -> &[T] {
         // SAFETY: the length only grows over an item that has just been written.
         unsafe { self.items.get_unchecked(..self.length).assume_init_ref() }
-    }
-}
-
-impl<T: Copy, const N: usize> DerefMut for Buffer<T, N> {
-    #[inline(always)]
-    fn deref_mut(&mut self) -> &mut [T] {
-        // SAFETY: as above.
-        unsafe { self.items.get_unchecked_mut(..self.length).assume_init_mut() }
     }
 }

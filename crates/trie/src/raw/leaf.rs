@@ -69,7 +69,8 @@ struct Offsets {
 impl<K, S, V> Leaf<K, S, V> {
     #[inline(always)]
     fn values_offset(text: usize) -> usize {
-        (size_of::<Header<K>>() + text).next_multiple_of(align_of::<UnsafeCell<V>>())
+        let spare = align_of::<UnsafeCell<V>>() - 1;
+        (size_of::<Header<K>>() + text + spare) & !spare
     }
 
     #[inline(always)]

@@ -23,7 +23,7 @@ mod slot;
 mod table;
 pub(crate) mod vector;
 
-pub(crate) use buffer::Buffer;
+pub(crate) use buffer::{Buffer, Storage};
 pub use hint::prefetch_to_write;
 pub(crate) use leaf::{Leaf, Positions, Values};
 pub(crate) use locked::{Locked, Occupied};

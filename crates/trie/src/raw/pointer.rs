@@ -100,7 +100,8 @@ impl<'g, P: Thin> Ref<'g, P> {
 #[inline(always)]
 pub(super) fn prefetch_node(node: *const ()) {
     prefetch(node);
-    prefetch(node.wrapping_byte_add(64));
+    prefetch(node.wrapping_byte_add(44));
+    prefetch(node.wrapping_byte_add(88));
 }
 
 impl<P> Clone for Ref<'_, P> {

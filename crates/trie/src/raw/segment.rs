@@ -217,10 +217,10 @@ impl Drop for Allocation {
     }
 }
 
-/// A search in three steps, so that the cache misses of many searches overlap: making the probe
-/// asks for a bucket, [`guess`](Self::guess) reads that and asks for a node, and
-/// [`confirm`](Self::confirm) reads the node.
+/// A search that has asked for its bucket, and reads it later, so that the cache misses of many
+/// searches overlap.
 pub(crate) struct Probe<'g, P> {
+    bucket: &'g Bucket,
     segment: Segment<'g, P>,
     hash: u32,
 }
@@ -228,59 +228,44 @@ pub(crate) struct Probe<'g, P> {
 impl<'g, P: Node> Probe<'g, P> {
     #[inline(always)]
     pub(super) fn new(segment: Segment<'g, P>, hash: u32) -> Self {
-        prefetch(segment.bucket(hash, 0));
-        Self { segment, hash }
+        let bucket = segment.bucket(hash, 0);
+        prefetch(bucket);
+        Self { bucket, segment, hash }
     }
 
     /// Also asks for the lock, which a writer will need.
     #[inline(always)]
-    pub(crate) fn prefetch_lock(self) {
+    pub(crate) fn prefetch_lock(&self) {
         prefetch_to_write(ptr::from_ref(self.segment.header()).addr());
     }
 
-    /// The first node whose tag fits. `None` means that no node has the hash.
+    /// Whether any node may have the hash, and if so the likeliest, which starts loading.
     ///
     /// Half the guesses of a wide match come up empty, so this does not branch on whether one does.
     #[inline(always)]
-    pub(crate) fn guess(self) -> Option<Ref<'g, P>> {
-        let bucket = self.segment.bucket(self.hash, 0);
-        let tags = bucket.tags();
+    pub(crate) fn guess(&self) -> (bool, Option<Ref<'g, P>>) {
+        let tags = self.bucket.tags();
         let matches = tags.matching(tag(self.hash));
-        let first = Segment::<P>::node(bucket, matches.first_or_last_slot());
-        let guess = select_unpredictable(matches.is_any(), first, None);
-        if guess.is_none() & (matches.is_any() | tags.has_overflowed()) {
+        if tags.has_overflowed() && !matches.is_any() {
             return self.guess_further();
         }
-        let node = guess.map_or(ptr::null(), |node| node.as_ptr().cast_const());
-        let harmless = ptr::from_ref(bucket).cast();
-        prefetch_node(select_unpredictable(node.is_null(), harmless, node));
-        guess
+        let node = self.bucket.get(matches.first_or_last_slot());
+        let loaded = ptr::from_ref(self).cast();
+        prefetch_node(select_unpredictable(matches.is_any(), node.cast_const(), loaded));
+        // SAFETY: a slot is null or holds one of the segment's nodes.
+        (matches.is_any(), unsafe { Ref::from_ptr(node) })
     }
 
     #[cold]
     #[inline(never)]
-    fn guess_further(self) -> Option<Ref<'g, P>> {
-        self.find(|_| true).inspect(|node| prefetch_node(node.as_ptr()))
-    }
-
-    /// What `find` would give, at once if the guess was right.
-    #[inline(always)]
-    pub(crate) fn confirm(
-        self,
-        guess: Option<Ref<'g, P>>,
-        accept: impl Fn(Ref<'g, P>) -> bool,
-    ) -> Option<Ref<'g, P>> {
-        #[cold]
-        #[inline(never)]
-        fn rarely<T>(search: impl FnOnce() -> T) -> T {
-            search()
-        }
-        if accept(guess?) { guess } else { rarely(move || self.find(accept)) }
+    fn guess_further(&self) -> (bool, Option<Ref<'g, P>>) {
+        let node = self.find(|_| true).inspect(|node| prefetch_node(node.as_ptr()));
+        (node.is_some(), node)
     }
 
     /// The first node that `accept` takes, of those that may have the hash.
     #[inline(always)]
-    pub(crate) fn find(self, accept: impl FnMut(Ref<'g, P>) -> bool) -> Option<Ref<'g, P>> {
+    pub(crate) fn find(&self, accept: impl FnMut(Ref<'g, P>) -> bool) -> Option<Ref<'g, P>> {
         self.segment.find(self.hash, accept).map(|(node, _)| node)
     }
 }

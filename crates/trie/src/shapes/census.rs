@@ -4,9 +4,9 @@
 //! writers contend for a cache line. Each thread counts in a shard instead, and the shared totals
 //! change only when a shard's count leaves zero or returns to it.
 
-use super::shape::Shape;
 use super::sieve::{CLASSES, Sieve, class_of};
-use crate::split::Level;
+use crate::shape::Shape;
+use crate::split::Levels;
 use crate::sync::{self, Guard, Mutex};
 
 const SHARDS: usize = if cfg!(topicroute_loom) { 2 } else { 8 };
@@ -51,13 +51,15 @@ impl Census {
         }
     }
 
-    fn classes(&self, levels: &[Level]) -> impl Iterator<Item = (usize, usize)> {
-        self.shape.positions().map(|position| (position, class_of(levels[position].hash)))
+    fn classes(&self, levels: Levels<'_>) -> impl Iterator<Item = (usize, usize)> {
+        self.shape
+            .positions()
+            .map(move |position| (position, class_of(levels.hash(position, position + 1))))
     }
 
     /// Counts a filter that is about to be linked, unless the census is closed.
     #[inline]
-    pub(super) fn add(&self, levels: &[Level], sieve: &Sieve, guard: &Guard) -> Option<Shard> {
+    pub(super) fn add(&self, levels: Levels<'_>, sieve: &Sieve, guard: &Guard) -> Option<Shard> {
         let shard = sync::thread_number() % SHARDS;
         let filters = &mut *self.filters[shard].0.lock();
         let mut shards = None;
@@ -86,7 +88,7 @@ impl Census {
 
     /// Forgets a filter that has been unlinked.
     #[inline]
-    pub(super) fn remove(&self, shard: Shard, levels: &[Level], sieve: &Sieve, guard: &Guard) {
+    pub(super) fn remove(&self, shard: Shard, levels: Levels<'_>, sieve: &Sieve, guard: &Guard) {
         const OPEN: &str = "a census with a filter is not closed";
 
         let filters = &mut *self.filters[usize::from(shard.0)].0.lock();

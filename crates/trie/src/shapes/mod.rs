@@ -10,7 +10,7 @@
 
 mod census;
 mod search;
-mod shape;
+
 mod sieve;
 mod table;
 
@@ -21,15 +21,21 @@ use triomphe::Arc;
 use crate::edit::{Action, Edit, Value};
 use crate::pattern::Pattern;
 use crate::raw::{Slot, Table, Usage, Values};
+use crate::shape::Shape;
 use crate::split::bits;
 use crate::sync::{self, AtomicU64, Guard, RwLock, RwLockReadGuard};
 use census::Census;
 pub(crate) use search::Search;
-use shape::Shape;
+
 use sieve::Sieve;
 pub(crate) use table::{Evicted, ShapeTable};
 
 pub(crate) const SLOTS: usize = if cfg!(topicroute_loom) { 2 } else { 64 };
+
+/// These bound the lookups for one name. Where more shapes than this fit a name, a walk of the tree
+/// rules them out for less.
+const MOST_WITH_HASH: u32 = 16;
+const MOST_OF_ONE_DEPTH: u32 = 8;
 
 pub(crate) struct Shapes<V> {
     generation: AtomicU64,
@@ -89,7 +95,7 @@ impl<V> Shapes<V> {
         pattern: &Pattern<'_>,
         guard: &'g Guard,
     ) -> Option<&'g ShapeTable<V>> {
-        let shape = Shape::of(pattern)?;
+        let shape = pattern.shape()?;
         let mut tables =
             bits(self.sieve.slots_like(shape)).filter_map(|slot| self.table(slot, guard));
         tables.find(|table| table.shape == shape)
@@ -114,16 +120,16 @@ impl<V: Value> Shapes<V> {
         tree_has_filters: impl Fn() -> bool,
         guard: &'g Guard,
     ) -> Home<'g, V> {
-        let Some(shape) = Shape::of(pattern) else { return Home::Tree(None) };
-        let allowed = if pattern.has_wildcard() { self.wildcard_slots } else { self.all_slots };
+        let Some(shape) = pattern.shape() else { return Home::Tree(None) };
+
         loop {
             if let Some(table) = self.find(pattern, guard) {
                 return Home::Table(table);
             }
-            if allowed & !self.sieve.active() != 0 {
+            if self.allowed_slots(shape) & !self.sieve.active() != 0 {
                 let directory = &mut *self.directory.write();
                 if self.find(pattern, guard).is_none()
-                    && let Some(slot) = self.vacate(directory, allowed, guard)
+                    && let Some(slot) = self.vacate(directory, self.allowed_slots(shape), guard)
                 {
                     return Home::Table(self.admit(
                         directory,
@@ -151,6 +157,16 @@ impl<V: Value> Shapes<V> {
         table.edit(edit, action, &self.sieve)
     }
 
+    /// The slots that a new shape may take, if they are free or their shape has no filter.
+    fn allowed_slots(&self, shape: Shape) -> u64 {
+        if !shape.has_wildcard() {
+            return self.all_slots;
+        }
+        let rivals = self.sieve.rivals(shape);
+        let most = if shape.ends_in_hash() { MOST_WITH_HASH } else { MOST_OF_ONE_DEPTH };
+        if rivals.count_ones() < most { self.wildcard_slots } else { rivals }
+    }
+
     /// The highest free slot of those allowed, or else one whose shape has no filter left.
     fn vacate(&self, directory: &mut Directory, allowed: u64, guard: &Guard) -> Option<usize> {
         let free = (allowed & !directory.taken).checked_ilog2().map(|slot| slot as usize);
@@ -170,7 +186,14 @@ impl<V: Value> Shapes<V> {
         guard: &'g Guard,
     ) -> &'g ShapeTable<V> {
         let (generation, census) = (self.next_generation(), Census::new(slot, shape));
-        let table = ShapeTable { shape, may_be_in_tree, generation, leaves: Table::new(), census };
+        let table = ShapeTable {
+            shape,
+            has_wildcard: shape.has_wildcard(),
+            may_be_in_tree,
+            generation,
+            leaves: Table::new(),
+            census,
+        };
         directory.taken |= 1 << slot;
         // The table comes last, since another writer that finds it may return before this one.
         self.sieve.set_shape(slot, shape, true, guard);

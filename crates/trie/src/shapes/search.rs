@@ -4,92 +4,101 @@ use super::table::ShapeLeaf;
 use super::{SLOTS, Shapes};
 use crate::hash::Keys;
 use crate::key::Selection;
-use crate::lookups::Lookups;
-use crate::raw::Values;
-use crate::split::Split;
+use crate::lookups::{Check, Room};
+use crate::raw::{Ref, Values};
+use crate::split::{Levels, Split, bits};
 use crate::sync::Guard;
 
-/// Which levels of which name a lookup is for.
+/// What a search needs besides its names.
+#[derive(Clone, Copy)]
+pub(crate) struct Search<'g> {
+    pub(crate) keys: &'g Keys,
+    /// Tables and tree leaves from after this one are left out.
+    pub(crate) generation: u64,
+    /// Whether the tree has filters, and so needs the hash of every level.
+    pub(crate) walks_tree: bool,
+    pub(crate) guard: &'g Guard,
+}
+
+/// The filter with these literal levels of the name at this index.
 #[derive(Clone, Copy)]
 struct Wanted {
     literals: u32,
     name: u32,
 }
 
-/// Up to `N` lookups that are under way.
-pub(crate) struct Search<'g, V, const N: usize> {
-    shapes: &'g Shapes<V>,
-    lookups: Lookups<'g, ShapeLeaf<V>, Wanted, N>,
-    guard: &'g Guard,
+#[derive(Clone, Copy)]
+struct Names<'n>(&'n [Levels<'n>]);
+
+impl Names<'_> {
+    #[inline(always)]
+    fn select(&self, wanted: &Wanted) -> Selection<'_> {
+        Selection { levels: self.0[wanted.name as usize], literals: wanted.literals }
+    }
 }
 
-impl<'g, V: Copy, const N: usize> Search<'g, V, N> {
-    #[inline(always)]
-    pub(crate) fn new(shapes: &'g Shapes<V>, guard: &'g Guard) -> Self {
-        Self { shapes, lookups: Lookups::new(), guard }
+impl<V> Check<ShapeLeaf<V>, Wanted> for Names<'_> {
+    fn is(self, wanted: &Wanted, leaf: Ref<'_, ShapeLeaf<V>>) -> bool {
+        self.select(wanted).is(leaf.key())
     }
 
-    /// Whether another name's lookups are sure to fit.
     #[inline(always)]
-    pub(crate) fn has_room(&self) -> bool {
-        self.lookups.room() >= SLOTS
+    fn is_plainly(self, wanted: &Wanted, leaf: Ref<'_, ShapeLeaf<V>>) -> bool {
+        self.select(wanted).spells(leaf.text())
     }
+}
 
-    /// Splits the name at this index, and starts a lookup for each shape that it may match.
-    ///
-    /// A level that no shape has a use for is hashed only if `hash_all`.
+impl<V: Copy> Shapes<V> {
+    /// Splits a name, and gives the slots of the shapes that it may match.
     #[inline(always)]
-    pub(crate) fn start(
-        &mut self,
-        (index, name): (usize, &[u8]),
-        split: &mut Split,
-        keys: &Keys,
-        generation: u64,
-        hash_all: bool,
-    ) {
-        let mut candidates = self.shapes.sieve.candidates(self.guard);
-        split.fill(
-            keys,
-            name,
-            #[inline(always)]
-            |level| match candidates.narrow(&level) {
-                Some(hash) => hash,
-                None if hash_all => level.hash(),
-                None => 0,
+    pub(crate) fn sift(&self, search: Search<'_>, text: &[u8], split: &mut Split) -> u64 {
+        match search.walks_tree {
+            true => self.sieve.sift::<true>(text, split, search.keys, search.guard),
+            false => match self.sieve.sift_whole(text, split) {
+                Some(slots) => slots,
+                None => self.sieve.sift::<false>(text, split, search.keys, search.guard),
             },
-        );
-        let levels = split.levels();
-        for slot in candidates.finish(levels.len(), name.starts_with(b"$")) {
-            if let Some(table) = self.shapes.table(slot, self.guard)
-                && table.generation <= generation
-            {
-                let hash = table
-                    .shape
-                    .positions()
-                    .fold(0_u32, |sum, at| sum.wrapping_add(levels[at].hash));
-                let wanted = Wanted { literals: table.shape.literals, name: index as u32 };
-                self.lookups.add(table.leaves.probe(hash, self.guard), wanted);
-            }
         }
     }
 
-    /// Gives `found` each matching filter's values and its name's index, in order of name.
+    /// Gives `found` each matching filter's values and its name's index, in order of name, with up
+    /// to `LOOKUPS` under way.
     #[inline(always)]
-    pub(crate) fn finish(
-        &mut self,
-        names: &[&[u8]],
-        splits: &[Split],
+    pub(crate) fn search<'g, const LOOKUPS: usize>(
+        &'g self,
+        Search { keys, generation, guard, .. }: Search<'g>,
+        names: &[Levels<'_>],
+        slots: &[u64],
         found: &mut impl FnMut(usize, Values<'g, V>),
     ) {
-        self.lookups.guess();
-        self.lookups.confirm(
-            #[inline(always)]
-            |Wanted { literals, name }, leaf| {
-                let (text, levels) = (names[name as usize], splits[name as usize].levels());
-                leaf.key().is(Selection { text, levels, chosen: literals })
-            },
-            #[inline(always)]
-            |wanted, leaf| found(wanted.name as usize, leaf.values()),
-        );
+        const { assert!(LOOKUPS >= SLOTS) };
+        let (mut room, mut waiting) =
+            (Room::<_, _, LOOKUPS>::new(), names.iter().zip(slots).enumerate());
+        while waiting.len() > 0 {
+            let mut lookups = room.lookups();
+            while lookups.len() + SLOTS <= LOOKUPS
+                && let Some((name, (&levels, &slots))) = waiting.next()
+            {
+                for slot in bits(slots) {
+                    if let Some(table) = self.table(slot, guard)
+                        && table.generation <= generation
+                    {
+                        // A name that was not split is one level, which stands for all of them.
+                        let literals = if levels.len() == 1 {
+                            table.shape.literals() & 1
+                        } else {
+                            table.shape.literals()
+                        };
+                        let probe = table.leaves.probe(table.hash(levels, keys), guard);
+                        lookups.start(probe, Wanted { literals, name: name as u32 });
+                    }
+                }
+            }
+            lookups.guess().confirm(
+                Names(names),
+                #[inline(always)]
+                |wanted, leaf| found(wanted.name as usize, leaf.values()),
+            );
+        }
     }
 }

@@ -6,9 +6,10 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use triomphe::Arc;
 
-use super::shape::{MAX_DEPTH, Shape};
+use crate::hash::Keys;
 use crate::raw::Slot;
-use crate::split::{Found, bits};
+use crate::shape::{MAX_DEPTH, Shape};
+use crate::split::Split;
 use crate::sync::{AtomicU64, Guard};
 
 /// The classes that levels fall into by their hash. Few under loom, which tracks every atomic.
@@ -23,33 +24,28 @@ pub(super) fn class_of(level_hash: u32) -> usize {
 type Row = [AtomicU64; CLASSES];
 
 struct Position {
-    /// The shapes that have a literal level here.
-    literal: AtomicU64,
-    /// Present while any does.
+    /// The slots with no literal level here, free ones included.
+    wild: AtomicU64,
+    /// Present while any shape has one.
     row: Slot<Arc<Row>>,
 }
 
 pub(super) struct Sieve {
     /// The shapes that have a filter.
     active: AtomicU64,
+    /// The shapes that have no wildcard.
+    exact: AtomicU64,
     /// The shapes that fit a name of each depth. The last is for all deeper names.
     by_depth: [AtomicU64; MAX_DEPTH + 2],
     positions: [Position; MAX_DEPTH],
 }
 
-/// The shapes that a name may still match, as its levels go by.
-pub(super) struct Candidates<'g> {
-    sieve: &'g Sieve,
-    active: u64,
-    left: u64,
-    guard: &'g Guard,
-}
-
 impl Sieve {
     pub(super) fn new() -> Self {
-        let position = |_| Position { literal: AtomicU64::new(0), row: Slot::new(None) };
+        let position = |_| Position { wild: AtomicU64::new(u64::MAX), row: Slot::new(None) };
         Self {
             active: AtomicU64::new(0),
+            exact: AtomicU64::new(0),
             by_depth: std::array::from_fn(|_| AtomicU64::new(0)),
             positions: std::array::from_fn(position),
         }
@@ -62,10 +58,56 @@ impl Sieve {
         self.active.load(Relaxed)
     }
 
+    /// If no filter has a wildcard: the slot that a name may match, found with no hash of its levels.
     #[inline(always)]
-    pub(super) fn candidates<'g>(&'g self, guard: &'g Guard) -> Candidates<'g> {
-        let active = self.active();
-        Candidates { sieve: self, active, left: active, guard }
+    pub(super) fn sift_whole(&self, name: &[u8], split: &mut Split) -> Option<u64> {
+        let exact = self.exact.load(Acquire);
+        (self.active() & !exact == 0).then(|| exact & self.fitting(split.fill_whole(name)))
+    }
+
+    #[inline(always)]
+    fn fitting(&self, depth: usize) -> u64 {
+        self.by_depth[depth.min(MAX_DEPTH + 1)].load(Acquire)
+    }
+
+    /// Splits a name, and gives the slots of the shapes that it may match.
+    #[inline(never)]
+    pub(super) fn sift<const HASH_ALL: bool>(
+        &self,
+        name: &[u8],
+        split: &mut Split,
+        keys: &Keys,
+        guard: &Guard,
+    ) -> u64 {
+        let mut slots = self.active();
+        let levels = split.fill(
+            keys,
+            name,
+            #[inline(always)]
+            |level| {
+                if let Some(Position { wild, row }) = self.positions.get(level.position)
+                    && let Some(row) = row.load(guard)
+                {
+                    let hash = level.hash();
+                    slots &= row[class_of(hash)].load(Relaxed) | wild.load(Relaxed);
+                    return hash;
+                }
+                if HASH_ALL { level.hash() } else { 0 }
+            },
+        );
+        slots &= self.fitting(levels.len());
+        if levels.starts_with_dollar() {
+            slots &= !self.positions[0].wild.load(Acquire);
+        }
+        slots
+    }
+
+    /// The slots of the shapes that compete with this one, which has a wildcard: all that end in `#`
+    /// if it does, and otherwise those with a `+` and just its depth.
+    pub(super) fn rivals(&self, shape: Shape) -> u64 {
+        let with_hash = self.fitting(MAX_DEPTH + 1);
+        let with_plus = self.fitting(shape.depth()) & !with_hash & !self.exact.load(Relaxed);
+        if shape.ends_in_hash() { with_hash } else { with_plus }
     }
 
     /// A few slots, among which is this shape's if it has one.
@@ -73,8 +115,8 @@ impl Sieve {
     pub(super) fn slots_like(&self, shape: Shape) -> u64 {
         let mut slots = self.by_depth[shape.depth()].load(Relaxed);
         for (index, position) in self.positions[..shape.depth()].iter().enumerate() {
-            let is_plus = u64::from(shape.literals >> index & 1 == 0);
-            slots &= position.literal.load(Relaxed) ^ is_plus.wrapping_neg();
+            let is_literal = u64::from(shape.literals() >> index & 1);
+            slots &= position.wild.load(Relaxed) ^ is_literal.wrapping_neg();
         }
         slots
     }
@@ -82,17 +124,18 @@ impl Sieve {
     /// Enters a shape that is about to take `slot`, or erases one that has left it. One thread at
     /// a time does either.
     pub(super) fn set_shape(&self, slot: usize, shape: Shape, is_there: bool, guard: &Guard) {
-        // `Release` pairs with `finish`: who sees a new shape's bit cannot find the old shape.
-        let set = |word: &AtomicU64| {
-            let slots = word.load(Relaxed) & !(1 << slot) | u64::from(is_there) << slot;
+        // `Release` pairs with a sift: who sees a new shape's bit cannot find the old shape.
+        let set = |word: &AtomicU64, is_set: bool| {
+            let slots = word.load(Relaxed) & !(1 << slot) | u64::from(is_set) << slot;
             word.store(slots, Release);
             slots
         };
-        let deepest = if shape.ends_in_hash { MAX_DEPTH + 1 } else { shape.depth() };
-        self.by_depth[shape.depth()..=deepest].iter().for_each(|word| _ = set(word));
-        for Position { literal, row } in shape.positions().map(|index| &self.positions[index]) {
-            match (set(literal), row.load(guard)) {
-                (0, _) => row.store(None, guard),
+        set(&self.exact, is_there && !shape.has_wildcard());
+        let deepest = if shape.ends_in_hash() { MAX_DEPTH + 1 } else { shape.depth() };
+        self.by_depth[shape.depth()..=deepest].iter().for_each(|word| _ = set(word, is_there));
+        for Position { wild, row } in shape.positions().map(|index| &self.positions[index]) {
+            match (set(wild, !is_there), row.load(guard)) {
+                (u64::MAX, _) => row.store(None, guard),
                 (_, None) => {
                     row.store(Some(Arc::new(std::array::from_fn(|_| AtomicU64::new(0)))), guard)
                 }
@@ -119,7 +162,7 @@ impl Sieve {
 
     /// The bytes of the rows that are in use.
     pub(super) fn bytes(&self) -> usize {
-        let is_used = |position: &&Position| position.literal.load(Relaxed) & self.active() != 0;
+        let is_used = |position: &&Position| !position.wild.load(Relaxed) & self.active() != 0;
         self.positions.iter().filter(is_used).count() * size_of::<Row>()
     }
 }
@@ -129,34 +172,5 @@ fn set_bit(word: &AtomicU64, slot: usize, is_set: bool) {
         word.fetch_or(1 << slot, Relaxed);
     } else {
         word.fetch_and(!(1 << slot), Relaxed);
-    }
-}
-
-impl Candidates<'_> {
-    /// Narrows them by the name's next level. It gives the level's hash, unless no shape needs it.
-    #[inline(always)]
-    pub(super) fn narrow(&mut self, level: &Found<'_>) -> Option<u32> {
-        let position = self.sieve.positions.get(level.position)?;
-        let literal = position.literal.load(Relaxed);
-        if literal & self.active == 0 {
-            return None;
-        }
-        let (row, hash) = (position.row.load(self.guard)?, level.hash());
-        self.left &= row.get()[class_of(hash)].load(Relaxed) | !literal;
-        Some(hash)
-    }
-
-    /// The slots that are left for a name of this depth. A `$` name needs a literal first level.
-    #[inline(always)]
-    pub(super) fn finish(
-        self,
-        depth: usize,
-        starts_with_dollar: bool,
-    ) -> impl Iterator<Item = usize> {
-        let mut left = self.left & self.sieve.by_depth[depth.min(MAX_DEPTH + 1)].load(Acquire);
-        if starts_with_dollar {
-            left &= self.sieve.positions[0].literal.load(Acquire);
-        }
-        bits(left)
     }
 }

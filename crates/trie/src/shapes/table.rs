@@ -1,10 +1,14 @@
 //! The filters of one shape.
 
 use super::census::{Census, Shard};
-use super::shape::Shape;
 use super::sieve::Sieve;
 use crate::edit::{Action, Edit, Leaf, Value};
+use crate::hash::Keys;
+use crate::key::Selection;
 use crate::raw::{Ref, Table, Usage, Values};
+use crate::shape::Shape;
+use crate::split::Levels;
+
 use crate::sync::Guard;
 
 pub(super) type ShapeLeaf<V> = Leaf<Shard, V>;
@@ -13,6 +17,8 @@ pub(super) type ShapeLeaf<V> = Leaf<Shard, V>;
 #[repr(C)]
 pub(crate) struct ShapeTable<V> {
     pub(super) shape: Shape,
+    pub(super) has_wildcard: bool,
+
     /// Whether the tree may have filters of this shape, from before it had a table.
     pub(crate) may_be_in_tree: bool,
     /// The generation in which it took its slot.
@@ -34,9 +40,11 @@ impl<V: Value> ShapeTable<V> {
         sieve: &Sieve,
     ) -> Result<Option<V>, Evicted> {
         let (pattern, guard) = (edit.pattern, edit.guard);
-        self.leaves.probe(pattern.hash, guard).prefetch_lock();
-        let mut locked = self.leaves.lock(pattern.hash, guard);
-        let is_right = |leaf: Ref<'_, ShapeLeaf<V>>| leaf.key().is(pattern.selection());
+        let selection = Selection { levels: pattern.levels, literals: self.shape.literals() };
+        let hash = self.hash(pattern.levels, edit.keys);
+        self.leaves.probe(hash, guard).prefetch_lock();
+        let mut locked = self.leaves.lock(hash, guard);
+        let is_right = |leaf: Ref<'_, ShapeLeaf<V>>| selection.is(leaf.key());
         if let Some(change) = edit.change(&mut locked, is_right, action) {
             drop(locked);
             if let Some(leaf) = change.unlinked {
@@ -46,7 +54,7 @@ impl<V: Value> ShapeTable<V> {
         }
         if let Action::Insert(value) = action {
             let shard = self.census.add(pattern.levels, sieve, guard).ok_or(Evicted)?;
-            edit.create(&mut locked, shard, pattern.selection(), value);
+            edit.create(&mut locked, shard, selection, value);
         }
         Ok(None)
     }
@@ -56,13 +64,23 @@ impl<V: Value> ShapeTable<V> {
         let mut text = Vec::new();
         self.leaves.for_each(|leaf| {
             text.clear();
-            leaf.key().spell(self.shape.literals, self.shape.depth(), &mut text);
-            visit(&mut text, self.shape.ends_in_hash, leaf.values());
+            leaf.key().spell(self.shape, &mut text);
+            visit(&mut text, self.shape.ends_in_hash(), leaf.values());
         });
     }
 }
 
 impl<V> ShapeTable<V> {
+    /// The hash of its filter that has these levels. One with no wildcard is hashed as a whole, so
+    /// that a name need not be split to find it.
+    #[inline(always)]
+    pub(super) fn hash(&self, levels: Levels<'_>, keys: &Keys) -> u32 {
+        match self.has_wildcard {
+            true => Selection { levels, literals: self.shape.literals() }.hash(),
+            false => keys.text(levels.whole()),
+        }
+    }
+
     /// An empty one counts for no bytes, since it only waits to be freed.
     pub(super) fn usage(&self, guard: &Guard) -> Usage {
         let usage = self.leaves.usage(guard);

@@ -5,12 +5,13 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 use triomphe::{Arc, UniqueArc};
 
-use super::step::{Mark, Step, Then};
-use crate::key::{KeyBuf, Selection};
+use super::summary::{KINDS, Kind, Mark, child_hash};
+use crate::key::KeyBuf;
 use crate::raw::{Node, Ref};
+use crate::shape::Shape;
 use crate::sync::{AtomicU64, Mutex};
 
 /// What readers need comes first.
@@ -18,10 +19,14 @@ use crate::sync::{AtomicU64, Mutex};
 pub(super) struct Branch {
     /// The marks of its children. It is `Relaxed`: a mark is set before its child is linked, so
     /// whatever orders a match after that insert orders it after this too.
-    summary: [AtomicU64; 3],
+    summary: [AtomicU64; KINDS],
     pub(super) parent: Option<Arc<Branch>>,
+    pub(super) shape: Shape,
+    /// The shape of what was left of the filter that made it. All that goes on with that shape ends
+    /// here, so a filter that is alone takes one branch however deep it is. This never changes, so
+    /// neither does where a filter belongs.
+    pub(super) tail: Shape,
     hash: u32,
-    pub(super) step: Step,
     pub(super) key: KeyBuf<32>,
     /// How many children have each mark, counting those that writers are on their way to add.
     /// Below the root it is empty only once the branch is pruned.
@@ -31,6 +36,7 @@ pub(super) struct Branch {
 pub(super) type BranchRef<'g> = Ref<'g, Arc<Branch>>;
 
 impl Node for Arc<Branch> {
+    #[inline(always)]
     fn hash(&self) -> u32 {
         self.hash
     }
@@ -41,33 +47,57 @@ impl Node for Arc<Branch> {
 }
 
 impl Branch {
+    /// No filter has this shape.
+    pub(super) const NO_TAIL: Shape = Shape::new(0, 0, false);
+
     pub(super) fn root() -> Arc<Self> {
-        Self::new(None, 0, Step::new(0, 0, Then::More), KeyBuf::empty(), None)
+        Arc::new(Self {
+            summary: Default::default(),
+            parent: None,
+            shape: Shape::new(0, 0, false),
+            tail: Self::NO_TAIL,
+            hash: 0,
+            key: KeyBuf::empty(),
+            children: Mutex::default(),
+        })
     }
 
-    /// With one child counted, if it is not the root.
+    /// With its first `child` counted.
     pub(super) fn new(
-        parent: Option<Arc<Self>>,
+        parent: &Arc<Self>,
         hash: u32,
-        step: Step,
+        shape: Shape,
         key: KeyBuf<32>,
-        child: Option<Mark>,
+        tail: Shape,
+        child: Mark,
     ) -> Arc<Self> {
-        let word = |index| child.filter(|mark| mark.word() == index).map_or(0, Mark::bit);
-        let summary = std::array::from_fn(|index| AtomicU64::new(word(index)));
-        let children = Mutex::new(child.map(|mark| (mark, 1)).into_iter().collect());
-        Arc::new(Self { summary, parent, hash, step, key, children })
+        let word = |index| AtomicU64::new(if child.word() == index { child.bit() } else { 0 });
+        let (summary, children) = (std::array::from_fn(word), Mutex::new(smallvec![(child, 1)]));
+        Arc::new(Self {
+            summary,
+            parent: Some(Arc::clone(parent)),
+            shape,
+            tail,
+            hash,
+            key,
+            children,
+        })
     }
 
     #[inline(always)]
-    pub(super) fn summary(&self, then: Then) -> u64 {
-        self.summary[then as usize].load(Relaxed)
+    pub(super) fn summary(&self, kind: Kind) -> u64 {
+        self.summary[kind as usize].load(Relaxed)
     }
 
     #[inline(always)]
-    pub(super) fn is(&self, parent: BranchRef<'_>, step: Step, levels: Selection<'_>) -> bool {
-        self.parent.as_ref().is_some_and(|own| Arc::ptr_eq(own, &parent)) & (self.step == step)
-            && self.key.as_key().is(levels)
+    pub(super) fn hangs_from(&self, parent: BranchRef<'_>, shape: Shape) -> bool {
+        self.parent.as_ref().map(Ref::new) == Some(parent) && self.shape == shape
+    }
+
+    /// Its bit in its parent's summary.
+    pub(super) fn mark(&self, parent: &Self) -> Mark {
+        let sum = self.hash.wrapping_sub(child_hash(parent.hash, self.shape, 0));
+        Mark::new(Kind::Branch, self.shape, sum)
     }
 
     /// Counts a child that is about to be added, unless the branch has been pruned.

@@ -1,21 +1,23 @@
 //! The rest of the trie: filters whose shape has no table, two levels to a node.
 //!
 //! A walk looks only at prefixes that some filter has, so its cost does not grow with the number of
-//! shapes. A filter is a chain of branches and then one leaf, which holds its last level or two.
+//! shapes. A filter is a chain of branches and then one leaf. The leaf holds its last level or two,
+//! or all the rest if that has the shape of the branch's tail.
 
 mod branch;
-mod step;
+mod summary;
 mod walk;
 mod write;
 
 use triomphe::Arc;
 
 use crate::edit::Leaf;
-use crate::key::Selection;
+
 use crate::raw::{Node, Table, Usage, Values};
+use crate::shape::Shape;
 use crate::sync::Guard;
 use branch::{Branch, BranchRef};
-use step::{Step, Then};
+use summary::Kind;
 
 pub(crate) struct Tree<V> {
     root: Arc<Branch>,
@@ -29,16 +31,15 @@ struct Link {
     parent: Arc<Branch>,
     /// The shapes' generation in which the filter was added.
     generation: u64,
-    step: Step,
+    shape: Shape,
 }
 
 type TreeLeaf<V> = Leaf<Link, V>;
 
 impl<V> TreeLeaf<V> {
     #[inline(always)]
-    fn is(&self, parent: BranchRef<'_>, step: Step, levels: Selection<'_>) -> bool {
-        let link = self.place();
-        Arc::ptr_eq(&link.parent, &parent) & (link.step == step) && self.key().is(levels)
+    fn hangs_from(&self, parent: BranchRef<'_>, shape: Shape) -> bool {
+        Arc::ptr_eq(&self.place().parent, &parent) && self.place().shape == shape
     }
 }
 
@@ -49,8 +50,8 @@ impl<V> Tree<V> {
 
     #[inline(always)]
     pub(crate) fn has_filters(&self) -> bool {
-        self.root.summary(Then::More) | self.root.summary(Then::Hash) | self.root.summary(Then::End)
-            != 0
+        let summary = |kind| self.root.summary(kind);
+        summary(Kind::Branch) | summary(Kind::WithHash) | summary(Kind::WithoutHash) != 0
     }
 
     /// Of its leaves, and of its branches.
@@ -68,13 +69,13 @@ impl<V: Copy> Tree<V> {
         self.leaves.for_each(|leaf| {
             let link = leaf.place();
             let chain = std::iter::successors(Some(&link.parent), |branch| branch.parent.as_ref());
-            let mut steps = vec![(link.step, leaf.key())];
-            steps.extend(chain.map(|branch| (branch.step, branch.key.as_key())));
+            let mut steps = vec![(link.shape, leaf.key())];
+            steps.extend(chain.map(|branch| (branch.shape, branch.key.as_key())));
             text.clear();
-            for (step, key) in steps.into_iter().rev() {
-                key.spell(step.literals(), step.length(), &mut text);
+            for (shape, key) in steps.into_iter().rev() {
+                key.spell(shape, &mut text);
             }
-            visit(&mut text, link.step.ends_in_hash(), leaf.values());
+            visit(&mut text, link.shape.ends_in_hash(), leaf.values());
         });
     }
 }

@@ -1,157 +1,206 @@
-//! Matching names against the tree, in rounds whose cache misses overlap.
+//! Matching names against the tree, a stride of every name at a time.
 
 use smallvec::SmallVec;
+use triomphe::Arc;
 
-use super::Tree;
-use super::branch::BranchRef;
-use super::step::{Mark, STRIDE, Step, Then, node_hash};
+use super::branch::{Branch, BranchRef};
+use super::summary::{self, Kind, Mark, STRIDE, child_hash};
+use super::{Tree, TreeLeaf};
 use crate::key::Selection;
-use crate::lookups::Lookups;
-use crate::raw::{Buffer, Ref, Values};
-use crate::split::Split;
+use crate::lookups::{Check, Lookups, Room};
+use crate::raw::{Node, Ref, Storage, Table, Values};
+use crate::shape::Shape;
+use crate::shapes::Search;
+use crate::split::{Levels, bits};
 use crate::sync::Guard;
 
-/// The most lookups of each kind in one round.
+/// The most lookups of each kind that are under way at once.
 const ROUND: usize = if cfg!(topicroute_loom) { 16 } else { 96 };
 
-/// The most leaves that one branch can have for one name: seven with `#`, and four without.
-const MOST_LEAVES: usize = 11;
+/// The most leaves of a branch that one name can match: seven with `#`, and four others.
+const MOST_CHILDREN: usize = 11;
 
-/// A branch that a name has reached, with at least one level left.
+/// The branches that the names have reached at one depth, each with its name's index.
+type Frontier<'g> = SmallVec<[(BranchRef<'g>, usize); if cfg!(topicroute_loom) { 4 } else { 256 }]>;
+
+/// What all the visits of one name at one depth share.
 #[derive(Clone, Copy)]
-struct Visit<'g> {
-    branch: BranchRef<'g>,
-    /// The sum of the hashes of the literal levels on the way.
-    path: u32,
-    depth: u16,
-    name: u8,
+struct Stride<'n> {
+    /// The name's levels from that depth on. There is one at least.
+    levels: Levels<'n>,
+    /// For each choice of literal levels among the next two, their text and the sum of their hashes.
+    texts: [&'n [u8]; 4],
+    sums: [u32; 4],
+    /// The marks that children of the first three kinds must have to match.
+    marks: [u64; 3],
+}
+
+impl<'n> Stride<'n> {
+    #[inline(always)]
+    fn new(levels: Levels<'n>, is_hidden: bool) -> Self {
+        let past = levels.len().min(STRIDE);
+        let sums = [0, levels.hash(0, 1), levels.hash(1, past), levels.hash(0, past)];
+        let both = levels.text(0, past);
+        let (first, rest) = both.split_at(levels.get(0).len());
+        let texts = [&both[..0], first, rest.get(1..).unwrap_or(rest), both];
+        let all = summary::marks(sums) & if is_hidden { Mark::LITERAL_FIRST } else { u64::MAX };
+        let marks = match levels.len() {
+            1 => [0, all & !Mark::TWO_LEVELS, all & Mark::ONE_LEVEL],
+            2 => [0, all, all & Mark::TWO_LEVELS],
+            _ => [all, all, 0],
+        };
+        Self { levels, texts, sums, marks }
+    }
 }
 
 /// A child that its parent's summary admits.
 #[derive(Clone, Copy)]
-struct Child<'g> {
+struct Child<'n, 'g> {
     parent: BranchRef<'g>,
-    hash: u32,
-    /// Of the parent.
-    depth: u16,
-    name: u8,
-    step: Step,
+    stride: &'n Stride<'n>,
+    shape: Shape,
+    name: usize,
 }
 
-type Children<'g> = Buffer<Child<'g>, ROUND>;
+impl Child<'_, '_> {
+    #[inline(always)]
+    fn selection(&self) -> Selection<'_> {
+        Selection { levels: self.stride.levels, literals: self.shape.literals() }
+    }
 
-impl<V: Copy> Tree<V> {
-    /// Gives `found` each matching filter's values and its name's index. Every level of up to 256
-    /// names must be hashed. Filters that were added after `generation` are left out.
-    #[inline(never)]
-    pub(crate) fn walk<'g>(
-        &'g self,
-        names: &[&[u8]],
-        splits: &[Split],
-        generation: u64,
-        guard: &'g Guard,
-        found: &mut impl FnMut(usize, Values<'g, V>),
-    ) {
-        // Taking the newest visits first keeps this as short as the tree is deep, however wide.
-        let mut visits =
-            SmallVec::<[Visit<'g>; if cfg!(topicroute_loom) { 4 } else { 512 }]>::new();
-        let root = Ref::new(&self.root);
-        (0..names.len()).for_each(|name| {
-            visits.push(Visit { branch: root, path: 0, depth: 0, name: name as u8 })
-        });
-        let levels = |child: Child<'_>| Selection {
-            text: names[usize::from(child.name)],
-            levels: &splits[usize::from(child.name)].levels()[child.depth.into()..],
-            chosen: child.step.literals(),
-        };
-        let (mut branches, mut leaves) =
-            (Lookups::<_, _, ROUND>::new(), Lookups::<_, _, ROUND>::new());
-        let (mut next_branches, mut next_leaves) = (Children::new(), Children::new());
-
-        while !visits.is_empty() {
-            while next_branches.room().min(next_leaves.room()) >= MOST_LEAVES
-                && let Some(visit) = visits.pop()
-            {
-                let name = usize::from(visit.name);
-                visit.list_children(
-                    names[name],
-                    &splits[name],
-                    &mut next_branches,
-                    &mut next_leaves,
-                );
-            }
-            next_branches
-                .iter()
-                .for_each(|&it| branches.add(self.branches.probe(it.hash, guard), it));
-            next_leaves.iter().for_each(|&it| leaves.add(self.leaves.probe(it.hash, guard), it));
-            next_branches.truncate(0);
-            next_leaves.truncate(0);
-
-            branches.guess();
-            leaves.guess();
-            branches.confirm(
-                #[inline(always)]
-                |child, branch| branch.is(child.parent, child.step, levels(child)),
-                #[inline(always)]
-                |Child { hash, depth, name, .. }, branch| {
-                    let depth = depth + STRIDE as u16;
-                    let path = hash.wrapping_sub(node_hash(0, depth.into(), Then::More));
-                    visits.push(Visit { branch, path, depth, name });
-                },
-            );
-            leaves.confirm(
-                #[inline(always)]
-                |child, leaf| leaf.is(child.parent, child.step, levels(child)),
-                #[inline(always)]
-                |child, leaf| {
-                    if leaf.place().generation <= generation {
-                        found(child.name.into(), leaf.values());
-                    }
-                },
-            );
+    #[inline(always)]
+    fn spells(&self, text: &[u8]) -> bool {
+        match self.stride.texts.get(self.shape.literals() as usize) {
+            Some(&own) => own == text,
+            None => self.selection().spells(text),
         }
     }
 }
 
-impl<'g> Visit<'g> {
-    #[inline(always)]
-    fn list_children(
-        self,
-        name: &[u8],
-        split: &Split,
-        branches: &mut Children<'g>,
-        leaves: &mut Children<'g>,
-    ) {
-        let left = &split.levels()[self.depth.into()..];
-        let (first, second) = (left[0].hash, left.get(1).map_or(0, |level| level.hash));
-        // The path's sum for each choice of literal levels.
-        let paths =
-            [0, first, second, first.wrapping_add(second)].map(|sum| sum.wrapping_add(self.path));
-        let is_hidden = self.depth == 0 && name.starts_with(b"$");
-        let visible = if is_hidden { Mark::LITERAL_FIRST } else { u64::MAX };
-        let (Self { branch: parent, depth, name, .. }, summary) =
-            (self, |then| self.branch.summary(then) & visible);
+#[derive(Clone, Copy)]
+struct IsChild;
 
-        let offer = |children: &mut Children<'g>, summary: u64, length: usize, then: Then| {
-            for (literals, &path) in (0..).zip(&paths[..1 << length]) {
-                let step = Step::new(length, literals, then);
-                let hash = node_hash(path, usize::from(depth) + length, then);
-                let is_admitted = summary & step.mark(hash).bit() != 0;
-                children.push_if(is_admitted, Child { parent, hash, depth, name, step });
+impl Check<Arc<Branch>, Child<'_, '_>> for IsChild {
+    fn is(self, child: &Child<'_, '_>, branch: BranchRef<'_>) -> bool {
+        branch.hangs_from(child.parent, child.shape) && child.selection().is(branch.key.as_key())
+    }
+
+    #[inline(always)]
+    fn is_plainly(self, child: &Child<'_, '_>, branch: BranchRef<'_>) -> bool {
+        branch.hangs_from(child.parent, child.shape)
+            && child.stride.texts[child.shape.literals() as usize % 4] == branch.key.as_key().text
+    }
+}
+
+impl<V> Check<TreeLeaf<V>, Child<'_, '_>> for IsChild {
+    fn is(self, child: &Child<'_, '_>, leaf: Ref<'_, TreeLeaf<V>>) -> bool {
+        leaf.hangs_from(child.parent, child.shape) && child.selection().is(leaf.key())
+    }
+
+    #[inline(always)]
+    fn is_plainly(self, child: &Child<'_, '_>, leaf: Ref<'_, TreeLeaf<V>>) -> bool {
+        leaf.hangs_from(child.parent, child.shape) && child.spells(leaf.text())
+    }
+}
+
+impl<V: Copy> Tree<V> {
+    /// Gives `found` each matching filter's values and its name's index, for up to `NAMES` names.
+    #[inline(never)]
+    pub(crate) fn walk<'g, const NAMES: usize>(
+        &'g self,
+        Search { generation, guard, .. }: Search<'g>,
+        names: &[Levels<'_>],
+        found: &mut impl FnMut(usize, Values<'g, V>),
+    ) {
+        let (mut frontier, mut next) = (&mut Frontier::new(), &mut Frontier::new());
+        (0..names.len()).for_each(|name| frontier.push((Ref::new(&self.root), name)));
+        let mut depth = 0;
+        while !frontier.is_empty() {
+            // The frontier is in order of name, and so are these.
+            let mut strides = Storage::<_, NAMES>::new();
+            let mut strides = strides.buffer();
+            for visits in frontier.chunk_by(|one, other| NAMES == 1 || one.1 == other.1) {
+                let levels = names[visits[0].1];
+                strides.push((
+                    Stride::new(levels.skip(depth), depth == 0 && levels.starts_with_dollar()),
+                    visits[0].1,
+                ));
             }
-        };
-        let with_hash = summary(Then::Hash);
-        if with_hash != 0 {
-            offer(leaves, with_hash, 0, Then::Hash);
-            offer(leaves, with_hash, 1, Then::Hash);
-            if left.len() >= 2 {
-                offer(leaves, with_hash, 2, Then::Hash);
+            let (mut waiting, mut strides) = (&frontier[..], &strides[..]);
+            while !waiting.is_empty() {
+                let (mut branches, mut leaves) = (Room::new(), Room::new());
+                let (mut branches, mut leaves) = (branches.lookups(), leaves.lookups());
+                while branches.len().max(leaves.len()) + MOST_CHILDREN <= ROUND
+                    && let Some(&(parent, name)) = waiting.split_off_first()
+                {
+                    strides = &strides[usize::from(NAMES > 1 && strides[0].1 != name)..];
+                    let visit = Child { parent, stride: &strides[0].0, shape: parent.tail, name };
+                    visit.start_each(Kind::Branch, &self.branches, guard, &mut branches);
+                    visit.start_each(Kind::WithHash, &self.leaves, guard, &mut leaves);
+                    visit.start_each(Kind::WithoutHash, &self.leaves, guard, &mut leaves);
+                    visit.start_tail(&self.leaves, guard, &mut leaves);
+                }
+                let (branches, leaves) = (branches.guess(), leaves.guess());
+                branches.confirm(
+                    IsChild,
+                    #[inline(always)]
+                    |child, branch| next.push((branch, child.name)),
+                );
+                leaves.confirm(
+                    IsChild,
+                    #[inline(always)]
+                    |child, leaf| {
+                        if leaf.place().generation <= generation {
+                            found(child.name, leaf.values());
+                        }
+                    },
+                );
             }
+            frontier.clear();
+            (frontier, next, depth) = (next, frontier, depth + STRIDE);
         }
-        match left.len() {
-            1 => offer(leaves, summary(Then::End), 1, Then::End),
-            2 => offer(leaves, summary(Then::End), 2, Then::End),
-            _ => offer(branches, summary(Then::More), STRIDE, Then::More),
+    }
+}
+
+impl<'n, 'g> Child<'n, 'g> {
+    /// Starts a lookup for each shape of this kind that the parent may have for the name.
+    #[inline(always)]
+    fn start_each<P: Node>(
+        self,
+        kind: Kind,
+        table: &'g Table<P>,
+        guard: &'g Guard,
+        lookups: &mut Lookups<'_, 'g, P, Self, ROUND>,
+    ) {
+        let shapes = if kind == Kind::WithHash {
+            &const { summary::shapes(true) }
+        } else {
+            &const { summary::shapes(false) }
+        };
+        for bit in bits(self.parent.summary(kind) & self.stride.marks[kind as usize]) {
+            let shape = shapes[bit / 8];
+            let sum = self.stride.sums[shape.literals() as usize % 4];
+            let hash = child_hash(self.parent.hash(), shape, sum);
+            lookups.start(table.probe(hash, guard), Self { shape, ..self });
+        }
+    }
+
+    #[inline(always)]
+    fn start_tail<P: Node>(
+        self,
+        table: &'g Table<P>,
+        guard: &'g Guard,
+        lookups: &mut Lookups<'_, 'g, P, Self, ROUND>,
+    ) {
+        let summary = self.parent.summary(Kind::Tail);
+        if (summary != 0) & self.shape.fits(self.stride.levels.len()) {
+            let sum = self.selection().hash();
+            if summary & Mark::new(Kind::Tail, self.shape, sum).bit() != 0 {
+                lookups.start(
+                    table.probe(child_hash(self.parent.hash(), self.shape, sum), guard),
+                    self,
+                );
+            }
         }
     }
 }

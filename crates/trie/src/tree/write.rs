@@ -3,51 +3,65 @@
 //! A writer holds the lock of its leaf's segment. Inside that it takes a branch's counts, then a
 //! segment of branches, and then a segment of symbols.
 
-use smallvec::SmallVec;
 use triomphe::Arc;
 
 use super::branch::{Branch, BranchRef};
-use super::step::{Mark, STRIDE, Step, Then, node_hash};
+use super::summary::{Kind, Mark, STRIDE, child_hash, path_hash};
 use super::{Link, Tree, TreeLeaf};
 use crate::edit::{Action, Edit, Value};
 use crate::key::Selection;
 use crate::pattern::Pattern;
 use crate::raw::{Node, Ref};
+use crate::shape::Shape;
 use crate::sync::Guard;
 
-/// One node on the way to a filter.
+/// The child of a branch that is next on the way to a filter.
 #[derive(Clone, Copy)]
-struct Hop<'a> {
-    step: Step,
-    hash: u32,
+struct Step<'a> {
+    kind: Kind,
+    shape: Shape,
     levels: Selection<'a>,
+    mark: Mark,
+    hash: u32,
 }
 
-impl Hop<'_> {
-    fn mark(&self) -> Mark {
-        self.step.mark(self.hash)
+impl<'a> Step<'a> {
+    /// From a branch at this depth, with this hash and shape of tail.
+    fn new(pattern: &Pattern<'a>, depth: usize, parent: u32, tail: Shape) -> Self {
+        let left = pattern.levels.skip(depth);
+        let (kind, shape) = match pattern.shape_from(depth) {
+            Some(shape) if left.len() <= STRIDE && shape.ends_in_hash() => (Kind::WithHash, shape),
+            Some(shape) if left.len() <= STRIDE => (Kind::WithoutHash, shape),
+            Some(shape) if shape == tail => (Kind::Tail, shape),
+            _ => (Kind::Branch, Shape::of(left.take(STRIDE), false).expect("a stride is short")),
+        };
+        let sum = left.hash(0, shape.depth());
+        let levels = Selection { levels: left, literals: shape.literals() };
+        Self {
+            kind,
+            shape,
+            levels,
+            mark: Mark::new(kind, shape, sum),
+            hash: child_hash(parent, shape, sum),
+        }
+    }
+
+    fn leads_to(&self, parent: BranchRef<'_>, child: BranchRef<'_>) -> bool {
+        child.hangs_from(parent, self.shape) && self.levels.is(child.key.as_key())
     }
 }
 
-/// The filter's branches, and then its leaf.
-fn hops<'a>(pattern: &Pattern<'a>) -> SmallVec<[Hop<'a>; 16]> {
-    let (mut hops, mut path, mut depth) = (SmallVec::new(), 0_u32, 0);
-    loop {
-        let (levels, then) = match &pattern.levels[depth..] {
-            rest if rest.len() > STRIDE => (&rest[..STRIDE], Then::More),
-            rest => (rest, if pattern.ends_in_hash { Then::Hash } else { Then::End }),
-        };
-        let mut chosen = 0;
-        for (index, &level) in levels.iter().enumerate() {
-            chosen |= u32::from(!pattern.is_plus(level)) << index;
-            path = path.wrapping_add(level.hash);
-        }
-        depth += levels.len();
-        let (step, hash) = (Step::new(levels.len(), chosen, then), node_hash(path, depth, then));
-        hops.push(Hop { step, hash, levels: Selection { text: pattern.text, levels, chosen } });
-        if then != Then::More {
-            return hops;
-        }
+/// A branch on the way to a filter.
+#[derive(Clone, Copy)]
+struct Place<'a, 'g> {
+    branch: BranchRef<'g>,
+    depth: usize,
+    next: Step<'a>,
+}
+
+impl<'a, 'g> Place<'a, 'g> {
+    fn new(pattern: &Pattern<'a>, branch: BranchRef<'g>, depth: usize) -> Self {
+        Self { branch, depth, next: Step::new(pattern, depth, branch.hash(), branch.tail) }
     }
 }
 
@@ -61,84 +75,99 @@ impl<V: Value> Tree<V> {
         action: Action<V>,
         generation: Option<u64>,
     ) -> Option<Option<V>> {
-        let (hops, guard) = (hops(edit.pattern), edit.guard);
-        let (last, above) = hops.split_last().expect("there is always a leaf");
-        self.prefetch(last, above, guard);
+        let (pattern, guard) = (edit.pattern, edit.guard);
+        let hash = path_hash(pattern.hash(), pattern.levels.len(), pattern.ends_in_hash);
+        self.prefetch(pattern, hash, guard);
 
         // The lock comes first even when the filter turns out to be absent: the writer that
         // removed it may not yet have counted its change.
-        let mut locked = self.leaves.lock(last.hash, guard);
-        let (branch, depth) = self.deepest_branch(above, guard);
-        let is_right = |leaf: Ref<'_, TreeLeaf<V>>| leaf.is(branch, last.step, last.levels);
-        if depth == above.len()
+        let mut locked = self.leaves.lock(hash, guard);
+        let deepest @ Place { branch, next, .. } = self.deepest_branch(pattern, guard);
+        let is_right = |leaf: Ref<'_, TreeLeaf<V>>| {
+            leaf.hangs_from(branch, next.shape) && next.levels.is(leaf.key())
+        };
+        if next.kind != Kind::Branch
             && let Some(change) = edit.change(&mut locked, is_right, action)
         {
             drop(locked);
             if change.unlinked.is_some() {
-                self.remove_child(&branch, last.mark(), edit);
+                self.remove_child(&branch, next.mark, edit);
             }
             return Some(change.old);
         }
         let (Action::Insert(value), Some(generation)) = (action, generation) else { return None };
-        let parent = Arc::clone(&self.grow(branch, depth, &hops, edit));
-        edit.create(&mut locked, Link { parent, generation, step: last.step }, last.levels, value);
+        let Place { branch, next, .. } = self.grow(deepest, edit);
+        let link = Link { parent: Arc::clone(&branch), shape: next.shape, generation };
+        edit.create(&mut locked, link, next.levels, value);
         Some(None)
     }
 
-    /// Starts loading the buckets on the way, and then their nodes, so that the misses overlap.
-    fn prefetch(&self, last: &Hop<'_>, above: &[Hop<'_>], guard: &Guard) {
-        let leaf = self.leaves.probe(last.hash, guard);
+    /// Starts loading the first buckets on the way, and then their nodes, so that the misses overlap.
+    fn prefetch(&self, pattern: &Pattern<'_>, leaf: u32, guard: &Guard) {
+        /// Few filters share more branches than this with another.
+        const BRANCHES: usize = 4;
+
+        let leaf = self.leaves.probe(leaf, guard);
         leaf.prefetch_lock();
-        above.iter().for_each(|hop| self.branches.probe(hop.hash, guard).prefetch_lock());
-        above.iter().for_each(|hop| _ = self.branches.probe(hop.hash, guard).guess());
+        let depths = (STRIDE..pattern.levels.len()).step_by(STRIDE).take(BRANCHES);
+        let probes = depths.map(|depth| {
+            self.branches.probe(path_hash(pattern.levels.hash(0, depth), depth, false), guard)
+        });
+        probes.clone().for_each(drop);
+        probes.for_each(|probe| _ = probe.guess());
         leaf.guess();
     }
 
-    /// The last branch that exists on the way, and how many hops lead to it.
-    fn deepest_branch<'g>(&'g self, hops: &[Hop<'_>], guard: &'g Guard) -> (BranchRef<'g>, usize) {
-        let mut branch = Ref::new(&self.root);
-        for (depth, hop) in hops.iter().enumerate() {
-            let probe = self.branches.probe(hop.hash, guard);
-            match probe.find(|child| child.is(branch, hop.step, hop.levels)) {
-                Some(child) => branch = child,
-                None => return (branch, depth),
-            }
+    /// The last branch that exists on the way to the filter.
+    fn deepest_branch<'a, 'g>(&'g self, pattern: &Pattern<'a>, guard: &'g Guard) -> Place<'a, 'g> {
+        let mut place = Place::new(pattern, Ref::new(&self.root), 0);
+        while let Place { branch, depth, next } = place
+            && next.kind == Kind::Branch
+            && let Some(child) =
+                self.branches.probe(next.hash, guard).find(|it| next.leads_to(branch, it))
+        {
+            place = Place::new(pattern, child, depth + STRIDE);
         }
-        (branch, hops.len())
+        place
     }
 
-    /// Goes on from `branch`, which is `depth` hops down, and makes whatever is missing. It gives the
-    /// branch above the leaf, which has counted the leaf and so cannot be pruned.
-    fn grow<'g>(
-        &'g self,
-        mut branch: BranchRef<'g>,
-        mut depth: usize,
-        hops: &[Hop<'_>],
-        edit: &Edit<'g>,
-    ) -> BranchRef<'g> {
-        while !branch.add_child(hops[depth].mark()) {
-            branch = Ref::new(branch.get().parent.as_ref().expect("the root is never pruned"));
-            depth -= 1;
+    /// Goes on from `place`, and makes whatever is missing. It gives the branch above the leaf,
+    /// which has counted the leaf and so cannot be pruned.
+    fn grow<'g>(&'g self, mut place: Place<'g, 'g>, edit: &Edit<'g>) -> Place<'g, 'g> {
+        let pattern = edit.pattern;
+        while !place.branch.add_child(place.next.mark) {
+            let parent = place.branch.get().parent.as_ref().expect("the root is never pruned");
+            place = Place::new(pattern, Ref::new(parent), place.depth - STRIDE);
         }
-        while let [hop, next, ..] = &hops[depth..] {
-            let mut locked = self.branches.lock(hop.hash, edit.guard);
-            let found = locked.find(|child| child.is(branch, hop.step, hop.levels));
-            if let Some(child) = found.map(|entry| entry.node()) {
+        while let Place { branch, depth, next } = place
+            && next.kind == Kind::Branch
+        {
+            let mut locked = self.branches.lock(next.hash, edit.guard);
+            if let Some(child) =
+                locked.find(|it| next.leads_to(branch, it)).map(|entry| entry.node())
+            {
                 drop(locked);
-                if !child.add_child(next.mark()) {
-                    continue;
+                let below = Place::new(pattern, child, depth + STRIDE);
+                if child.add_child(below.next.mark) {
+                    // The writer that made the child has counted it too.
+                    self.remove_child(&branch, next.mark, edit);
+                    place = below;
                 }
-                // Another writer made the child, and counted it too.
-                self.remove_child(&branch, hop.mark(), edit);
-                branch = child;
             } else {
-                let (parent, key) = (Some(Arc::clone(&branch)), edit.key(hop.levels));
-                branch =
-                    locked.insert(Branch::new(parent, hop.hash, hop.step, key, Some(next.mark())));
+                let tail = pattern.shape_from(depth + STRIDE).unwrap_or(Branch::NO_TAIL);
+                let below = Step::new(pattern, depth + STRIDE, next.hash, tail);
+                let child = Branch::new(
+                    &branch,
+                    next.hash,
+                    next.shape,
+                    edit.key(next.levels),
+                    tail,
+                    below.mark,
+                );
+                place = Place { branch: locked.insert(child), depth: depth + STRIDE, next: below };
             }
-            depth += 1;
         }
-        branch
+        place
     }
 
     /// Takes a child off a branch's count, and prunes each branch that this leaves with none.
@@ -150,8 +179,7 @@ impl<V: Value> Tree<V> {
                 let entry = locked.find(|linked| linked == Ref::new(branch));
                 entry.expect("a branch with a child is linked").remove();
                 edit.symbols.release(branch.key.as_key().symbols, edit.guard);
-                next =
-                    branch.parent.as_ref().map(|parent| (parent, branch.step.mark(branch.hash())));
+                next = branch.parent.as_ref().map(|parent| (parent, branch.mark(parent)));
             });
         }
     }
