@@ -5,8 +5,8 @@
 
 use std::hash::Hash;
 
-use crate::raw::Padded;
 use crate::raw::vector::{self, Chunk, LANES};
+use crate::raw::{Padded, Tail};
 
 /// The bytes that take one round of the long hash.
 const BLOCK: usize = 4 * LANES;
@@ -78,18 +78,12 @@ impl Keys {
 
     /// The hash of `text[start..end]` as the level at `position`.
     #[inline(always)]
-    pub(crate) fn level(
-        &self,
-        text: &Padded<'_>,
-        start: usize,
-        end: usize,
-        position: usize,
-    ) -> u32 {
+    pub(crate) fn level(&self, text: Padded<'_>, start: usize, end: usize, position: usize) -> u32 {
         let mut mixed = match KEEP.0.get(end.wrapping_sub(start)) {
             Some(keep) => {
                 vector::mix(text.chunk(start), keep, &self.chunks[position % KEYED_LEVELS])
             }
-            None => self.mix_long(&text.bytes()[start..end], position % KEYED_LEVELS),
+            None => self.mix_long_level(text.bytes(), start, end, position % KEYED_LEVELS),
         };
         if position >= KEYED_LEVELS {
             mixed = fold(mixed ^ self.salt).wrapping_add(position as u64);
@@ -100,7 +94,7 @@ impl Keys {
     #[inline(always)]
     pub(crate) fn text(&self, text: &[u8]) -> u32 {
         if text.len() <= LANES {
-            return self.level(&Padded::new(text), 0, text.len(), 0);
+            return self.level(Padded::new(text, &mut Tail::default()), 0, text.len(), 0);
         }
         self.finish(self.mix_long(text, 0))
     }
@@ -108,6 +102,13 @@ impl Keys {
     /// This calls the embedder's `Hash`.
     pub(crate) fn value(&self, value: &impl Hash) -> u32 {
         self.finish(self.values.hash_one(value))
+    }
+
+    /// Apart, so that it takes no registers from the loop over short levels.
+    #[cold]
+    #[inline(never)]
+    fn mix_long_level(&self, text: &[u8], start: usize, end: usize, position: usize) -> u64 {
+        self.mix_long(&text[start..end], position)
     }
 
     /// For text of a chunk or more. Late chunks slide back to end with it: reading some bytes twice
@@ -137,5 +138,78 @@ impl Keys {
         #[cfg(any(test, fuzzing))]
         let hash = hash & self.mask;
         hash
+    }
+}
+
+#[cfg(all(test, not(topicroute_loom)))]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    fn level(keys: &Keys, text: &str, position: usize) -> u32 {
+        keys.level(Padded::new(text.as_bytes(), &mut Tail::default()), 0, text.len(), position)
+    }
+
+    fn seeded(seed: u64) -> Keys {
+        let state = || ahash::RandomState::with_seeds(seed, 2, 3, 4);
+        Keys::from_state(state(), state())
+    }
+
+    #[test]
+    fn a_levels_hash_does_not_depend_on_what_is_around_it() {
+        let keys = seeded(1);
+        for length in 0..150 {
+            let own = String::from_iter(('a'..='z').cycle().take(length));
+            for (before, after) in
+                [0, 1, 15, 16, 70].into_iter().flat_map(|n| (0..20).map(move |m| (n, m)))
+            {
+                let text = format!("{}{own}{}", "/".repeat(before), "/".repeat(after));
+                let hash = keys.level(
+                    Padded::new(text.as_bytes(), &mut Tail::default()),
+                    before,
+                    before + length,
+                    3,
+                );
+                assert_eq!(hash, level(&keys, &own, 3), "{text}");
+            }
+        }
+    }
+
+    #[test]
+    fn every_byte_the_length_and_the_position_count() {
+        let (keys, mut hashes, mut count) = (seeded(1), HashSet::new(), 0);
+        for length in 1..150 {
+            let changed =
+                (0..length).map(|at| format!("{}y{}", "x".repeat(at), "x".repeat(length - at - 1)));
+            let plain = [1, 2, 33, 65].map(|position| level(&keys, &"x".repeat(length), position));
+            hashes.extend(changed.map(|text| level(&keys, &text, 1)).chain(plain));
+            count += length + plain.len();
+        }
+        assert_eq!(hashes.len(), count);
+    }
+
+    #[test]
+    fn no_pair_of_levels_collides_more_than_chance_allows_over_all_keys() {
+        const KEYS: u64 = 6400;
+        let uuid = |last| format!("123e4567-e89b-12d3-a456-42661417400{last}");
+        for pair in [
+            ["DDATA", "DCMD"],
+            ["a", "b"],
+            ["", "a"],
+            ["dev-0001", "dev-0002"],
+            [&uuid(0), &uuid(1)],
+        ] {
+            let differences = Vec::from_iter(
+                (0..KEYS)
+                    .map(seeded)
+                    .map(|keys| level(&keys, pair[0], 2) ^ level(&keys, pair[1], 2)),
+            );
+            // Each six bits should agree under about a hundred of the keys.
+            for shift in [0, 8, 20, 26] {
+                let equal = differences.iter().filter(|&&bits| bits >> shift & 63 == 0).count();
+                assert!((60..140).contains(&equal), "{pair:?} agree {equal} times at bit {shift}");
+            }
+        }
     }
 }

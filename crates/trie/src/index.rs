@@ -45,6 +45,12 @@ impl<V> Index<V> {
         Reader { index: self, search: Search { keys: &self.keys, generation, walks_tree, guard } }
     }
 
+    /// Whether no bit is left in the sieve or at the root that could send a match to a table.
+    #[cfg(all(test, not(topicroute_loom)))]
+    pub(crate) fn admits_nothing(&self) -> bool {
+        !self.tree.has_filters() && self.shapes.sieve.is_clear(&sync::pin())
+    }
+
     pub(crate) fn stats(&self) -> TrieStats {
         let guard = &sync::pin();
         let ([mut leaves, branches], symbols) = (self.tree.usage(guard), self.symbols.usage(guard));

@@ -67,29 +67,49 @@ impl<'s, 'g, P: Node, T: Copy, const N: usize> Lookups<'s, 'g, P, T, N> {
 /// Lookups whose nodes are on their way.
 pub(crate) struct Guesses<'s, 'g, P, T, const N: usize>(Lookups<'s, 'g, P, T, N>);
 
-impl<'g, P: Node, T, const N: usize> Guesses<'_, 'g, P, T, N> {
+impl<'g, P: Node, T: Copy, const N: usize> Guesses<'_, 'g, P, T, N> {
     /// Gives `found` each lookup's node, in order.
     #[inline(always)]
     pub(crate) fn confirm(self, check: impl Check<P, T>, mut found: impl FnMut(&T, Ref<'g, P>)) {
         for &(guess, index) in self.0.guesses.iter() {
-            let lookup = &self.0.started[index];
-            let node = match guess {
-                Some(node) if check.is_plainly(&lookup.1, node) => node,
-                _ => match search_again(lookup, check) {
-                    Some(node) => node,
-                    None => continue,
-                },
-            };
-            found(&lookup.1, node);
+            let (probe, wanted) = &self.0.started[index];
+            if let Some(node) = confirm(guess, probe, wanted, check) {
+                found(wanted, node);
+            }
         }
+    }
+}
+
+/// A lookup by itself.
+#[inline(always)]
+pub(crate) fn at_once<'g, P: Node, T: Copy>(
+    probe: Probe<'g, P>,
+    wanted: T,
+    check: impl Check<P, T>,
+) -> Option<Ref<'g, P>> {
+    let (may_exist, guess) = probe.guess();
+    if may_exist { confirm(guess, &probe, &wanted, check) } else { None }
+}
+
+#[inline(always)]
+fn confirm<'g, P: Node, T: Copy>(
+    guess: Option<Ref<'g, P>>,
+    probe: &Probe<'g, P>,
+    wanted: &T,
+    check: impl Check<P, T>,
+) -> Option<Ref<'g, P>> {
+    match guess {
+        Some(node) if check.is_plainly(wanted, node) => guess,
+        _ => search_again(*probe, *wanted, check),
     }
 }
 
 #[cold]
 #[inline(never)]
 fn search_again<'g, P: Node, T>(
-    (probe, wanted): &Lookup<'g, P, T>,
+    probe: Probe<'g, P>,
+    wanted: T,
     check: impl Check<P, T>,
 ) -> Option<Ref<'g, P>> {
-    probe.find(|node| check.is(wanted, node))
+    probe.find(|node| check.is(&wanted, node))
 }

@@ -1,8 +1,8 @@
 //! A name or filter, cut into hashed levels.
 
 use crate::hash::Keys;
-use crate::raw::Padded;
 use crate::raw::vector::{self, LANES};
+use crate::raw::{Padded, Tail};
 
 /// The levels that fit without an allocation.
 pub(crate) const INLINE_LEVELS: usize = 32;
@@ -75,7 +75,7 @@ impl<'a> Levels<'a> {
 /// A level that [`Split::fill`] has found, and hashes only if asked.
 pub(crate) struct Found<'a> {
     keys: &'a Keys,
-    text: &'a Padded<'a>,
+    text: Padded<'a>,
     start: usize,
     end: usize,
     pub(crate) position: usize,
@@ -117,7 +117,8 @@ impl Split {
         text: &'a [u8],
         mut hash: impl FnMut(Found<'_>) -> u32,
     ) -> Levels<'a> {
-        let padded = &Padded::new(text);
+        let tail = &mut Tail::default();
+        let padded = Padded::new(text, tail);
         let mut depth = 0;
         let fits = all_level_ends(padded, |end| {
             depth += 1;
@@ -138,7 +139,7 @@ impl Split {
     pub(crate) fn fill_whole(&mut self, text: &[u8]) -> usize {
         (self.inline[1].offset, self.depth) = (text.len() as u32 + 1, 1);
         let mut depth = 1;
-        all_blocks(&Padded::new(text), |_, separators| {
+        all_blocks(Padded::new(text, &mut Tail::default()), |_, separators| {
             depth += separators.count_ones() as usize;
             true
         });
@@ -149,7 +150,7 @@ impl Split {
     fn spill(&mut self, text: &[u8]) {
         self.spilled.clear();
         self.spilled.push(Edge::default());
-        all_level_ends(&Padded::new(text), |end| {
+        all_level_ends(Padded::new(text, &mut Tail::default()), |end| {
             self.spilled.push(Edge { offset: end as u32 + 1, sum: 0 });
             true
         });
@@ -178,7 +179,7 @@ impl Split {
 fn add_up(
     edges: &mut [Edge],
     keys: &Keys,
-    text: &Padded<'_>,
+    text: Padded<'_>,
     hash: &mut impl FnMut(Found<'_>) -> u32,
 ) {
     let (mut start, mut sum) = (0, 0_u32);
@@ -191,14 +192,14 @@ fn add_up(
 
 /// Gives `accept` the offset at which each level ends, for as long as it returns true.
 #[inline(always)]
-fn all_level_ends(text: &Padded<'_>, mut accept: impl FnMut(usize) -> bool) -> bool {
+fn all_level_ends(text: Padded<'_>, mut accept: impl FnMut(usize) -> bool) -> bool {
     all_blocks(text, |block, separators| bits(separators).all(|offset| accept(block + offset)))
         && accept(text.bytes().len())
 }
 
 /// Gives `accept` each block's offset and its separators, for as long as it returns true.
 #[inline(always)]
-fn all_blocks(text: &Padded<'_>, mut accept: impl FnMut(usize, u64) -> bool) -> bool {
+fn all_blocks(text: Padded<'_>, mut accept: impl FnMut(usize, u64) -> bool) -> bool {
     let (length, mut block) = (text.bytes().len(), 0);
     let mut found = if length < LANES {
         vector::separators(text.chunk(0)).into()

@@ -21,7 +21,7 @@ use crate::sync;
 /// Like a standard collection, the trie holds whatever its owner puts in it: quotas belong with the
 /// code that knows the clients. One filter takes up to a billion values.
 pub struct Trie<V> {
-    index: Arc<Index<V>>,
+    pub(crate) index: Arc<Index<V>>,
 }
 
 impl<V: Copy + Eq + Hash + Send + Sync + 'static> Trie<V> {
@@ -31,7 +31,7 @@ impl<V: Copy + Eq + Hash + Send + Sync + 'static> Trie<V> {
         #[cfg(fuzzing)]
         return Self::with(Keys::fixed(0xe000_0301), SLOTS / 16);
         #[cfg(not(fuzzing))]
-        Self::with(Keys::random(), std::env::var("K").map_or(SLOTS, |k| k.parse().unwrap()))
+        Self::with(Keys::random(), SLOTS)
     }
 
     pub(crate) fn with(keys: Keys, shape_slots: usize) -> Self {

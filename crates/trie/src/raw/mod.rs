@@ -27,7 +27,7 @@ pub(crate) use buffer::{Buffer, Storage};
 pub use hint::prefetch_to_write;
 pub(crate) use leaf::{Leaf, Positions, Values};
 pub(crate) use locked::{Locked, Occupied};
-pub(crate) use padded::Padded;
+pub(crate) use padded::{Padded, Tail};
 pub(crate) use pointer::{Node, Ref};
 pub(crate) use segment::{Probe, Usage};
 pub(crate) use slot::Slot;

@@ -149,6 +149,13 @@ impl<'g, P: Node> Segment<'g, P> {
         None
     }
 
+    #[cold]
+    #[inline(never)]
+    fn guess_further(self, hash: u32) -> (bool, Option<Ref<'g, P>>) {
+        let node = self.find(hash, |_| true).map(|(node, _)| node);
+        (node.inspect(|node| prefetch_node(node.as_ptr())).is_some(), node)
+    }
+
     pub(super) fn nodes(self) -> impl Iterator<Item = Ref<'g, P>> {
         let buckets = (0..self.bucket_count()).map(move |index| self.bucket(0, index));
         buckets.flat_map(|bucket| (0..SLOTS).filter_map(|slot| Self::node(bucket, slot)))
@@ -247,20 +254,14 @@ impl<'g, P: Node> Probe<'g, P> {
         let tags = self.bucket.tags();
         let matches = tags.matching(tag(self.hash));
         if tags.has_overflowed() && !matches.is_any() {
-            return self.guess_further();
+            return self.segment.guess_further(self.hash);
         }
         let node = self.bucket.get(matches.first_or_last_slot());
-        let loaded = ptr::from_ref(self).cast();
+        static LOADED: [u8; 128] = [0; 128];
+        let loaded = ptr::from_ref(&LOADED).cast();
         prefetch_node(select_unpredictable(matches.is_any(), node.cast_const(), loaded));
         // SAFETY: a slot is null or holds one of the segment's nodes.
         (matches.is_any(), unsafe { Ref::from_ptr(node) })
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn guess_further(&self) -> (bool, Option<Ref<'g, P>>) {
-        let node = self.find(|_| true).inspect(|node| prefetch_node(node.as_ptr()));
-        (node.is_some(), node)
     }
 
     /// The first node that `accept` takes, of those that may have the hash.

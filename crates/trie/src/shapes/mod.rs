@@ -39,7 +39,7 @@ const MOST_OF_ONE_DEPTH: u32 = 8;
 
 pub(crate) struct Shapes<V> {
     generation: AtomicU64,
-    sieve: Sieve,
+    pub(crate) sieve: Sieve,
     tables: [Slot<Arc<ShapeTable<V>>>; SLOTS],
     /// The slots that any shape may take, and the fewer that one with a wildcard may. The rest cost
     /// a match nothing, since a name fits just one shape with no wildcard.

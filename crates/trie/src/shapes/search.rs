@@ -4,8 +4,8 @@ use super::table::ShapeLeaf;
 use super::{SLOTS, Shapes};
 use crate::hash::Keys;
 use crate::key::Selection;
-use crate::lookups::{Check, Room};
-use crate::raw::{Ref, Values};
+use crate::lookups::{self, Check, Room};
+use crate::raw::{Probe, Ref, Values};
 use crate::split::{Levels, Split, bits};
 use crate::sync::Guard;
 
@@ -66,12 +66,25 @@ impl<V: Copy> Shapes<V> {
     #[inline(always)]
     pub(crate) fn search<'g, const LOOKUPS: usize>(
         &'g self,
-        Search { keys, generation, guard, .. }: Search<'g>,
+        search: Search<'g>,
         names: &[Levels<'_>],
         slots: &[u64],
         found: &mut impl FnMut(usize, Values<'g, V>),
     ) {
         const { assert!(LOOKUPS >= SLOTS) };
+        // The processor overlaps two lookups by itself, and in fewer steps.
+        if let [slots] = *slots
+            && bits(slots).nth(2).is_none()
+        {
+            for slot in bits(slots) {
+                if let Some((probe, wanted)) = self.start(search, slot, names[0], 0)
+                    && let Some(leaf) = lookups::at_once(probe, wanted, Names(names))
+                {
+                    found(0, leaf.values());
+                }
+            }
+            return;
+        }
         let (mut room, mut waiting) =
             (Room::<_, _, LOOKUPS>::new(), names.iter().zip(slots).enumerate());
         while waiting.len() > 0 {
@@ -80,17 +93,8 @@ impl<V: Copy> Shapes<V> {
                 && let Some((name, (&levels, &slots))) = waiting.next()
             {
                 for slot in bits(slots) {
-                    if let Some(table) = self.table(slot, guard)
-                        && table.generation <= generation
-                    {
-                        // A name that was not split is one level, which stands for all of them.
-                        let literals = if levels.len() == 1 {
-                            table.shape.literals() & 1
-                        } else {
-                            table.shape.literals()
-                        };
-                        let probe = table.leaves.probe(table.hash(levels, keys), guard);
-                        lookups.start(probe, Wanted { literals, name: name as u32 });
+                    if let Some((probe, wanted)) = self.start(search, slot, levels, name) {
+                        lookups.start(probe, wanted);
                     }
                 }
             }
@@ -101,4 +105,31 @@ impl<V: Copy> Shapes<V> {
             );
         }
     }
+
+    /// Asks for the bucket of the name's filter in this slot's table, if that is old enough.
+    #[inline(always)]
+    fn start<'g>(
+        &'g self,
+        search: Search<'g>,
+        slot: usize,
+        levels: Levels<'_>,
+        name: usize,
+    ) -> Option<(Probe<'g, ShapeLeaf<V>>, Wanted)> {
+        let table =
+            self.table(slot, search.guard).filter(|it| it.generation <= search.generation)?;
+        let (hash, literals) = if table.has_wildcard {
+            let literals = table.shape.literals();
+            (Selection { levels, literals }.hash(), literals)
+        } else {
+            // All its levels, or the one that stands for them if the name was not split.
+            (hash_whole(levels.whole(), search.keys), u32::MAX >> (32 - levels.len()))
+        };
+        Some((table.leaves.probe(hash, search.guard), Wanted { literals, name: name as u32 }))
+    }
+}
+
+/// Apart, so that it takes no registers from the loop over shapes.
+#[inline(never)]
+fn hash_whole(text: &[u8], keys: &Keys) -> u32 {
+    keys.text(text)
 }

@@ -13,7 +13,7 @@ use crate::split::Split;
 use crate::sync::{AtomicU64, Guard};
 
 /// The classes that levels fall into by their hash. Few under loom, which tracks every atomic.
-pub(super) const CLASSES: usize = if cfg!(topicroute_loom) { 2 } else { 64 };
+pub(super) const CLASSES: usize = if cfg!(topicroute_loom) { 2 } else { 128 };
 
 #[inline(always)]
 pub(super) fn class_of(level_hash: u32) -> usize {
@@ -23,14 +23,18 @@ pub(super) fn class_of(level_hash: u32) -> usize {
 /// For each class, the shapes that have a filter with such a level at one position.
 type Row = [AtomicU64; CLASSES];
 
+fn empty_row() -> Arc<Row> {
+    Arc::new(std::array::from_fn(|_| AtomicU64::new(0)))
+}
+
 struct Position {
     /// The slots with no literal level here, free ones included.
     wild: AtomicU64,
-    /// Present while any shape has one.
+    /// Present while any shape has one. Nearly all start with one, so the first row always is.
     row: Slot<Arc<Row>>,
 }
 
-pub(super) struct Sieve {
+pub(crate) struct Sieve {
     /// The shapes that have a filter.
     active: AtomicU64,
     /// The shapes that have no wildcard.
@@ -42,7 +46,10 @@ pub(super) struct Sieve {
 
 impl Sieve {
     pub(super) fn new() -> Self {
-        let position = |_| Position { wild: AtomicU64::new(u64::MAX), row: Slot::new(None) };
+        let position = |index| Position {
+            wild: AtomicU64::new(u64::MAX),
+            row: Slot::new((index == 0).then(empty_row)),
+        };
         Self {
             active: AtomicU64::new(0),
             exact: AtomicU64::new(0),
@@ -133,12 +140,11 @@ impl Sieve {
         set(&self.exact, is_there && !shape.has_wildcard());
         let deepest = if shape.ends_in_hash() { MAX_DEPTH + 1 } else { shape.depth() };
         self.by_depth[shape.depth()..=deepest].iter().for_each(|word| _ = set(word, is_there));
-        for Position { wild, row } in shape.positions().map(|index| &self.positions[index]) {
+        for index in shape.positions() {
+            let Position { wild, row } = &self.positions[index];
             match (set(wild, !is_there), row.load(guard)) {
-                (u64::MAX, _) => row.store(None, guard),
-                (_, None) => {
-                    row.store(Some(Arc::new(std::array::from_fn(|_| AtomicU64::new(0)))), guard)
-                }
+                (u64::MAX, _) if index > 0 => row.store(None, guard),
+                (_, None) => row.store(Some(empty_row()), guard),
                 (_, Some(_)) => {}
             }
         }
@@ -160,10 +166,16 @@ impl Sieve {
         set_bit(&row[class], slot, has);
     }
 
+    #[cfg(all(test, not(topicroute_loom)))]
+    pub(crate) fn is_clear(&self, guard: &Guard) -> bool {
+        let rows = self.positions.iter().filter_map(|position| position.row.load(guard));
+        self.active() == 0 && rows.flat_map(|row| row.get()).all(|word| word.load(Relaxed) == 0)
+    }
+
     /// The bytes of the rows that are in use.
     pub(super) fn bytes(&self) -> usize {
         let is_used = |position: &&Position| !position.wild.load(Relaxed) & self.active() != 0;
-        self.positions.iter().filter(is_used).count() * size_of::<Row>()
+        (1 + self.positions[1..].iter().filter(is_used).count()) * size_of::<Row>()
     }
 }
 

@@ -3,11 +3,10 @@
 use super::census::{Census, Shard};
 use super::sieve::Sieve;
 use crate::edit::{Action, Edit, Leaf, Value};
-use crate::hash::Keys;
+
 use crate::key::Selection;
 use crate::raw::{Ref, Table, Usage, Values};
 use crate::shape::Shape;
-use crate::split::Levels;
 
 use crate::sync::Guard;
 
@@ -17,6 +16,7 @@ pub(super) type ShapeLeaf<V> = Leaf<Shard, V>;
 #[repr(C)]
 pub(crate) struct ShapeTable<V> {
     pub(super) shape: Shape,
+    /// If not, its filters are hashed whole, so that a name need not be split to find one.
     pub(super) has_wildcard: bool,
 
     /// Whether the tree may have filters of this shape, from before it had a table.
@@ -41,7 +41,8 @@ impl<V: Value> ShapeTable<V> {
     ) -> Result<Option<V>, Evicted> {
         let (pattern, guard) = (edit.pattern, edit.guard);
         let selection = Selection { levels: pattern.levels, literals: self.shape.literals() };
-        let hash = self.hash(pattern.levels, edit.keys);
+        let hash =
+            if self.has_wildcard { pattern.hash() } else { edit.keys.text(pattern.levels.whole()) };
         self.leaves.probe(hash, guard).prefetch_lock();
         let mut locked = self.leaves.lock(hash, guard);
         let is_right = |leaf: Ref<'_, ShapeLeaf<V>>| selection.is(leaf.key());
@@ -71,16 +72,6 @@ impl<V: Value> ShapeTable<V> {
 }
 
 impl<V> ShapeTable<V> {
-    /// The hash of its filter that has these levels. One with no wildcard is hashed as a whole, so
-    /// that a name need not be split to find it.
-    #[inline(always)]
-    pub(super) fn hash(&self, levels: Levels<'_>, keys: &Keys) -> u32 {
-        match self.has_wildcard {
-            true => Selection { levels, literals: self.shape.literals() }.hash(),
-            false => keys.text(levels.whole()),
-        }
-    }
-
     /// An empty one counts for no bytes, since it only waits to be freed.
     pub(super) fn usage(&self, guard: &Guard) -> Usage {
         let usage = self.leaves.usage(guard);

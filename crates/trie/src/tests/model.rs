@@ -9,8 +9,9 @@ use topicroute_topic::{TopicFilterBuf, TopicNameBuf};
 
 use super::{Sub, sub};
 use crate::Trie;
-use crate::level::Keys;
-use crate::tree::literal;
+use crate::hash::Keys;
+use crate::shapes::SLOTS;
+use crate::symbols::LONG_LEVEL;
 
 /// Both sides of each limit on a level's length, and texts that differ only at their ends.
 const LITERALS: &[&str] = &[
@@ -24,8 +25,9 @@ const LITERALS: &[&str] = &[
     "sixteen-bytes-ö",
     "seventeen-bytes-1",
     "seventeen-bytes-2",
-    "thirty-nine-bytes-and-so-in-a-literal--",
-    "forty-bytes-and-so-always-in-the-tree---",
+    "thirty-nine-bytes-and-so-kept-in-a-node",
+    "forty-bytes-and-so-stored-apart--------1",
+    "forty-bytes-and-so-stored-apart--------2",
 ];
 
 #[derive(Clone, Debug)]
@@ -36,30 +38,62 @@ enum Op {
     RemoveMany(Index, u32),
     Match(Index),
     MatchAll,
+    Reclaim,
 }
 
-fn names() -> impl Strategy<Value = TopicNameBuf> {
-    prop::collection::vec(select(LITERALS), 1..5)
-        .prop_filter_map("empty", |levels| levels.join("/").parse().ok())
+/// A name that the filter matches, unless `change` picks one of its literal levels.
+fn name_near(filter: &TopicFilterBuf, levels: &[&str], change: Index) -> Option<TopicNameBuf> {
+    let (mut spare, changed) =
+        (levels.iter().copied().cycle(), change.index(3 * filter.levels().count()));
+    let own = filter.levels().enumerate().flat_map(|(at, level)| match level {
+        "#" => levels[1..].to_vec(),
+        _ if level == "+" || at == changed => spare.next().into_iter().collect(),
+        _ => vec![level],
+    });
+    Vec::from_iter(own).join("/").parse().ok()
 }
 
+/// Most are short. Some share a prefix that takes them to either side of the deepest shape.
 fn filters() -> impl Strategy<Value = TopicFilterBuf> {
-    let levels = prop::collection::vec(prop_oneof![select(LITERALS), Just("+")], 0..5);
-    (levels, any::<bool>()).prop_filter_map("empty", |(mut levels, hash)| {
-        levels.extend(hash.then_some("#"));
-        levels.join("/").parse().ok()
+    let levels =
+        prop::collection::vec(prop_oneof![select(LITERALS), Just("a"), Just("+"), Just("+")], 0..8);
+    let prefix = prop_oneof![6 => Just(0), 1 => 27..32_usize];
+    (prefix, levels, any::<bool>()).prop_filter_map("empty", |(prefix, levels, hash)| {
+        [vec!["a"; prefix], levels, vec!["#"; hash.into()]].concat().join("/").parse().ok()
+    })
+}
+
+fn filters_and_names() -> impl Strategy<Value = (Vec<TopicFilterBuf>, Vec<TopicNameBuf>)> {
+    let names = (any::<Index>(), prop::collection::vec(select(LITERALS), 1..4), any::<Index>());
+    let literal_only = prop::bool::weighted(0.15);
+    let all = (
+        prop::collection::vec(filters(), 1..90),
+        prop::collection::vec(names, 1..40),
+        literal_only,
+    );
+    all.prop_filter_map("no name", |(mut filters, names, literal_only)| {
+        if literal_only {
+            filters
+                .iter_mut()
+                .for_each(|it| *it = it.as_str().replace(['+', '#'], "b").parse().unwrap());
+        }
+        let near =
+            |(at, levels, change): (Index, Vec<_>, _)| name_near(at.get(&filters), &levels, change);
+        let names = Vec::from_iter(names.into_iter().filter_map(near));
+        (!names.is_empty()).then_some((filters, names))
     })
 }
 
 fn ops() -> impl Strategy<Value = Op> {
     prop_oneof![
-        8 => (any::<Index>(), 0..3_u32).prop_map(|(at, id)| Op::Insert(at, id)),
-        6 => (any::<Index>(), 0..3_u32).prop_map(|(at, id)| Op::Remove(at, id)),
-        1 => (any::<Index>(), 0..90_u32).prop_map(|(at, count)| Op::InsertMany(at, count)),
-        1 => (any::<Index>(), 0..90_u32).prop_map(|(at, count)| Op::RemoveMany(at, count)),
-        8 => any::<Index>().prop_map(Op::Match),
-        1 => Just(Op::MatchAll),
-    ]
+            8 => (any::<Index>(), 0..3_u32).prop_map(|(at, id)| Op::Insert(at, id)),
+            6 => (any::<Index>(), 0..3_u32).prop_map(|(at, id)| Op::Remove(at, id)),
+            1 => (any::<Index>(), 0..90_u32).prop_map(|(at, count)| Op::InsertMany(at, count)),
+            1 => (any::<Index>(), 0..90_u32).prop_map(|(at, count)| Op::RemoveMany(at, count)),
+            8 => any::<Index>().prop_map(Op::Match),
+            1 => Just(Op::MatchAll),
+    1 => Just(Op::Reclaim),
+        ]
 }
 
 struct Pair {
@@ -98,9 +132,8 @@ impl Pair {
         assert_eq!(listed, Vec::from_iter(self.model.clone()));
 
         let filters: BTreeSet<_> = self.model.keys().map(|(filter, _)| filter).collect();
-        let in_tree = filters.iter().filter(|filter| !literal::suits(filter));
-        let levels = in_tree.flat_map(|filter| filter.levels());
-        let long: BTreeSet<_> = levels.filter(|level| level.len() > 16).collect();
+        let levels = filters.iter().flat_map(|filter| filter.levels());
+        let long: BTreeSet<_> = levels.filter(|level| level.len() >= LONG_LEVEL).collect();
         let stats = self.trie.stats();
         assert_eq!(stats.subscriptions, self.model.len());
         assert_eq!((stats.filters, stats.interned_levels), (filters.len(), long.len()));
@@ -109,7 +142,7 @@ impl Pair {
 
 proptest! {
     #![proptest_config(Config {
-        cases: 300,
+        cases: 500,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..Config::default()
@@ -117,13 +150,13 @@ proptest! {
 
     #[test]
     fn the_trie_agrees_with_a_naive_matcher(
-        hash_mask in select(&[u64::MAX, 1, 0][..]),
+        hash_mask in select(&[u32::MAX, u32::MAX, 0xe000_0001, 0][..]),
+        slots in select(&[SLOTS, SLOTS, 4, 1, 0][..]),
         cache_bytes in select(&[0, 2048, 1 << 20][..]),
-        filters in prop::collection::vec(filters(), 1..60),
-        names in prop::collection::vec(names(), 1..40),
+        (filters, names) in filters_and_names(),
         ops in prop::collection::vec(ops(), 1..300),
     ) {
-        let trie = Trie::with_keys(Keys::fixed(hash_mask));
+        let trie = Trie::with(Keys::fixed(hash_mask), slots);
         let (empty, mut matcher) = (trie.stats(), trie.matcher_with_cache(cache_bytes));
         let mut pair = Pair { trie, model: BTreeMap::new(), version: 0 };
         for op in ops {
@@ -139,6 +172,7 @@ proptest! {
                     pair.expect(name, plain);
                     pair.expect(name, cached);
                 }
+                Op::Reclaim => pair.trie.reclaim(),
                 Op::MatchAll => {
                     let (mut found, mut last) = (vec![vec![]; names.len()], 0);
                     matcher.for_each_match_in_batch(&names, |index, value| {
@@ -155,5 +189,6 @@ proptest! {
             pair.remove(&filter, id);
         }
         prop_assert_eq!(pair.trie.stats(), empty);
+        prop_assert!(pair.trie.index.admits_nothing());
     }
 }

@@ -7,12 +7,16 @@ use std::thread;
 
 use super::{Sub, filter, name, sub};
 use crate::Trie;
-use crate::level::Keys;
+use crate::hash::Keys;
+use crate::shapes::SLOTS;
 
-const LONG: &str = "a-level-too-long-to-fit-in-a-symbol";
+const LONG: &str = "a-level-that-is-long-enough-to-be-interned";
 
-fn tries() -> [(Trie<Sub>, u32); 2] {
-    [(Trie::new(), 3000), (Trie::with_keys(Keys::fixed(3)), 150)]
+/// With a table for every shape, for a few and for none. Each comes with a number of neighbours.
+fn tries() -> [(Trie<Sub>, u32); 5] {
+    let spread = |slots| (Trie::with(Keys::random(), slots), 1500);
+    let colliding = |slots| (Trie::with(Keys::fixed(0xc000_0001), slots), 150);
+    [spread(SLOTS), spread(3), spread(0), colliding(SLOTS), colliding(1)]
 }
 
 /// Sets the flag even when its thread panics, so that a failure is not a hang.
@@ -57,6 +61,7 @@ fn a_standing_subscription_is_matched_once_while_its_neighbours_churn() {
                 for id in first..first + neighbours {
                     assert!(trie.remove(filter(&neighbour(id)), &sub(id)).is_some());
                 }
+                trie.reclaim();
             }
         };
 
@@ -94,7 +99,7 @@ fn two_subscribers_to_a_new_filter_both_stay_while_its_sibling_leaves() {
     for (trie, _) in tries() {
         let (new, sibling) = (filter("plant/+/line/new"), filter("plant/+/line/old"));
         let barrier = Barrier::new(3);
-        for _ in 0..1000 {
+        for _ in 0..400 {
             trie.insert(sibling, sub(3));
             thread::scope(|scope| {
                 for id in [1, 2] {
@@ -111,6 +116,34 @@ fn two_subscribers_to_a_new_filter_both_stay_while_its_sibling_leaves() {
             assert_eq!(trie.stats().nodes, 0);
         }
     }
+}
+
+#[test]
+fn a_filter_that_moves_between_a_table_and_the_tree_is_never_met_twice() {
+    let trie = Trie::with(Keys::random(), 1);
+    let (mover, rival, done) = (filter("a/+/c/#"), filter("+/b/c"), AtomicBool::new(false));
+    trie.insert(filter(&["+"; 40].join("/")), sub(0));
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            let _done = Done(&done);
+            for _ in 0..10_000 {
+                // Whichever comes first takes the one slot.
+                for order in [[(mover, 1), (rival, 2)], [(rival, 2), (mover, 1)]] {
+                    order.iter().for_each(|&(it, id)| assert!(trie.insert(it, sub(id)).is_none()));
+                    order.iter().for_each(|&(it, id)| assert!(trie.remove(it, &sub(id)).is_some()));
+                }
+            }
+        });
+        while !done.load(SeqCst) {
+            let mut seen = [0; 3];
+            trie.for_each_match(name("a/b/c"), |value| {
+                seen[value.id as usize] += 1;
+                // Gives the writer time between the tables and the tree.
+                (0..100).for_each(|_| std::hint::spin_loop());
+            });
+            assert!(matches!(seen, [0, 0..=1, 0..=1]), "{seen:?}");
+        }
+    });
 }
 
 #[test]
