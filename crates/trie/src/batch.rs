@@ -9,6 +9,10 @@ use crate::sync;
 /// The most names in one search: enough to keep the memory system busy.
 pub(crate) const GROUP: usize = 16;
 
+/// Names that match this many filters between them keep it as busy, and more would only push each
+/// other's nodes out of the cache.
+const WIDE: usize = 96;
+
 /// The room for hits that is kept between groups.
 const KEPT_HITS: usize = 8192;
 
@@ -27,6 +31,8 @@ pub(crate) struct Batch {
     splits: [Split; GROUP],
     /// Empty. Its items are the size of a hit, which cannot be kept since it borrows.
     spare: Vec<[usize; 4]>,
+    /// How many filters the last names matched, on average.
+    hits_a_name: usize,
 }
 
 /// An empty vector of another type. Collecting in place keeps the memory, if the sizes are equal.
@@ -42,15 +48,35 @@ impl Batch {
         names: &[&[u8]],
         mut visit: impl FnMut(usize, V),
     ) {
+        let mut done = 0;
+        while done < names.len() {
+            let part =
+                &names[done..names.len().min(done + (WIDE / self.hits_a_name.max(1)).max(1))];
+            self.hits_a_name = self
+                .run_together(index, part, |name, value| visit(done + name, value))
+                / part.len();
+            done += part.len();
+        }
+    }
+
+    /// Says how many filters they matched.
+    fn run_together<V: Copy>(
+        &mut self,
+        index: &Index<V>,
+        names: &[&[u8]],
+        mut visit: impl FnMut(usize, V),
+    ) -> usize {
         let guard = &sync::pin();
         let reader = index.reader(guard);
+        let mut count = 0;
         let (mut hits, mut firsts) = (reuse(std::mem::take(&mut self.spare)), [NO_HIT; GROUP]);
         reader.search::<GROUP, { 3 * SLOTS }>(
             names,
             &mut self.splits[..names.len()],
             #[inline(always)]
             |name, values| {
-                if reader.keeps_order() {
+                if reader.keeps_order() || names.len() == 1 {
+                    count += 1;
                     values.for_each(|value| visit(name, value));
                 } else {
                     let next = std::mem::replace(&mut firsts[name], hits.len());
@@ -64,8 +90,10 @@ impl Batch {
                 next = hit.next;
             }
         }
+        count += hits.len();
         if hits.capacity() <= KEPT_HITS {
             self.spare = reuse(hits);
         }
+        count
     }
 }

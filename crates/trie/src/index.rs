@@ -88,7 +88,7 @@ impl<'g, V: Copy> Reader<'g, V> {
     ) {
         let Self { index, search } = *self;
         let mut names = Storage::<_, NAMES>::new();
-        let (mut names, mut slots) = (names.buffer(), [0; NAMES]);
+        let (mut names, mut slots) = (names.buffer(), [Default::default(); NAMES]);
         for ((&text, split), slots) in texts.iter().zip(&mut *splits).zip(&mut slots) {
             *slots = index.shapes.sift(search, text, split);
             names.push(split.levels(text));

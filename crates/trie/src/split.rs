@@ -119,14 +119,26 @@ impl Split {
     ) -> Levels<'a> {
         let tail = &mut Tail::default();
         let padded = Padded::new(text, tail);
-        let mut depth = 0;
-        let fits = all_level_ends(padded, |end| {
-            depth += 1;
-            self.inline.get_mut(depth).map(|edge| edge.offset = end as u32 + 1).is_some()
-        });
+        let (mut depth, mut start, mut sum) = (0, 0, 0_u32);
+        let fits = all_level_ends(
+            padded,
+            #[inline(always)]
+            |end| {
+                let Some(edge) = self.inline.get_mut(depth + 1) else { return false };
+                sum = sum.wrapping_add(hash(Found {
+                    keys,
+                    text: padded,
+                    start,
+                    end,
+                    position: depth,
+                }));
+                (depth, start) = (depth + 1, end + 1);
+                *edge = Edge { offset: start as u32, sum };
+                true
+            },
+        );
         if fits {
             self.depth = depth;
-            add_up(&mut self.inline[..=depth], keys, padded, &mut hash);
         } else {
             self.spill(text);
             add_up(&mut self.spilled, keys, padded, &mut hash);
@@ -193,8 +205,21 @@ fn add_up(
 /// Gives `accept` the offset at which each level ends, for as long as it returns true.
 #[inline(always)]
 fn all_level_ends(text: Padded<'_>, mut accept: impl FnMut(usize) -> bool) -> bool {
-    all_blocks(text, |block, separators| bits(separators).all(|offset| accept(block + offset)))
-        && accept(text.bytes().len())
+    let length = text.bytes().len();
+    all_blocks(
+        text,
+        #[inline(always)]
+        |block, separators| {
+            let mut ends = separators | 1_u64.unbounded_shl((length - block) as u32);
+            while ends != 0 {
+                if !accept(block + ends.trailing_zeros() as usize) {
+                    return false;
+                }
+                ends &= ends - 1;
+            }
+            true
+        },
+    )
 }
 
 /// Gives `accept` each block's offset and its separators, for as long as it returns true.
@@ -208,7 +233,7 @@ fn all_blocks(text: Padded<'_>, mut accept: impl FnMut(usize, u64) -> bool) -> b
     };
     while accept(block, found) {
         block += BLOCK;
-        if block >= length {
+        if block > length {
             return true;
         }
         // The last block may have to start early, to have a whole chunk.

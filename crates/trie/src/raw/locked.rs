@@ -1,7 +1,8 @@
 //! A writer's side of a [`Table`]: changing one segment, and then resizing it if need be.
 
 use super::bucket::SLOTS;
-use super::pointer::{Node, Ref, prefetch_node};
+use super::hint::prefetch;
+use super::pointer::{Node, Ref};
 use super::segment::{Position, Segment, State, Usage};
 use super::table::Table;
 use crate::sync::{Guard, MutexGuard};
@@ -108,7 +109,7 @@ fn hashed_nodes<'g, P: Node>(segments: &[Segment<'g, P>]) -> Vec<(u32, Ref<'g, P
     let mut nodes = Vec::with_capacity(segments[0].bucket_count() * MAX_LOAD + 1);
     segments.iter().for_each(|it| it.nodes().for_each(|node| nodes.push((0, node))));
     for index in 0..nodes.len() {
-        nodes.get(index + AHEAD).inspect(|(_, ahead)| prefetch_node(ahead.as_ptr()));
+        nodes.get(index + AHEAD).inspect(|(_, ahead)| prefetch(ahead.as_ptr()));
         nodes[index].0 = nodes[index].1.hash();
     }
     nodes

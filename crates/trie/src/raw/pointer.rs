@@ -25,6 +25,9 @@ unsafe impl<H, T> Thin for ThinArc<H, T> {}
 
 /// What a [`Table`](super::Table) holds.
 pub(crate) trait Node: Thin {
+    /// How much of a usual node a match reads, up to 128.
+    const READ_BYTES: usize = 88;
+
     /// The hash under which the table holds it. If it changes, the table may panic.
     fn hash(&self) -> u32;
 
@@ -96,12 +99,12 @@ impl<'g, P: Thin> Ref<'g, P> {
     }
 }
 
-/// Starts loading the two cache lines that hold the start of a node.
+/// Starts loading what a match reads of a node, which lies in at most three cache lines.
 #[inline(always)]
-pub(super) fn prefetch_node(node: *const ()) {
-    prefetch(node);
-    prefetch(node.wrapping_byte_add(44));
-    prefetch(node.wrapping_byte_add(88));
+pub(super) fn prefetch_node<P: Node>(node: *const ()) {
+    for offset in [0, P::READ_BYTES / 2, P::READ_BYTES - 1] {
+        prefetch(node.wrapping_byte_add(offset));
+    }
 }
 
 impl<P> Clone for Ref<'_, P> {

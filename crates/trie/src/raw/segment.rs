@@ -153,7 +153,7 @@ impl<'g, P: Node> Segment<'g, P> {
     #[inline(never)]
     fn guess_further(self, hash: u32) -> (bool, Option<Ref<'g, P>>) {
         let node = self.find(hash, |_| true).map(|(node, _)| node);
-        (node.inspect(|node| prefetch_node(node.as_ptr())).is_some(), node)
+        (node.inspect(|node| prefetch_node::<P>(node.as_ptr())).is_some(), node)
     }
 
     pub(super) fn nodes(self) -> impl Iterator<Item = Ref<'g, P>> {
@@ -257,9 +257,10 @@ impl<'g, P: Node> Probe<'g, P> {
             return self.segment.guess_further(self.hash);
         }
         let node = self.bucket.get(matches.first_or_last_slot());
-        static LOADED: [u8; 128] = [0; 128];
-        let loaded = ptr::from_ref(&LOADED).cast();
-        prefetch_node(select_unpredictable(matches.is_any(), node.cast_const(), loaded));
+        /// What is asked for when there is no node, since it stays in the cache.
+        static NO_NODE: [u8; 128] = [0; 128];
+        let loaded = NO_NODE.as_ptr().cast();
+        prefetch_node::<P>(select_unpredictable(matches.is_any(), node.cast_const(), loaded));
         // SAFETY: a slot is null or holds one of the segment's nodes.
         (matches.is_any(), unsafe { Ref::from_ptr(node) })
     }

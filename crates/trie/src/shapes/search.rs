@@ -1,5 +1,6 @@
 //! Matching names against the shapes' tables.
 
+use super::sieve::Sifted;
 use super::table::ShapeLeaf;
 use super::{SLOTS, Shapes};
 use crate::hash::Keys;
@@ -51,7 +52,7 @@ impl<V> Check<ShapeLeaf<V>, Wanted> for Names<'_> {
 impl<V: Copy> Shapes<V> {
     /// Splits a name, and gives the slots of the shapes that it may match.
     #[inline(always)]
-    pub(crate) fn sift(&self, search: Search<'_>, text: &[u8], split: &mut Split) -> u64 {
+    pub(crate) fn sift(&self, search: Search<'_>, text: &[u8], split: &mut Split) -> Sifted {
         match search.walks_tree {
             true => self.sieve.sift::<true>(text, split, search.keys, search.guard),
             false => match self.sieve.sift_whole(text, split) {
@@ -68,16 +69,18 @@ impl<V: Copy> Shapes<V> {
         &'g self,
         search: Search<'g>,
         names: &[Levels<'_>],
-        slots: &[u64],
+        sifted: &[Sifted],
         found: &mut impl FnMut(usize, Values<'g, V>),
     ) {
         const { assert!(LOOKUPS >= SLOTS) };
         // The processor overlaps two lookups by itself, and in fewer steps.
-        if let [slots] = *slots
+        if let [Sifted { fitting, slots }] = *sifted
             && bits(slots).nth(2).is_none()
         {
-            for slot in bits(slots) {
-                if let Some((probe, wanted)) = self.start(search, slot, names[0], 0)
+            // With a branch for each shape, it can also guess which before the levels are hashed.
+            for slot in bits(fitting) {
+                if slots >> slot & 1 == 1
+                    && let Some((probe, wanted)) = self.start(search, slot, names[0], 0)
                     && let Some(leaf) = lookups::at_once(probe, wanted, Names(names))
                 {
                     found(0, leaf.values());
@@ -86,11 +89,11 @@ impl<V: Copy> Shapes<V> {
             return;
         }
         let (mut room, mut waiting) =
-            (Room::<_, _, LOOKUPS>::new(), names.iter().zip(slots).enumerate());
+            (Room::<_, _, LOOKUPS>::new(), names.iter().zip(sifted).enumerate());
         while waiting.len() > 0 {
             let mut lookups = room.lookups();
             while lookups.len() + SLOTS <= LOOKUPS
-                && let Some((name, (&levels, &slots))) = waiting.next()
+                && let Some((name, (&levels, &Sifted { slots, .. }))) = waiting.next()
             {
                 for slot in bits(slots) {
                     if let Some((probe, wanted)) = self.start(search, slot, levels, name) {

@@ -34,6 +34,15 @@ struct Position {
     row: Slot<Arc<Row>>,
 }
 
+/// The slots that are left for a name.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Sifted {
+    /// Of the shapes that fit its depth.
+    pub(super) fitting: u64,
+    /// Of those among them that it may match.
+    pub(super) slots: u64,
+}
+
 pub(crate) struct Sieve {
     /// The shapes that have a filter.
     active: AtomicU64,
@@ -67,9 +76,11 @@ impl Sieve {
 
     /// If no filter has a wildcard: the slot that a name may match, found with no hash of its levels.
     #[inline(always)]
-    pub(super) fn sift_whole(&self, name: &[u8], split: &mut Split) -> Option<u64> {
+    pub(super) fn sift_whole(&self, name: &[u8], split: &mut Split) -> Option<Sifted> {
         let exact = self.exact.load(Acquire);
-        (self.active() & !exact == 0).then(|| exact & self.fitting(split.fill_whole(name)))
+        let slots =
+            (self.active() & !exact == 0).then(|| exact & self.fitting(split.fill_whole(name)))?;
+        Some(Sifted { fitting: slots, slots })
     }
 
     #[inline(always)]
@@ -77,7 +88,7 @@ impl Sieve {
         self.by_depth[depth.min(MAX_DEPTH + 1)].load(Acquire)
     }
 
-    /// Splits a name, and gives the slots of the shapes that it may match.
+    /// Splits a name. A level that no shape has a use for is hashed only if `HASH_ALL`.
     #[inline(never)]
     pub(super) fn sift<const HASH_ALL: bool>(
         &self,
@@ -85,7 +96,7 @@ impl Sieve {
         split: &mut Split,
         keys: &Keys,
         guard: &Guard,
-    ) -> u64 {
+    ) -> Sifted {
         let mut slots = self.active();
         let levels = split.fill(
             keys,
@@ -102,11 +113,11 @@ impl Sieve {
                 if HASH_ALL { level.hash() } else { 0 }
             },
         );
-        slots &= self.fitting(levels.len());
+        let fitting = self.fitting(levels.len());
         if levels.starts_with_dollar() {
             slots &= !self.positions[0].wild.load(Acquire);
         }
-        slots
+        Sifted { fitting, slots: slots & fitting }
     }
 
     /// The slots of the shapes that compete with this one, which has a wildcard: all that end in `#`

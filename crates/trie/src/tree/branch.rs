@@ -36,6 +36,8 @@ pub(super) struct Branch {
 pub(super) type BranchRef<'g> = Ref<'g, Arc<Branch>>;
 
 impl Node for Arc<Branch> {
+    const READ_BYTES: usize = 128;
+
     #[inline(always)]
     fn hash(&self) -> u32 {
         self.hash

@@ -51,25 +51,27 @@ impl Mark {
     }
 }
 
-/// The shape that has each byte of a word. The first is not used.
-pub(super) const fn shapes(ends_in_hash: bool) -> [Shape; 8] {
-    let mut shapes = [Shape::new(0, 0, ends_in_hash); 8];
-    let mut byte = 2_u32;
+/// The shape that has each byte of a word, and what it adds to a child's hash. The first is unused.
+pub(super) const fn forms(ends_in_hash: bool) -> [(Shape, u32); 8] {
+    let mut forms = [(Shape::new(0, 0, false), 0); 8];
+    let mut byte = 1_u32;
     while byte < 8 {
-        shapes[byte as usize] =
-            Shape::new(byte.ilog2() as usize, byte ^ 1 << byte.ilog2(), ends_in_hash);
+        let depth = byte.ilog2() as usize;
+        let shape = Shape::new(depth, byte ^ 1 << depth, ends_in_hash);
+        forms[byte as usize] = (shape, path_hash(0, depth, ends_in_hash));
         byte += 1;
     }
-    shapes
+    forms
 }
 
 /// The marks of all the children that could match two levels, given the sum of the literal ones'
 /// hashes for each choice of them.
 #[inline(always)]
 pub(super) fn marks(sums: [u32; 4]) -> u64 {
-    let mark =
-        |shape: Shape| Mark::new(Kind::Branch, shape, sums[shape.literals() as usize % 4]).bit();
-    let [_, all @ ..] = const { shapes(false) };
+    let mark = |(shape, _): (Shape, u32)| {
+        Mark::new(Kind::Branch, shape, sums[shape.literals() as usize % 4]).bit()
+    };
+    let [_, all @ ..] = const { forms(false) };
     all.map(mark).into_iter().fold(0, |marks, mark| marks | mark)
 }
 
@@ -83,7 +85,7 @@ pub(super) fn child_hash(parent: u32, shape: Shape, sum: u32) -> u32 {
 
 /// The hash of a node this many levels down, given the sum of the literal ones' hashes.
 #[inline(always)]
-pub(super) fn path_hash(sum: u32, depth: usize, ends_in_hash: bool) -> u32 {
+pub(super) const fn path_hash(sum: u32, depth: usize, ends_in_hash: bool) -> u32 {
     // A `+` adds nothing to the sum, so this tells `a/+` from `a/+/+`, and both from `a/+/#`.
-    sum.wrapping_add((2 * depth as u32 + u32::from(ends_in_hash)).wrapping_mul(0x9e37_79b9))
+    sum.wrapping_add((2 * depth as u32 + ends_in_hash as u32).wrapping_mul(0x9e37_79b9))
 }

@@ -33,11 +33,15 @@ struct Stride<'n> {
     sums: [u32; 4],
     /// The marks that children of the first three kinds must have to match.
     marks: [u64; 3],
+    /// The name's place in its batch.
+    name: usize,
 }
 
 impl<'n> Stride<'n> {
     #[inline(always)]
-    fn new(levels: Levels<'n>, is_hidden: bool) -> Self {
+    fn new(names: &[Levels<'n>], name: usize, depth: usize) -> Self {
+        let levels = names[name].skip(depth);
+        let is_hidden = depth == 0 && levels.starts_with_dollar();
         let past = levels.len().min(STRIDE);
         let sums = [0, levels.hash(0, 1), levels.hash(1, past), levels.hash(0, past)];
         let both = levels.text(0, past);
@@ -49,7 +53,7 @@ impl<'n> Stride<'n> {
             2 => [0, all, all & Mark::TWO_LEVELS],
             _ => [all, all, 0],
         };
-        Self { levels, texts, sums, marks }
+        Self { levels, texts, sums, marks, name }
     }
 }
 
@@ -59,7 +63,6 @@ struct Child<'n, 'g> {
     parent: BranchRef<'g>,
     stride: &'n Stride<'n>,
     shape: Shape,
-    name: usize,
 }
 
 impl Child<'_, '_> {
@@ -120,11 +123,7 @@ impl<V: Copy> Tree<V> {
             let mut strides = Storage::<_, NAMES>::new();
             let mut strides = strides.buffer();
             for visits in frontier.chunk_by(|one, other| NAMES == 1 || one.1 == other.1) {
-                let levels = names[visits[0].1];
-                strides.push((
-                    Stride::new(levels.skip(depth), depth == 0 && levels.starts_with_dollar()),
-                    visits[0].1,
-                ));
+                strides.push(Stride::new(names, visits[0].1, depth));
             }
             let (mut waiting, mut strides) = (&frontier[..], &strides[..]);
             while !waiting.is_empty() {
@@ -133,8 +132,8 @@ impl<V: Copy> Tree<V> {
                 while branches.len().max(leaves.len()) + MOST_CHILDREN <= ROUND
                     && let Some(&(parent, name)) = waiting.split_off_first()
                 {
-                    strides = &strides[usize::from(NAMES > 1 && strides[0].1 != name)..];
-                    let visit = Child { parent, stride: &strides[0].0, shape: parent.tail, name };
+                    strides = &strides[usize::from(NAMES > 1 && strides[0].name != name)..];
+                    let visit = Child { parent, stride: &strides[0], shape: parent.tail };
                     visit.start_each(Kind::Branch, &self.branches, guard, &mut branches);
                     visit.start_each(Kind::WithHash, &self.leaves, guard, &mut leaves);
                     visit.start_each(Kind::WithoutHash, &self.leaves, guard, &mut leaves);
@@ -144,14 +143,14 @@ impl<V: Copy> Tree<V> {
                 branches.confirm(
                     IsChild,
                     #[inline(always)]
-                    |child, branch| next.push((branch, child.name)),
+                    |child, branch| next.push((branch, child.stride.name)),
                 );
                 leaves.confirm(
                     IsChild,
                     #[inline(always)]
                     |child, leaf| {
                         if leaf.place().generation <= generation {
-                            found(child.name, leaf.values());
+                            found(child.stride.name, leaf.values());
                         }
                     },
                 );
@@ -172,15 +171,15 @@ impl<'n, 'g> Child<'n, 'g> {
         guard: &'g Guard,
         lookups: &mut Lookups<'_, 'g, P, Self, ROUND>,
     ) {
-        let shapes = if kind == Kind::WithHash {
-            &const { summary::shapes(true) }
+        let forms = if kind == Kind::WithHash {
+            &const { summary::forms(true) }
         } else {
-            &const { summary::shapes(false) }
+            &const { summary::forms(false) }
         };
         for bit in bits(self.parent.summary(kind) & self.stride.marks[kind as usize]) {
-            let shape = shapes[bit / 8];
+            let (shape, hash) = forms[bit / 8];
             let sum = self.stride.sums[shape.literals() as usize % 4];
-            let hash = child_hash(self.parent.hash(), shape, sum);
+            let hash = hash.wrapping_add(sum).wrapping_add(self.parent.hash());
             lookups.start(table.probe(hash, guard), Self { shape, ..self });
         }
     }
