@@ -1,4 +1,6 @@
 //! The trie's operations, against a set that is searched one by one.
+//!
+//! Under `--cfg fuzzing` the trie has tiny tables, few slots for shapes and hashes that collide.
 
 use std::collections::BTreeSet;
 
@@ -15,8 +17,8 @@ const LEVELS: [&str; 10] = [
     "$s",
     "sixteen-bytes-ü",
     "seventeen-bytes-1",
-    "thirty-nine-bytes-and-so-in-a-literal--",
-    "forty-bytes-and-so-always-in-the-tree---",
+    "thirty-nine-bytes-and-so-kept-in-a-node",
+    "forty-bytes-and-so-stored-apart--------1",
     "+",
     "#",
 ];
@@ -27,7 +29,7 @@ pub fn check(input: &[u8]) {
     let (empty, mut matcher) = (trie.stats(), trie.matcher_with_cache(2048));
     let (mut bytes, mut names) = (input.iter().copied(), Vec::new());
     while let (Some(kind), Some(value)) = (bytes.next(), bytes.next()) {
-        let levels = bytes.by_ref().take(1 + usize::from(kind >> 3) % 7);
+        let levels = bytes.by_ref().take(1 + usize::from(kind >> 3) % 9);
         let text =
             Vec::from_iter(levels.map(|level| LEVELS[usize::from(level) % LEVELS.len()])).join("/");
         let values = if kind & 4 == 0 { value % 4..value % 4 + 1 } else { 0..value % 80 };
@@ -45,6 +47,9 @@ pub fn check(input: &[u8]) {
                 );
             }),
             _ => {
+                if value % 16 == 0 {
+                    trie.reclaim();
+                }
                 // The earlier names come again, to find any that the cache has stale.
                 names.extend(
                     TopicName::new(&text.replace(['+', '#'], "c")).map(TopicName::to_owned),

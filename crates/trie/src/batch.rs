@@ -11,7 +11,7 @@ pub(crate) const GROUP: usize = 16;
 
 /// Names that match this many filters between them keep it as busy, and more would only push each
 /// other's nodes out of the cache.
-const WIDE: usize = 96;
+const WIDE: usize = 48;
 
 /// The room for hits that is kept between groups.
 const KEPT_HITS: usize = 8192;

@@ -122,14 +122,11 @@ impl<V: Value> Index<V> {
         self.edit(filter, |edit| {
             let action = Action::Insert(value);
             loop {
-                let table =
+                let (table, _directory) =
                     match self.shapes.home(edit.pattern, || self.tree.has_filters(), edit.guard) {
-                        Home::Table(table) => table,
+                        Home::Table(table, directory) => (table, directory),
                         Home::Tree(_directory) => {
-                            return self
-                                .tree
-                                .edit(edit, action, Some(self.shapes.generation()))
-                                .flatten();
+                            return self.tree.insert(edit, value, self.shapes.generation());
                         }
                     };
                 if table.may_be_in_tree
@@ -168,7 +165,7 @@ impl<V: Value> Index<V> {
 
     /// Changes the filter's values if the tree has it, and gives what was replaced or removed.
     fn edit_in_tree<'g>(&'g self, edit: &Edit<'g>, action: Action<V>) -> Option<Option<V>> {
-        if self.tree.has_filters() { self.tree.edit(edit, action, None) } else { None }
+        if self.tree.has_filters() { self.tree.change(edit, action) } else { None }
     }
 
     pub(crate) fn for_each(&self, mut visit: impl FnMut(&TopicFilter, V)) {

@@ -14,6 +14,28 @@ use crate::sync::Guard;
 /// Stands for the key's next symbol. No UTF-8 text has this byte.
 const SYMBOL: u8 = 0xff;
 
+/// The text of a key with no level. It is not empty, so that comparing it takes the usual branch.
+pub(crate) const NO_LEVELS: &[u8] = b"++++";
+
+/// Like `==`, but for short text it makes no call, and its branches depend little on the length.
+#[inline(always)]
+pub(crate) fn are_equal(one: &[u8], other: &[u8]) -> bool {
+    #[inline(always)]
+    fn agree_at<const N: usize>(one: &[u8], other: &[u8], start: usize) -> bool {
+        one[start..].first_chunk::<N>() == other[start..].first_chunk::<N>()
+    }
+    // The pieces overlap, so that a fixed number of them covers each range of lengths.
+    match one.len() {
+        length if length != other.len() => false,
+        length @ 4..=16 => {
+            let (last, agree_at) = (length - 4, |start| agree_at::<4>(one, other, start));
+            agree_at(0) & agree_at(last.min(4)) & agree_at(last.min(8)) & agree_at(last)
+        }
+        length @ 17..=32 => agree_at::<16>(one, other, 0) & agree_at::<16>(one, other, length - 16),
+        _ => one == other,
+    }
+}
+
 /// The levels of a name or filter at which a shape is literal.
 #[derive(Clone, Copy)]
 pub(crate) struct Selection<'a> {
@@ -40,10 +62,10 @@ impl<'a> Selection<'a> {
         for (first, past) in self.runs() {
             let run = self.levels.text(first, past);
             if u64::from(self.literals) >> past == 0 {
-                return text == run;
+                return are_equal(text, run);
             }
-            match text.strip_prefix(run) {
-                Some([b'/', rest @ ..]) => text = rest,
+            match text.split_at_checked(run.len()) {
+                Some((own, [b'/', rest @ ..])) if are_equal(own, run) => text = rest,
                 _ => return false,
             }
         }
@@ -119,6 +141,10 @@ impl<const N: usize> KeyBuf<N> {
         guard: &Guard,
     ) -> Self {
         let mut key = Self::empty();
+        if selection.literals == 0 {
+            key.text.extend_from_slice(NO_LEVELS);
+            return key;
+        }
         let runs = selection.runs().map(|(first, past)| selection.levels.text(first, past));
         if runs.clone().all(|run| run.len() < LONG_LEVEL)
             || selection.each().all(|it| it.len() < LONG_LEVEL)
@@ -151,5 +177,23 @@ impl<const N: usize> KeyBuf<N> {
 
     pub(crate) fn heap_bytes(&self) -> usize {
         size_of_val(&*self.symbols) + if self.text.spilled() { self.text.capacity() } else { 0 }
+    }
+}
+
+#[cfg(all(test, not(topicroute_loom)))]
+mod tests {
+    use super::are_equal;
+
+    #[test]
+    fn a_comparison_reads_every_byte_at_every_length() {
+        for length in 0..70 {
+            let text = vec![b'x'; length];
+            assert!(are_equal(&text, &text.clone()) && !are_equal(&text, &vec![b'x'; length + 1]));
+            for at in 0..length {
+                let mut other = text.clone();
+                other[at] = b'y';
+                assert!(!are_equal(&text, &other), "byte {at} of {length}");
+            }
+        }
     }
 }

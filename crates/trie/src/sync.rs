@@ -14,7 +14,7 @@ mod real {
     pub(crate) use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, fence};
 
     use crossbeam_epoch::{Collector, LocalHandle};
-    pub(crate) use parking_lot::{Mutex, MutexGuard, RwLock, RwLockReadGuard};
+    pub(crate) use parking_lot::{Mutex, MutexGuard, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
     /// Not crossbeam's default one, where another crate's long pin would hold our memory.
     static COLLECTOR: LazyLock<Collector> = LazyLock::new(Collector::new);
@@ -86,7 +86,7 @@ mod model {
 
     pub(crate) use loom::cell::UnsafeCell;
     pub(crate) use loom::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, fence};
-    pub(crate) use loom::sync::{MutexGuard, RwLockReadGuard};
+    pub(crate) use loom::sync::{MutexGuard, RwLockReadGuard, RwLockWriteGuard};
 
     const UNPOISONED: &str = "no model panics under a lock";
 
@@ -123,7 +123,7 @@ mod model {
             self.0.read().expect(UNPOISONED)
         }
 
-        pub(crate) fn write(&self) -> loom::sync::RwLockWriteGuard<'_, T> {
+        pub(crate) fn write(&self) -> RwLockWriteGuard<'_, T> {
             self.0.write().expect(UNPOISONED)
         }
     }

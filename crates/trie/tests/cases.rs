@@ -1,6 +1,10 @@
 //! Inputs that brokers get wrong, and the trie's promises at their edges.
 
+use std::collections::BTreeSet;
+use std::hash::{Hash, Hasher};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use topicroute_topic::{Limits, TopicFilter, TopicName};
 use topicroute_trie::{Matcher, Trie};
@@ -112,9 +116,7 @@ fn a_crowded_filter_shrinks_as_it_empties() {
 fn every_mix_of_plus_and_a_literal_matches() {
     let trie = Trie::new();
     for mix in 0..1 << 12 {
-        let levels: Vec<_> =
-            (0..12).map(|bit| if mix >> bit & 1 == 1 { "+" } else { "a" }).collect();
-        trie.insert(filter(&levels.join("/")), mix);
+        trie.insert(filter(&mix_of(mix, "a")), mix);
     }
     assert!(matches(&mut trie.matcher(), &["a"; 12].join("/")).into_iter().eq(0..1 << 12));
 }
@@ -150,6 +152,108 @@ fn a_panic_in_a_callback_harms_nothing() {
         assert_eq!(matches(&mut matcher, "a/b"), [0, 1, 2]);
     }
     assert_eq!(trie.remove(filter("#"), &2), Some(2));
+}
+
+/// Its `Hash` panics while its flag is set.
+#[derive(Clone, Copy)]
+struct Fragile(usize, &'static AtomicBool);
+
+impl PartialEq for Fragile {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+impl Eq for Fragile {}
+
+impl Hash for Fragile {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        assert!(!self.1.load(Relaxed), "this value's hash panics");
+        self.0.hash(state);
+    }
+}
+
+#[test]
+fn a_panic_in_a_values_hash_changes_nothing() {
+    static PANICS: AtomicBool = AtomicBool::new(false);
+    static NEVER: AtomicBool = AtomicBool::new(false);
+    // The 33rd value is the first to be hashed. The fragile one is new, or is rehashed in a copy.
+    for (text, fragile) in [("a/+", 32), ("a/+", 0), ("a/+", 70), (&*["+"; 40].join("/"), 32)] {
+        let (trie, topic) = (Trie::new(), text.replace('+', "b"));
+        let (mut matcher, mut expected, mut panics) = (trie.matcher(), BTreeSet::new(), 0);
+        let value = |id| Fragile(id, if id == fragile { &PANICS } else { &NEVER });
+        for (id, adds) in (0..140).map(|id| (id, true)).chain((0..140).rev().map(|id| (id, false)))
+        {
+            let change = || match adds {
+                true => trie.insert(filter(text), value(id)).is_none(),
+                false => trie.remove(filter(text), &value(id)).is_some(),
+            };
+            PANICS.store(true, Relaxed);
+            let first_try = catch_unwind(AssertUnwindSafe(change));
+            PANICS.store(false, Relaxed);
+            if first_try.is_err() {
+                panics += 1;
+                let (mut cached, mut plain) = (BTreeSet::new(), BTreeSet::new());
+                matcher.for_each_match(name(&topic), |found| _ = cached.insert(found.0));
+                trie.for_each_match(name(&topic), |found| _ = plain.insert(found.0));
+                assert_eq!((&cached, &plain), (&expected, &expected));
+                assert_eq!(trie.stats().subscriptions, expected.len());
+            }
+            assert!(first_try.unwrap_or_else(|_| change()));
+            _ = if adds { expected.insert(id) } else { expected.remove(&id) };
+            matcher.for_each_match(name(&topic), |_| ());
+        }
+        assert!(panics >= 2);
+        assert_eq!(trie.stats().nodes, 0);
+    }
+}
+
+/// The filter with `+` at each of twelve levels where `mix` has a bit, and `word` at the others.
+fn mix_of(mix: usize, word: &str) -> String {
+    Vec::from_iter((0..12).map(|bit| if mix >> bit & 1 == 1 { "+" } else { word })).join("/")
+}
+
+#[test]
+fn a_filter_stays_one_filter_when_its_shape_gets_a_table() {
+    let trie = Trie::new();
+    let (empty, late) = (trie.stats(), mix_of(4000, "b"));
+    (1..100).for_each(|mix| _ = trie.insert(filter(&mix_of(mix, "a")), 0));
+    trie.insert(filter(&late), 1);
+    (1..100).for_each(|mix| _ = trie.remove(filter(&mix_of(mix, "a")), &0));
+
+    assert_eq!(trie.insert(filter(&late), 1), Some(1));
+    assert_eq!(trie.insert(filter(&late), 2), None);
+    assert_eq!(trie.insert(filter(&mix_of(4000, "c")), 3), None);
+    assert_eq!(trie.stats().filters, 2);
+    assert_eq!(matches(&mut trie.matcher(), &mix_of(0, "b")), [1, 2]);
+    for (word, id) in [("b", 1), ("c", 3), ("b", 2)] {
+        assert_eq!(trie.remove(filter(&mix_of(4000, word)), &id), Some(id));
+    }
+    assert_eq!(trie.stats(), empty);
+}
+
+#[test]
+fn a_dollar_name_is_hidden_from_a_leading_wildcard_among_thousands_of_shapes() {
+    let trie = Trie::new();
+    (0..1 << 12).for_each(|mix| _ = trie.insert(filter(&mix_of(mix, "$a")), mix));
+    assert!(matches(&mut trie.matcher(), &mix_of(0, "$a")).into_iter().eq((0..1 << 12).step_by(2)));
+}
+
+#[test]
+fn short_lived_filters_leave_the_trie_as_it_was() {
+    let trie = trie_of(&["plant/1/cmd/#", "plant/+/status"]);
+    let before = trie.stats();
+    let text = |n: usize| format!("{}/{n}{}", mix_of(n % 4096, "plant"), ["", "/#"][n / 4096 % 2]);
+    for n in 0..60_000 {
+        trie.insert(filter(&format!("plant/{n}/event-{n}/#")), 9);
+        trie.insert(filter(&text(n)), 9);
+        if let Some(old) = n.checked_sub(5000) {
+            assert!(trie.remove(filter(&format!("plant/{old}/event-{old}/#")), &9).is_some());
+            assert!(trie.remove(filter(&text(old)), &9).is_some());
+        }
+    }
+    trie.for_each(|filter, id| _ = trie.remove(filter, &id.max(9)));
+    assert_eq!(trie.stats(), before);
 }
 
 #[test]

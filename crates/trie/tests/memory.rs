@@ -13,12 +13,56 @@ fn held(region: &Region<System>) -> isize {
     region.change().bytes_allocated as isize - region.change().bytes_deallocated as isize
 }
 
+fn settle(trie: &Trie<u64>) {
+    (0..200).for_each(|_| trie.reclaim());
+}
+
 #[test]
+fn memory_follows_use() {
+    // Another crate's pin in crossbeam's default collector must not hold our memory.
+    let _foreign_pin = crossbeam_epoch::pin();
+    a_small_trie_takes_a_few_kib();
+    matches_allocate_nothing_and_removals_give_everything_back();
+    a_batch_among_many_shapes_allocates_nothing();
+}
+
+fn a_small_trie_takes_a_few_kib() {
+    settle(&Trie::new());
+    let region = Region::new(ALLOCATOR);
+    let trie = Trie::new();
+    assert!(held(&region) < 5 << 10, "an empty one takes {}", held(&region));
+
+    trie.insert(TopicFilter::new("eu/plant-7/dev-31/cmd/#").unwrap(), 1);
+    let mut matcher = trie.matcher();
+    (0..100).for_each(|_| {
+        matcher.for_each_match(TopicName::new("eu/plant-7/dev-31/cmd/ping").unwrap(), drop)
+    });
+    assert_eq!(matcher.cache_stats().hits, 99);
+    assert!(held(&region) < 20 << 10, "with a filter and a cache, it takes {}", held(&region));
+}
+
+fn a_batch_among_many_shapes_allocates_nothing() {
+    let trie = Trie::new();
+    let mix = |mix: u64| {
+        Vec::from_iter((0..5).map(|bit| if mix >> bit & 1 == 1 { "+" } else { "a" })).join("/")
+    };
+    (0..32).for_each(|id| _ = trie.insert(TopicFilter::new(&mix(id)).unwrap(), id));
+    let names = ["a/a/b/b/b"; 64].map(|text| TopicName::new(text).unwrap());
+    let (mut matcher, mut found) = (trie.matcher_with_cache(0), 0);
+    matcher.for_each_match_in_batch(&names, |_, _| ());
+    let matching = Region::new(ALLOCATOR);
+    matcher.for_each_match_in_batch(&names, |_, _| found += 1);
+    assert_eq!(
+        (found, matching.change().allocations, matching.change().reallocations),
+        (4 * 64, 0, 0)
+    );
+}
+
 fn matches_allocate_nothing_and_removals_give_everything_back() {
     let text =
         |id: u64| format!("inbox/a-level-too-long-for-a-symbol-or-literal-{id}/{}/reply", id % 7);
     let names: Vec<TopicNameBuf> = (0..20_000).map(|id| text(id).parse().unwrap()).collect();
-    let settle = |trie: &Trie<u64>| (0..200).for_each(|_| trie.reclaim());
+
     let whole = Region::new(ALLOCATOR);
     let trie = Trie::new();
     for id in 0..20_000 {

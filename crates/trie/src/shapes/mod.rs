@@ -23,7 +23,7 @@ use crate::pattern::Pattern;
 use crate::raw::{Slot, Table, Usage, Values};
 use crate::shape::Shape;
 use crate::split::bits;
-use crate::sync::{self, AtomicU64, Guard, RwLock, RwLockReadGuard};
+use crate::sync::{self, AtomicU64, Guard, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use census::Census;
 pub(crate) use search::Search;
 
@@ -58,7 +58,8 @@ pub(crate) struct Directory {
 
 /// Where a filter goes if it is new.
 pub(crate) enum Home<'g, V> {
-    Table(&'g ShapeTable<V>),
+    /// A new table comes with the lock, so that no other shape takes its slot while it is empty.
+    Table(&'g ShapeTable<V>, Option<RwLockWriteGuard<'g, Directory>>),
     /// Its shape has no table, and gets none while this is held.
     Tree(Option<RwLockReadGuard<'g, Directory>>),
 }
@@ -124,20 +125,16 @@ impl<V: Value> Shapes<V> {
 
         loop {
             if let Some(table) = self.find(pattern, guard) {
-                return Home::Table(table);
+                return Home::Table(table, None);
             }
             if self.allowed_slots(shape) & !self.sieve.active() != 0 {
-                let directory = &mut *self.directory.write();
+                let mut directory = self.directory.write();
                 if self.find(pattern, guard).is_none()
-                    && let Some(slot) = self.vacate(directory, self.allowed_slots(shape), guard)
+                    && let Some(slot) =
+                        self.vacate(&mut directory, self.allowed_slots(shape), guard)
                 {
-                    return Home::Table(self.admit(
-                        directory,
-                        slot,
-                        shape,
-                        tree_has_filters(),
-                        guard,
-                    ));
+                    let table = self.admit(&mut directory, slot, shape, tree_has_filters(), guard);
+                    return Home::Table(table, Some(directory));
                 }
             }
             let directory = self.directory.read();
@@ -154,7 +151,8 @@ impl<V: Value> Shapes<V> {
         edit: &Edit<'_>,
         action: Action<V>,
     ) -> Result<Option<V>, Evicted> {
-        table.edit(edit, action, &self.sieve)
+        // The lock waits for an eviction to finish, so that the next try does not find this table.
+        table.edit(edit, action, &self.sieve).inspect_err(|Evicted| drop(self.directory.read()))
     }
 
     /// The slots that a new shape may take, if they are free or their shape has no filter.

@@ -3,7 +3,7 @@
 //! A branch has no table of its own. Its children are in the tree's tables under the hash of their
 //! path, and point back to it. It keeps an exact summary of them, which saves most lookups.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use smallvec::{SmallVec, smallvec};
 use triomphe::{Arc, UniqueArc};
@@ -17,8 +17,8 @@ use crate::sync::{AtomicU64, Mutex};
 /// What readers need comes first.
 #[repr(C)]
 pub(super) struct Branch {
-    /// The marks of its children. It is `Relaxed`: a mark is set before its child is linked, so
-    /// whatever orders a match after that insert orders it after this too.
+    /// The marks of its children. One is set before its child is linked, and cleared after the
+    /// child's removal is counted, which a writer who finds it clear relies on.
     summary: [AtomicU64; KINDS],
     pub(super) parent: Option<Arc<Branch>>,
     pub(super) shape: Shape,
@@ -88,7 +88,7 @@ impl Branch {
 
     #[inline(always)]
     pub(super) fn summary(&self, kind: Kind) -> u64 {
-        self.summary[kind as usize].load(Relaxed)
+        self.summary[kind as usize].load(Acquire)
     }
 
     #[inline(always)]
@@ -139,7 +139,7 @@ impl Branch {
     /// For the holder of the lock on the counts.
     fn flip(&self, mark: Mark) {
         let word = &self.summary[mark.word()];
-        word.store(word.load(Relaxed) ^ mark.bit(), Relaxed);
+        word.store(word.load(Relaxed) ^ mark.bit(), Release);
     }
 }
 

@@ -6,7 +6,7 @@ use triomphe::Arc;
 use super::branch::{Branch, BranchRef};
 use super::summary::{self, Kind, Mark, STRIDE, child_hash};
 use super::{Tree, TreeLeaf};
-use crate::key::Selection;
+use crate::key::{NO_LEVELS, Selection, are_equal};
 use crate::lookups::{Check, Lookups, Room};
 use crate::raw::{Node, Ref, Storage, Table, Values};
 use crate::shape::Shape;
@@ -46,7 +46,7 @@ impl<'n> Stride<'n> {
         let sums = [0, levels.hash(0, 1), levels.hash(1, past), levels.hash(0, past)];
         let both = levels.text(0, past);
         let (first, rest) = both.split_at(levels.get(0).len());
-        let texts = [&both[..0], first, rest.get(1..).unwrap_or(rest), both];
+        let texts = [NO_LEVELS, first, rest.get(1..).unwrap_or(rest), both];
         let all = summary::marks(sums) & if is_hidden { Mark::LITERAL_FIRST } else { u64::MAX };
         let marks = match levels.len() {
             1 => [0, all & !Mark::TWO_LEVELS, all & Mark::ONE_LEVEL],
@@ -74,7 +74,7 @@ impl Child<'_, '_> {
     #[inline(always)]
     fn spells(&self, text: &[u8]) -> bool {
         match self.stride.texts.get(self.shape.literals() as usize) {
-            Some(&own) => own == text,
+            Some(&own) => are_equal(own, text),
             None => self.selection().spells(text),
         }
     }
@@ -91,7 +91,10 @@ impl Check<Arc<Branch>, Child<'_, '_>> for IsChild {
     #[inline(always)]
     fn is_plainly(self, child: &Child<'_, '_>, branch: BranchRef<'_>) -> bool {
         branch.hangs_from(child.parent, child.shape)
-            && child.stride.texts[child.shape.literals() as usize % 4] == branch.key.as_key().text
+            && are_equal(
+                child.stride.texts[child.shape.literals() as usize % 4],
+                branch.key.as_key().text,
+            )
     }
 }
 

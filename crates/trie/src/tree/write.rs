@@ -63,59 +63,64 @@ impl<'a, 'g> Place<'a, 'g> {
     fn new(pattern: &Pattern<'a>, branch: BranchRef<'g>, depth: usize) -> Self {
         Self { branch, depth, next: Step::new(pattern, depth, branch.hash(), branch.tail) }
     }
+
+    /// Whether this is the filter's leaf.
+    fn holds<V>(&self, leaf: Ref<'_, TreeLeaf<V>>) -> bool {
+        self.next.kind != Kind::Branch
+            && leaf.hangs_from(self.branch, self.next.shape)
+            && self.next.levels.is(leaf.key())
+    }
 }
 
 impl<V: Value> Tree<V> {
-    /// Changes the filter's values if it is here, or adds it if given the shapes' `generation`.
-    ///
-    /// The result is `None` if neither was done, and otherwise what was replaced or removed.
-    pub(crate) fn edit<'g>(
-        &'g self,
-        edit: &Edit<'g>,
-        action: Action<V>,
-        generation: Option<u64>,
-    ) -> Option<Option<V>> {
-        let (pattern, guard) = (edit.pattern, edit.guard);
-        let hash = path_hash(pattern.hash(), pattern.levels.len(), pattern.ends_in_hash);
-        self.prefetch(pattern, hash, guard);
-
-        // The lock comes first even when the filter turns out to be absent: the writer that
-        // removed it may not yet have counted its change.
-        let mut locked = self.leaves.lock(hash, guard);
-        let deepest @ Place { branch, next, .. } = self.deepest_branch(pattern, guard);
-        let is_right = |leaf: Ref<'_, TreeLeaf<V>>| {
-            leaf.hangs_from(branch, next.shape) && next.levels.is(leaf.key())
-        };
-        if next.kind != Kind::Branch
-            && let Some(change) = edit.change(&mut locked, is_right, action)
+    /// Adds a value, and the filter if it is new. It gives the value that was replaced.
+    pub(crate) fn insert<'g>(&'g self, edit: &Edit<'g>, value: V, generation: u64) -> Option<V> {
+        let hash = self.prefetch(edit.pattern, edit.guard);
+        // The lock comes first, or another writer could add the filter below what this one finds.
+        let mut locked = self.leaves.lock(hash, edit.guard);
+        let place = self.deepest_branch(edit.pattern, edit.guard);
+        if let Some(change) =
+            edit.change(&mut locked, |leaf| place.holds(leaf), Action::Insert(value))
         {
-            drop(locked);
-            if change.unlinked.is_some() {
-                self.remove_child(&branch, next.mark, edit);
-            }
-            return Some(change.old);
+            return change.old;
         }
-        let (Action::Insert(value), Some(generation)) = (action, generation) else { return None };
-        let Place { branch, next, .. } = self.grow(deepest, edit);
+        let Place { branch, next, .. } = self.grow(place, edit);
         let link = Link { parent: Arc::clone(&branch), shape: next.shape, generation };
         edit.create(&mut locked, link, next.levels, value);
-        Some(None)
+        None
     }
 
-    /// Starts loading the first buckets on the way, and then their nodes, so that the misses overlap.
-    fn prefetch(&self, pattern: &Pattern<'_>, leaf: u32, guard: &Guard) {
+    /// Changes the filter's values if it is here, and gives what was replaced or removed.
+    pub(crate) fn change<'g>(&'g self, edit: &Edit<'g>, action: Action<V>) -> Option<Option<V>> {
+        let hash = self.prefetch(edit.pattern, edit.guard);
+        let place @ Place { branch, next, .. } = self.deepest_branch(edit.pattern, edit.guard);
+        // A leaf's mark goes only once its removal is counted, so there is nothing to wait for.
+        if next.kind == Kind::Branch || branch.summary(next.kind) & next.mark.bit() == 0 {
+            return None;
+        }
+        let change =
+            edit.change(&mut self.leaves.lock(hash, edit.guard), |leaf| place.holds(leaf), action)?;
+        if change.unlinked.is_some() {
+            self.remove_child(&branch, next.mark, edit);
+        }
+        Some(change.old)
+    }
+
+    /// The hash of the filter's leaf. It starts loading the first buckets on the way, and then their
+    /// nodes, so that the misses overlap.
+    fn prefetch(&self, pattern: &Pattern<'_>, guard: &Guard) -> u32 {
         /// Few filters share more branches than this with another.
         const BRANCHES: usize = 4;
 
-        let leaf = self.leaves.probe(leaf, guard);
-        leaf.prefetch_lock();
+        let hash = path_hash(pattern.hash(), pattern.levels.len(), pattern.ends_in_hash);
+        self.leaves.probe(hash, guard).prefetch_lock();
         let depths = (STRIDE..pattern.levels.len()).step_by(STRIDE).take(BRANCHES);
         let probes = depths.map(|depth| {
             self.branches.probe(path_hash(pattern.levels.hash(0, depth), depth, false), guard)
         });
         probes.clone().for_each(drop);
         probes.for_each(|probe| _ = probe.guess());
-        leaf.guess();
+        hash
     }
 
     /// The last branch that exists on the way to the filter.

@@ -3,7 +3,7 @@
 
 #[cfg(all(target_arch = "aarch64", target_feature = "neon", target_endian = "little"))]
 mod neon;
-#[cfg_attr(not(test), allow(dead_code, reason = "some processors have a version of their own"))]
+#[allow(dead_code, reason = "some processors have a version of their own")]
 mod portable;
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
 mod sse2;
