@@ -27,7 +27,7 @@ fn deep_topic(number: u64, depth: usize) -> String {
     (2..depth).fold(format!("site/unit-{number}"), |topic, level| format!("{topic}/level-{level}"))
 }
 
-/// A filter for that topic alone. The `#` keeps it in the tree, where a short literal would not go.
+/// A filter for that topic alone.  Without the `#`, it would be looked up whole, with no level hashed.
 fn deep_filter(number: u64, depth: usize) -> String {
     deep_topic(number, depth) + "/#"
 }

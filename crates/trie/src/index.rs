@@ -46,7 +46,7 @@ impl<V> Index<V> {
     }
 
     /// Whether no bit is left in the sieve or at the root that could send a match to a table.
-    #[cfg(all(test, not(topicroute_loom)))]
+    #[cfg(test)]
     pub(crate) fn admits_nothing(&self) -> bool {
         !self.tree.has_filters() && self.shapes.sieve.is_clear(&sync::pin())
     }

@@ -117,23 +117,24 @@ fn two_writers_create_one_filter() {
 
 #[test]
 fn two_writers_create_one_branch_with_different_tails() {
-    // Three leaves at the root have split the leaves' table, so the two writers can overlap.
+    // These leaves split the leaves' table, so the two writers can overlap.
     let fill: Step = |world| (3..9).for_each(|id| world.add(&id.to_string(), id));
     let sides: [Step; 2] = [|world| world.add("a/b/+/d/e", 1), |world| world.add("a/b/c/+/e/#", 2)];
     race(TREE, fill, sides, |world| {
         assert_eq!(world.ids("a/b/c/d/e"), [1, 2]);
         assert!(world.remove("a/b/+/d/e", 1).and(world.remove("a/b/c/+/e/#", 2)).is_some());
-        assert_eq!(world.trie.stats().nodes, 6);
+        (3..9).for_each(|id| _ = world.remove(&id.to_string(), id));
+        assert!(world.trie.index.admits_nothing());
     });
 }
 
 #[test]
 fn a_new_shape_is_whole_before_a_second_writer_finds_it() {
     let insert: Step = |world| {
-        world.add("b/#", 2);
-        assert_eq!(world.ids("b/c"), [2]);
+        world.add("+/b/#", 2);
+        assert_eq!(world.ids("a/b"), [2]);
     };
-    race(TABLES, nothing, [insert, |world| world.add("a/#", 1)], nothing);
+    race(TABLES, nothing, [insert, |world| world.add("+/c/#", 1)], nothing);
 }
 
 #[test]
