@@ -7,7 +7,7 @@ use crate::edit::{Action, Edit, Value};
 use crate::hash::Keys;
 use crate::pattern::Pattern;
 use crate::raw::{Storage, Values};
-use crate::shapes::{Evicted, Home, SLOTS, Search, Shapes};
+use crate::shapes::{Home, SLOTS, Search, Shapes};
 use crate::split::Split;
 use crate::stats::TrieStats;
 use crate::symbols::Symbols;
@@ -134,9 +134,8 @@ impl<V: Value> Index<V> {
                 {
                     return old;
                 }
-                match self.shapes.edit(table, edit, action) {
-                    Ok(old) => return old,
-                    Err(Evicted) => {}
+                if let Ok(old) = self.shapes.edit(table, edit, action) {
+                    return old;
                 }
             }
         })

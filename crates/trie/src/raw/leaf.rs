@@ -314,10 +314,10 @@ impl<V: Copy> Values<'_, V> {
 
     #[inline(always)]
     fn stands(self, position: usize) -> bool {
+        let Some(untils) = self.untils else { return true };
         // SAFETY: only a leaf with an `until` for each value has gaps, and callers stay in range.
-        self.untils.is_none_or(|first| {
-            unsafe { first.add(position).as_ref() }.load(Relaxed) as usize >= self.written()
-        })
+        let until = unsafe { untils.add(position).as_ref() };
+        until.load(Relaxed) as usize >= self.written()
     }
 
     /// Each value that stands, with its position.

@@ -28,7 +28,7 @@ use census::Census;
 pub(crate) use search::Search;
 
 use sieve::Sieve;
-pub(crate) use table::{Evicted, ShapeTable};
+use table::{Evicted, ShapeTable};
 
 pub(crate) const SLOTS: usize = if cfg!(topicroute_loom) { 2 } else { 64 };
 
