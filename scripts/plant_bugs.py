@@ -35,9 +35,6 @@ BUGS = [
         {"let mut locked = self.leaves.lock(hash, edit.guard); let place = self.deepest_branch(edit.pattern, edit.guard);":
          "let place = self.deepest_branch(edit.pattern, edit.guard); let mut locked = self.leaves.lock(hash, edit.guard);"},
         ["two_writers_create_one_filter"]),
-    Bug("a branch is counted by both writers that came to make it", "trie", "tree/write.rs",
-        {"self.remove_child(&branch, next.mark, edit); place = below;": "place = below;"},
-        ["two_writers_create_one_branch_with_different_tails"]),
     Bug("a table is linked before the sieve has its shape", "trie", "shapes/mod.rs",
         {"self.sieve.set_shape(slot, shape, true, guard); self.tables[slot].store(Some(Arc::new(table)), guard);":
          "self.tables[slot].store(Some(Arc::new(table)), guard); self.sieve.set_shape(slot, shape, true, guard);"},

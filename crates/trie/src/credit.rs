@@ -17,7 +17,7 @@ const TRIAL_CREDIT: i32 = 512;
 pub(crate) enum Miss {
     Alone = 3,
     /// It also waits for memory by itself, where a batch would have overlapped the waits.
-    InBatch = 8,
+    InBatch = 12,
 }
 
 pub(crate) struct Credit {

@@ -12,7 +12,7 @@ use crate::counters::ChangeCounters;
 use crate::hash::Keys;
 use crate::key::{Key, KeyBuf, Selection};
 use crate::pattern::Pattern;
-use crate::raw::{self, Locked, Node, Occupied, Positions, Ref};
+use crate::raw::{self, Locked, MAX_CAPACITY, Node, Occupied, Positions, Ref};
 use crate::symbols::{Symbol, Symbols};
 use crate::sync::Guard;
 
@@ -193,7 +193,7 @@ fn rebuild<K: Clone + Send + 'static, V: Value>(
     let mut values = SmallVec::<[V; 32]>::new();
     let kept = old.values().entries().filter(|&(position, _)| Some(position) != without);
     kept.map(|(_, value)| value).chain(with).for_each(|value| values.push(value));
-    let capacity = (values.len() + values.len() / 4).next_power_of_two();
+    let capacity = (values.len() + values.len() / 4).next_power_of_two().min(MAX_CAPACITY);
     let mut positions = Positions::new();
     if Leaf::<K, V>::has_positions(capacity) {
         positions = Positions::with_capacity(capacity - capacity / 8);

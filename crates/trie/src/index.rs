@@ -1,4 +1,14 @@
 //! The structure that a [`Trie`](crate::Trie) and its matchers share.
+//!
+//! Writers take locks in this order:
+//!
+//! 1. the shapes' directory;
+//! 2. a segment of leaves;
+//! 3. a shard of a shape's census and then its totals, or a branch's counts and then a segment of
+//!    branches;
+//! 4. a segment of symbols.
+//!
+//! A merge takes two segments of one table in order of hash, and a table's own lock comes last.
 
 use topicroute_topic::{Limits, TopicFilter};
 
@@ -46,7 +56,7 @@ impl<V> Index<V> {
     }
 
     /// Whether no bit is left in the sieve or at the root that could send a match to a table.
-    #[cfg(test)]
+    #[cfg(all(test, not(topicroute_loom)))]
     pub(crate) fn admits_nothing(&self) -> bool {
         !self.tree.has_filters() && self.shapes.sieve.is_clear(&sync::pin())
     }

@@ -76,7 +76,8 @@ impl<V: Copy> Matcher<V> {
         recording.finish(hash, name);
     }
 
-    /// Matches many topics, faster than one at a time because their cache misses overlap.
+    /// Matches many topics, faster than one at a time because their waits for memory overlap.
+    /// While nearly all are found in the matcher's cache, there is little to gain.
     ///
     /// `visit` gets a topic's index in `topics` and a value. All of one topic's values come before
     /// any of the next one's. Sixteen topics are enough for the whole gain. Every topic's match

@@ -8,9 +8,10 @@ pub struct TrieStats {
     pub filters: usize,
     /// One for each filter, and the inner nodes that lead to them.
     pub nodes: usize,
-    /// Different levels that are too long for a node, and so are stored once, apart.
+    /// Different levels that are long enough to be stored once, apart.
     pub interned_levels: usize,
-    /// Bytes in use, without the allocator's overhead and removed nodes that wait to be freed.
+    /// Bytes in use, without the allocator's overhead, what serves matchers' caches, and what waits
+    /// for [`Trie::reclaim`](crate::Trie::reclaim).
     pub bytes: usize,
     /// How often a writer has had to wait for another.
     pub contended_locks: u64,

@@ -20,12 +20,22 @@ use crate::sync;
 ///
 /// Like a standard collection, the trie holds whatever its owner puts in it: quotas belong with the
 /// code that knows the clients. One filter takes up to a billion values.
+///
+/// Like a `Mutex`, it is invariant in `V`:
+///
+/// ```compile_fail
+/// use topicroute_trie::Trie;
+///
+/// fn widen(trie: &Trie<for<'a> fn(&'a str)>) -> &Trie<fn(&'static str)> {
+///     trie
+/// }
+/// ```
 pub struct Trie<V> {
     pub(crate) index: Arc<Index<V>>,
 }
 
 impl<V: Copy + Eq + Hash + Send + Sync + 'static> Trie<V> {
-    /// An empty trie, of about 3 KiB.
+    /// An empty trie, of about 4 KiB.
     pub fn new() -> Self {
         // The fuzz target gets hashes that often collide, and so few shapes that most use the tree.
         #[cfg(fuzzing)]
@@ -64,7 +74,7 @@ impl<V: Copy + Eq + Hash + Send + Sync + 'static> Trie<V> {
     /// Calls `visit` with the value of each subscription that matches `topic`, in no set order.
     ///
     /// This has no cache, and works on the stack. It allocates only for a name of over 32 levels,
-    /// or a deep one that matches thousands of shapes of filter.
+    /// or one that the first levels of hundreds of shapes of filter fit.
     pub fn for_each_match(&self, topic: &TopicName, mut visit: impl FnMut(V)) {
         let (name, split) = (topic.as_str().as_bytes(), &mut Split::default());
         self.index
@@ -94,7 +104,9 @@ impl<V: Copy + Eq + Hash + Send + Sync + 'static> Trie<V> {
 
     /// Does a bounded share of freeing removed nodes, those that this thread removed included.
     ///
-    /// Ordinary calls do the same as they go. Call it on a timer to get memory back while idle.
+    /// Ordinary calls do the same as they go. Call it on a timer to get memory back while idle. It
+    /// also frees the few KiB that are kept for a shape of filter to come back, and up to 128 KiB
+    /// that served the caches of matchers which have all been dropped.
     pub fn reclaim(&self) {
         self.index.reclaim();
     }

@@ -28,6 +28,9 @@ const REMOVED: u32 = 0;
 /// Set in a leaf's length once any of its values has ended.
 const HAS_GAPS: u32 = 1 << 31;
 
+/// The most values that a leaf has room for.
+pub(crate) const MAX_CAPACITY: usize = HAS_GAPS as usize / 2;
+
 /// A leaf with room for more values than this has [`Positions`].
 const SCANNED: usize = if cfg!(any(topicroute_loom, fuzzing)) { 4 } else { 32 };
 
@@ -50,7 +53,7 @@ struct Header<K> {
 #[repr(transparent)]
 pub(crate) struct Leaf<K, S, V>(NonNull<Header<K>>, PhantomData<(K, S, V)>);
 
-// SAFETY: it is transparent over a `NonNull`, and dereferences to nothing.
+// SAFETY: it is transparent over a `NonNull`, which never changes.
 unsafe impl<K, S, V> Thin for Leaf<K, S, V> {}
 // SAFETY: it owns its parts, as a box would.
 unsafe impl<K: Send, S: Send, V: Send> Send for Leaf<K, S, V> {}
@@ -165,8 +168,12 @@ impl<K, S: Clone, V: Copy> Leaf<K, S, V> {
         (values, positions): (&[V], Positions),
         capacity: usize,
     ) -> Self {
-        assert!(capacity < HAS_GAPS as usize, "one filter has over a billion values");
-        assert!(capacity.is_power_of_two() && (1..=capacity).contains(&values.len()));
+        assert!(values.len() <= MAX_CAPACITY, "one filter has over a billion values");
+        assert!(
+            capacity.is_power_of_two()
+                && capacity <= MAX_CAPACITY
+                && (1..=capacity).contains(&values.len())
+        );
         let sizes = u16::try_from(text.len() << CAPACITY_BITS).expect("long levels are interned");
         let header = Header {
             hash,

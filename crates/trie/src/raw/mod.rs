@@ -25,7 +25,7 @@ pub(crate) mod vector;
 
 pub(crate) use buffer::{Buffer, Storage};
 pub use hint::prefetch_to_write;
-pub(crate) use leaf::{Leaf, Positions, Values};
+pub(crate) use leaf::{Leaf, MAX_CAPACITY, Positions, Values};
 pub(crate) use locked::{Locked, Occupied};
 pub(crate) use padded::{Padded, Tail};
 pub(crate) use pointer::{Node, Ref};

@@ -15,13 +15,17 @@ use crate::sync::Guard;
 /// # Safety
 ///
 /// The type must be a transparent wrapper of one non-null pointer, which no shared method changes.
-/// What it dereferences to, if anything, must live until it is dropped, wherever it is moved.
+
 pub(crate) unsafe trait Thin: Sized {}
 
 // SAFETY: it is transparent over a `NonNull` to its counted allocation.
 unsafe impl<T> Thin for Arc<T> {}
 // SAFETY: as above.
 unsafe impl<H, T> Thin for ThinArc<H, T> {}
+
+/// Marks a type that owns a `P` behind an untyped atomic. It is invariant, as a cell is, since a
+/// shared reference can store one.
+pub(super) type Owns<P> = PhantomData<(P, fn(P) -> P)>;
 
 /// What a [`Table`](super::Table) holds.
 pub(crate) trait Node: Thin {
@@ -66,16 +70,6 @@ impl<'g, P: Thin> Ref<'g, P> {
         self.0.as_ptr()
     }
 
-    /// What it points to, for all of `'g` and not just while this copy is borrowed.
-    #[inline(always)]
-    pub(crate) fn get(self) -> &'g P::Target
-    where
-        P: Deref,
-    {
-        // SAFETY: the target of a `Thin` pointer lives as long as its owner.
-        unsafe { &*ptr::from_ref(&**self) }
-    }
-
     /// # Safety
     ///
     /// It must have come from `leak`, and be taken back only once. The owner must not be dropped
@@ -96,6 +90,24 @@ impl<'g, P: Thin> Ref<'g, P> {
     {
         // SAFETY: only threads that are pinned now can have a copy, and the guard waits for them.
         guard.drop_later(unsafe { self.into_owner() }, bytes);
+    }
+}
+
+impl<'g, T> Ref<'g, Arc<T>> {
+    /// What it points to, for all of `'g` and not just while this copy is borrowed.
+    #[inline(always)]
+    pub(crate) fn get(self) -> &'g T {
+        // SAFETY: it is in the counted allocation, which the owner keeps.
+        unsafe { &*Arc::as_ptr(&self) }
+    }
+}
+
+impl<'g, T> Ref<'g, ThinArc<(), T>> {
+    /// Its items, for all of `'g` and not just while this copy is borrowed.
+    #[inline(always)]
+    pub(super) fn items(self) -> &'g [T] {
+        // SAFETY: they are in the counted allocation, which the owner keeps.
+        unsafe { &*ptr::from_ref(&self.slice) }
     }
 }
 

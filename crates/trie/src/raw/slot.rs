@@ -4,10 +4,10 @@ use std::marker::PhantomData;
 use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
-use super::pointer::{Ref, Thin};
+use super::pointer::{Owns, Ref, Thin};
 use crate::sync::{AtomicPtr, Guard};
 
-pub(crate) struct Slot<P: Thin>(AtomicPtr<()>, PhantomData<P>);
+pub(crate) struct Slot<P: Thin>(AtomicPtr<()>, Owns<P>);
 
 impl<P: Thin> Slot<P> {
     pub(crate) fn new(pointer: Option<P>) -> Self {

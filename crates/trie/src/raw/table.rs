@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use triomphe::ThinArc;
 
 use super::bucket::Bucket;
-use super::pointer::{Node, Ref};
+use super::pointer::{Node, Owns, Ref};
 use super::segment::{Probe, Segment, State, Usage};
 use super::slot::Slot;
 use crate::sync::{self, AtomicPtr, Guard, Mutex, MutexGuard};
@@ -22,7 +22,7 @@ pub(crate) struct Table<P: Node> {
     directory: Slot<Directory>,
     /// Held while the directory changes, inside the locks of the segments that are being replaced.
     relinking: Mutex<()>,
-    owns: PhantomData<P>,
+    owns: Owns<P>,
 }
 
 /// The entry for `hash`, in a directory of this many.
@@ -50,7 +50,7 @@ impl<P: Node> Table<P> {
     #[inline(always)]
     fn entries<'g>(&'g self, guard: &'g Guard) -> &'g [AtomicPtr<Bucket>] {
         // SAFETY: the slot is never emptied.
-        &unsafe { self.directory.load(guard).unwrap_unchecked() }.get().slice
+        unsafe { self.directory.load(guard).unwrap_unchecked() }.items()
     }
 
     #[inline(always)]
@@ -148,7 +148,7 @@ impl<P: Node> Table<P> {
 
 impl<P: Node> Drop for Table<P> {
     fn drop(&mut self) {
-        let entries = &self.directory.get().expect("the slot is never emptied").get().slice;
+        let entries = self.directory.get().expect("the slot is never emptied").items();
         for run in entries.chunk_by(|one, other| one.load(Acquire) == other.load(Acquire)) {
             // SAFETY: handles borrow the table, so none is left. Each node is in one segment, and
             // each segment has one run.

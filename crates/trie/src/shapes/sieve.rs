@@ -177,7 +177,7 @@ impl Sieve {
         set_bit(&row[class], slot, has);
     }
 
-    #[cfg(test)]
+    #[cfg(all(test, not(topicroute_loom)))]
     pub(crate) fn is_clear(&self, guard: &Guard) -> bool {
         let rows = self.positions.iter().filter_map(|position| position.row.load(guard));
         self.active() == 0 && rows.flat_map(|row| row.get()).all(|word| word.load(Relaxed) == 0)

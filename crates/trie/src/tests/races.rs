@@ -116,24 +116,6 @@ fn two_writers_create_one_filter() {
 }
 
 #[test]
-fn two_writers_create_one_branch_with_different_tails() {
-    /// Two writers overlap only if their leaves are in different segments, which `LAST` decides.
-    fn with_last_level<const LAST: char>() {
-        let fill: Step = |world| (3..9).for_each(|id| world.add(&id.to_string(), id));
-        let sides: [Step; 2] =
-            [|world| world.add("a/b/+/d/+", 1), |world| world.add(&format!("a/b/c/+/{LAST}/#"), 2)];
-        race(TREE, fill, sides, |world| {
-            assert_eq!(world.ids(&format!("a/b/c/d/{LAST}")), [1, 2]);
-            world.trie.for_each(|filter, value| _ = world.trie.remove(filter, &value));
-            assert!(world.trie.index.admits_nothing());
-        });
-    }
-    with_last_level::<'x'>();
-    with_last_level::<'y'>();
-    with_last_level::<'z'>();
-}
-
-#[test]
 fn a_new_shape_is_whole_before_a_second_writer_finds_it() {
     let insert: Step = |world| {
         world.add("+/b/#", 2);

@@ -119,6 +119,29 @@ fn two_subscribers_to_a_new_filter_both_stay_while_its_sibling_leaves() {
 }
 
 #[test]
+fn two_writers_make_and_prune_the_same_branches() {
+    let trie = Trie::with(Keys::random(), 0);
+    // These split the leaves' table, so that the writers seldom wait for each other's lock.
+    (0..200).for_each(|id| _ = trie.insert(filter(&id.to_string()), sub(id)));
+    thread::scope(|scope| {
+        for (id, text) in [(1, "a/b/c/d/+/f/+"), (2, "a/b/c/d/e/+/g/#")] {
+            let trie = &trie;
+            scope.spawn(move || {
+                for _ in 0..30_000 {
+                    assert!(trie.insert(filter(text), sub(id)).is_none());
+                    let mut seen = 0;
+                    trie.for_each_match(name("a/b/c/d/e/f/g"), |it| seen += u32::from(it.id == id));
+                    assert_eq!(seen, 1);
+                    assert!(trie.remove(filter(text), &sub(id)).is_some());
+                }
+            });
+        }
+    });
+    (0..200).for_each(|id| _ = trie.remove(filter(&id.to_string()), &sub(id)));
+    assert!(trie.index.admits_nothing());
+}
+
+#[test]
 fn a_filter_that_moves_between_a_table_and_the_tree_is_never_met_twice() {
     let trie = Trie::with(Keys::random(), 1);
     let (mover, rival, done) = (filter("a/+/c/#"), filter("+/b/c"), AtomicBool::new(false));

@@ -23,7 +23,7 @@ pub(super) struct Branch {
     pub(super) parent: Option<Arc<Branch>>,
     pub(super) shape: Shape,
     /// The shape of what was left of the filter that made it. All that goes on with that shape ends
-    /// here, so a filter that is alone takes one branch however deep it is. This never changes, so
+    /// here, so a filter that is alone takes one branch for up to 34 levels. This never changes, so
     /// neither does where a filter belongs.
     pub(super) tail: Shape,
     hash: u32,

@@ -1,7 +1,4 @@
 //! Adding filters to the tree, and removing them.
-//!
-//! A writer holds the lock of its leaf's segment. Inside that it takes a branch's counts, then a
-//! segment of branches, and then a segment of symbols.
 
 use triomphe::Arc;
 
