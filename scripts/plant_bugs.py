@@ -83,7 +83,7 @@ BUGS = [
         ["a_removal_moves_a_standing_subscriber"]),
     Bug("a change is counted before it is made", "trie", "edit.rs",
         {"locked.count_values(1); self.counters.bump(self.pattern, self.guard);": "locked.count_values(1);",
-         "let key = self.key": "self.counters.bump(self.pattern, self.guard); let key = self.key",
+         "locked.insert(leaf);": "self.counters.bump(self.pattern, self.guard); locked.insert(leaf);",
          "locked.count_values(added); self.counters.bump(self.pattern, self.guard);": "locked.count_values(added);",
          "let (change, added) =": "self.counters.bump(self.pattern, self.guard); let (change, added) ="},
         ["an_insert_invalidates_a_cache_that_is_being_filled", "a_removal_invalidates_a_cache_that_is_being_filled"]),

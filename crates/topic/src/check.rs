@@ -43,10 +43,7 @@ pub(crate) fn subscription_filter(text: &str, limits: Limits) -> Result<(), Topi
 
 #[inline(always)]
 fn is_name(text: &str, limits: Limits) -> bool {
-    // Text that is shorter than the limit of levels cannot be too deep.
-    fits(text, limits)
-        && !scan::has_wildcard_or_nul(text.as_bytes())
-        && (text.len() < limits.levels || scan::count_separators(text.as_bytes()) < limits.levels)
+    fits(text, limits) && !scan::has_wildcard_or_nul(text.as_bytes()) && is_shallow(text, limits)
 }
 
 fn is_filter(text: &str, limits: Limits) -> bool {
@@ -58,7 +55,7 @@ fn is_filter(text: &str, limits: Limits) -> bool {
         [b'#'] | [.., b'/', b'#'] => &text.as_bytes()[..text.len() - 1],
         bytes => bytes,
     };
-    let (mut faults, mut separators, mut starts_level) = (0, 0, 1);
+    let (mut faults, mut starts_level) = (0, 1);
     for (index, block) in bytes.chunks(BLOCK).enumerate() {
         let slashes = scan::positions(block, [b'/']);
         let ends_level = bytes.get((index + 1) * BLOCK).is_none_or(|&next| next == b'/');
@@ -67,10 +64,16 @@ fn is_filter(text: &str, limits: Limits) -> bool {
         let lasts = slashes >> 1 | u64::from(ends_level) << (block.len() - 1);
         faults |= scan::positions(block, [b'+']) & !(firsts & lasts);
         faults |= scan::positions(block, *b"\0#");
-        separators += slashes.count_ones() as usize;
+
         starts_level = slashes >> (BLOCK - 1);
     }
-    faults == 0 && separators < limits.levels
+    faults == 0 && is_shallow(text, limits)
+}
+
+#[inline(always)]
+fn is_shallow(text: &str, limits: Limits) -> bool {
+    // Text that is shorter than the limit of levels cannot be too deep.
+    text.len() < limits.levels || scan::count_separators(text.as_bytes()) < limits.levels
 }
 
 /// Whether the length is allowed, and any control characters are.

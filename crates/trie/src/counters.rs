@@ -54,7 +54,7 @@ impl ChangeCounters {
         // reader finds the change.
         fence(SeqCst);
         if let Some(counters) = self.0.load(guard) {
-            let depth = pattern.prefix.map_or(pattern.levels.len(), |prefix| prefix.min(DEPTH));
+            let depth = pattern.prefix().map_or(pattern.levels.len(), |prefix| prefix.min(DEPTH));
             let hash = pattern.levels.hash(0, depth);
             // Pairs with `Watch::sum`: a match that follows a stamp with this in it sees the change.
             counters.slice[usize::from(index_for(hash, &counters.slice))].fetch_add(1, Release);

@@ -56,27 +56,39 @@ pub(crate) enum Action<V> {
 impl<'g> Edit<'g> {
     #[inline]
     pub(crate) fn key<const N: usize>(&self, selection: Selection<'_>) -> KeyBuf<N> {
-        KeyBuf::new(selection, self.symbols, self.keys, self.guard)
+        match self.pattern.has_long_level {
+            true => KeyBuf::interning(selection, self.symbols, self.keys, self.guard),
+            false => KeyBuf::plain(selection),
+        }
     }
 
-    /// Links a leaf for a new filter.
+    /// A leaf for a new filter. If that has a long level, the leaf must then be linked.
     #[inline]
-    pub(crate) fn create<K: Send + 'static, V: Value>(
+    pub(crate) fn leaf<K, V: Value>(
         &self,
-        locked: &mut Locked<'g, Leaf<K, V>>,
+        hash: u32,
         place: K,
         selection: Selection<'_>,
         value: V,
+    ) -> Leaf<K, V> {
+        let joined;
+        let Key { text, symbols } = match selection.only_run() {
+            Some(text) if !self.pattern.has_long_level => Key { text, symbols: &[] },
+            _ => {
+                joined = self.key::<128>(selection);
+                joined.as_key()
+            }
+        };
+        Leaf::new(hash, place, (text, symbols), (&[value], Positions::new()), 1)
+    }
+
+    #[inline]
+    pub(crate) fn link<K: Send + 'static, V: Value>(
+        &self,
+        locked: &mut Locked<'g, Leaf<K, V>>,
+        leaf: Leaf<K, V>,
     ) {
-        let key = self.key::<128>(selection);
-        let Key { text, symbols } = key.as_key();
-        locked.insert(Leaf::new(
-            locked.hash(),
-            place,
-            (text, symbols),
-            (&[value], Positions::new()),
-            1,
-        ));
+        locked.insert(leaf);
         locked.count_values(1);
         self.counters.bump(self.pattern, self.guard);
     }

@@ -20,7 +20,7 @@ use crate::raw::{Storage, Values};
 use crate::shapes::{Home, SLOTS, Search, Shapes};
 use crate::split::Split;
 use crate::stats::TrieStats;
-use crate::symbols::Symbols;
+use crate::symbols::{LONG_LEVEL, Symbols};
 use crate::sync::{self, Guard};
 use crate::tree::Tree;
 
@@ -169,7 +169,14 @@ impl<V: Value> Index<V> {
         let Self { keys, symbols, counters, .. } = self;
         let split = &mut Split::default();
         let pattern = &Pattern::new(filter, keys, split);
-        run(&Edit { pattern, keys, symbols, counters, guard: &sync::pin() })
+        let guard = &sync::pin();
+        if pattern.has_long_level {
+            let levels = (0..pattern.levels.len()).map(|position| pattern.levels.get(position));
+            levels
+                .filter(|it| it.len() >= LONG_LEVEL)
+                .for_each(|it| symbols.prefetch(it, keys, guard));
+        }
+        run(&Edit { pattern, keys, symbols, counters, guard })
     }
 
     /// Changes the filter's values if the tree has it, and gives what was replaced or removed.

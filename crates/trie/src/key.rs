@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use crate::hash::Keys;
 use crate::shape::Shape;
-use crate::split::Levels;
+use crate::split::{Levels, bits};
 use crate::symbols::{LONG_LEVEL, Symbol, Symbols};
 use crate::sync::Guard;
 
@@ -53,7 +53,22 @@ impl<'a> Selection<'a> {
     /// Whether the key, which has as many levels, has just these.
     #[inline]
     pub(crate) fn is(self, key: Key<'_>) -> bool {
-        if key.symbols.is_empty() { self.spells(key.text) } else { key.levels().eq(self.each()) }
+        if key.symbols.is_empty() { self.spells(key.text) } else { self.spells_with_symbols(key) }
+    }
+
+    /// This goes by the bytes, since a name that was not split is all one level.
+    fn spells_with_symbols(self, key: Key<'_>) -> bool {
+        let mut own = key.levels();
+        self.runs().all(|(first, past)| {
+            let mut run = self.levels.text(first, past);
+            loop {
+                match own.next().and_then(|level| run.strip_prefix(level)) {
+                    Some([]) => return true,
+                    Some([b'/', rest @ ..]) => run = rest,
+                    _ => return false,
+                }
+            }
+        })
     }
 
     /// The same for the text of a key with no symbol. For any other key it is false.
@@ -74,7 +89,7 @@ impl<'a> Selection<'a> {
 
     /// Each run of adjacent levels, as its first position and the one past its last.
     #[inline(always)]
-    fn runs(self) -> impl Iterator<Item = (usize, usize)> + Clone {
+    fn runs(self) -> impl Iterator<Item = (usize, usize)> {
         let mut left = u64::from(self.literals);
         std::iter::from_fn(move || {
             if left == 0 {
@@ -87,10 +102,17 @@ impl<'a> Selection<'a> {
         })
     }
 
+    /// The text of its levels, if they are adjacent.
+    #[inline]
+    pub(crate) fn only_run(self) -> Option<&'a [u8]> {
+        let mut runs = self.runs();
+        runs.next()
+            .filter(|_| runs.next().is_none())
+            .map(|(first, past)| self.levels.text(first, past))
+    }
+
     fn each(self) -> impl Iterator<Item = &'a [u8]> {
-        self.runs().flat_map(move |(first, past)| {
-            self.levels.text(first, past).split(|&byte| byte == b'/')
-        })
+        bits(self.literals.into()).map(move |position| self.levels.get(position))
     }
 }
 
@@ -132,30 +154,31 @@ impl<const N: usize> KeyBuf<N> {
         Self { text: SmallVec::new(), symbols: Box::new([]) }
     }
 
-    /// Takes a use of each long level.
+    /// For levels of which none is long.
     #[inline]
-    pub(crate) fn new(
+    pub(crate) fn plain(selection: Selection<'_>) -> Self {
+        let mut key = Self::empty();
+        for (first, past) in selection.runs() {
+            key.text.extend_from_slice(selection.levels.text(first, past));
+            key.text.push(b'/');
+        }
+        if key.text.pop().is_none() {
+            key.text.extend_from_slice(NO_LEVELS);
+        }
+        key
+    }
+
+    /// Takes a use of each long level.
+    pub(crate) fn interning(
         selection: Selection<'_>,
         table: &Symbols,
         keys: &Keys,
         guard: &Guard,
     ) -> Self {
-        let mut key = Self::empty();
         if selection.literals == 0 {
-            key.text.extend_from_slice(NO_LEVELS);
-            return key;
+            return Self::plain(selection);
         }
-        let runs = selection.runs().map(|(first, past)| selection.levels.text(first, past));
-        if runs.clone().all(|run| run.len() < LONG_LEVEL)
-            || selection.each().all(|it| it.len() < LONG_LEVEL)
-        {
-            for run in runs {
-                key.text.extend_from_slice(run);
-                key.text.push(b'/');
-            }
-            key.text.pop();
-            return key;
-        }
+        let mut key = Self::empty();
         let mut symbols = Vec::new();
         for level in selection.each() {
             if level.len() < LONG_LEVEL {

@@ -5,38 +5,45 @@ use topicroute_topic::TopicFilter;
 use crate::hash::Keys;
 use crate::shape::{MAX_DEPTH, Shape};
 use crate::split::{Levels, Split};
+use crate::symbols::LONG_LEVEL;
 
 pub(crate) struct Pattern<'a> {
     /// Every level but a final `#`. A `+` has a hash of zero.
     pub(crate) levels: Levels<'a>,
     pub(crate) ends_in_hash: bool,
-    /// A bit for each of the first 32 levels that is not a wildcard.
-    literals: u32,
-    /// The levels before the first wildcard, if it has one.
-    pub(crate) prefix: Option<usize>,
+    /// A bit for each level that is a wildcard. The last bit stands for all deeper levels too.
+    wildcards: u64,
+    /// Whether any level is long enough to be interned.
+    pub(crate) has_long_level: bool,
 }
 
 impl<'a> Pattern<'a> {
     #[inline]
     pub(crate) fn new(filter: &'a TopicFilter, keys: &Keys, split: &'a mut Split) -> Self {
         let text = filter.as_str().as_bytes();
-        let (mut literals, mut prefix) = (0, None);
+        let (mut wildcards, mut has_long_level) = (0, false);
         let levels = split.fill(
             keys,
             text,
             #[inline(always)]
             |level| {
-                if let b"+" | b"#" = level.bytes() {
-                    prefix.get_or_insert(level.position);
+                if level.len() == 1 && matches!(level.bytes(), b"+" | b"#") {
+                    wildcards |= 1 << level.position.min(63);
                     return 0;
                 }
-                literals |= 1_u32.unbounded_shl(level.position as u32);
+                has_long_level |= level.len() >= LONG_LEVEL;
                 level.hash()
             },
         );
         let ends_in_hash = text.ends_with(b"#");
         let levels = levels.take(levels.len() - usize::from(ends_in_hash));
-        Self { levels, ends_in_hash, literals, prefix }
+        Self { levels, ends_in_hash, wildcards, has_long_level }
+    }
+
+    /// How many levels come before its first wildcard, up to 63, if it has one.
+    #[inline]
+    pub(crate) fn prefix(&self) -> Option<usize> {
+        (self.wildcards != 0).then(|| self.wildcards.trailing_zeros() as usize)
     }
 
     /// Its shape, unless it is too deep.
@@ -51,7 +58,8 @@ impl<'a> Pattern<'a> {
         if self.levels.len() > MAX_DEPTH {
             return Shape::of(self.levels.skip(depth), self.ends_in_hash);
         }
-        Some(Shape::new(self.levels.len() - depth, self.literals >> depth, self.ends_in_hash))
+        let literals = !self.wildcards & ((1 << self.levels.len()) - 1);
+        Some(Shape::new(self.levels.len() - depth, (literals >> depth) as u32, self.ends_in_hash))
     }
 
     /// The sum of its literal levels' hashes.

@@ -88,6 +88,11 @@ impl Found<'_> {
     }
 
     #[inline(always)]
+    pub(crate) fn len(&self) -> usize {
+        self.end - self.start
+    }
+
+    #[inline(always)]
     pub(crate) fn bytes(&self) -> &[u8] {
         &self.text.bytes()[self.start..self.end]
     }

@@ -41,6 +41,11 @@ impl Symbols {
         Self(Table::new())
     }
 
+    /// Starts loading the bucket that a writer of this level will need.
+    pub(crate) fn prefetch(&self, level: &[u8], keys: &Keys, guard: &Guard) {
+        self.0.probe(keys.text(level), guard).prefetch_lock();
+    }
+
     /// Takes one use of the level's symbol, which [`release`](Self::release) gives up.
     pub(crate) fn intern(&self, level: &[u8], keys: &Keys, guard: &Guard) -> Symbol {
         let hash = keys.text(level);

@@ -136,11 +136,6 @@ impl<'g, P: Node + Send + 'static> Locked<'g, P> {
         &mut self.state.as_mut().expect("it is held until the drop").usage
     }
 
-    #[inline]
-    pub(crate) fn hash(&self) -> u32 {
-        self.hash
-    }
-
     /// Changes the table's count of values, which is for its owner to keep.
     #[inline]
     pub(crate) fn count_values(&mut self, change: isize) {

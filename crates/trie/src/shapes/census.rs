@@ -15,6 +15,13 @@ const SHARDS: usize = if cfg!(topicroute_loom) { 2 } else { 8 };
 #[derive(Clone, Copy)]
 pub(crate) struct Shard(u8);
 
+impl Shard {
+    #[inline]
+    pub(super) fn current() -> Self {
+        Self((sync::thread_number() % SHARDS) as u8)
+    }
+}
+
 /// A count of all, and one for each literal level and class.
 #[derive(Default)]
 struct Counts<N> {
@@ -59,9 +66,14 @@ impl Census {
 
     /// Counts a filter that is about to be linked, unless the census is closed.
     #[inline]
-    pub(super) fn add(&self, levels: Levels<'_>, sieve: &Sieve, guard: &Guard) -> Option<Shard> {
-        let shard = sync::thread_number() % SHARDS;
-        let filters = &mut *self.filters[shard].0.lock();
+    pub(super) fn add(
+        &self,
+        shard: Shard,
+        levels: Levels<'_>,
+        sieve: &Sieve,
+        guard: &Guard,
+    ) -> Option<()> {
+        let filters = &mut *self.filters[usize::from(shard.0)].0.lock();
         let mut shards = None;
         if filters.all == 0 {
             let shards = shards.insert(self.shards.lock()).as_mut()?;
@@ -83,7 +95,7 @@ impl Census {
                 }
             }
         }
-        Some(Shard(shard as u8))
+        Some(())
     }
 
     /// Forgets a filter that has been unlinked.

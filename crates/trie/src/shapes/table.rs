@@ -44,6 +44,13 @@ impl<V: Value> ShapeTable<V> {
         let hash =
             if self.has_wildcard { pattern.hash() } else { edit.keys.text(pattern.levels.whole()) };
         self.leaves.probe(hash, guard).prefetch_lock();
+        let shard = Shard::current();
+        let new_leaf = |value| edit.leaf(hash, shard, selection, value);
+        // Most inserts are of new filters, and there is time to make a leaf while the bucket loads.
+        let early = match action {
+            Action::Insert(value) if !pattern.has_long_level => Some(new_leaf(value)),
+            _ => None,
+        };
         let mut locked = self.leaves.lock(hash, guard);
         let is_right = |leaf: Ref<'_, ShapeLeaf<V>>| selection.is(leaf.key());
         if let Some(change) = edit.change(&mut locked, is_right, action) {
@@ -54,8 +61,8 @@ impl<V: Value> ShapeTable<V> {
             return Ok(change.old);
         }
         if let Action::Insert(value) = action {
-            let shard = self.census.add(pattern.levels, sieve, guard).ok_or(Evicted)?;
-            edit.create(&mut locked, shard, selection, value);
+            self.census.add(shard, pattern.levels, sieve, guard).ok_or(Evicted)?;
+            edit.link(&mut locked, early.unwrap_or_else(|| new_leaf(value)));
         }
         Ok(None)
     }

@@ -83,7 +83,7 @@ impl<V: Value> Tree<V> {
         }
         let Place { branch, next, .. } = self.grow(place, edit);
         let link = Link { parent: Arc::clone(&branch), shape: next.shape, generation };
-        edit.create(&mut locked, link, next.levels, value);
+        edit.link(&mut locked, edit.leaf(hash, link, next.levels, value));
         None
     }
 
