@@ -10,9 +10,10 @@ use smallvec::SmallVec;
 
 use crate::counters::ChangeCounters;
 use crate::hash::Keys;
-use crate::key::{Key, KeyBuf, Selection};
+use crate::key::{Key, KeyBuf};
 use crate::pattern::Pattern;
 use crate::raw::{self, Locked, MAX_CAPACITY, Node, Occupied, Positions, Ref};
+use crate::selection::Selection;
 use crate::symbols::{Symbol, Symbols};
 use crate::sync::Guard;
 

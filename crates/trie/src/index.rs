@@ -79,14 +79,12 @@ impl<V> Index<V> {
     }
 }
 
-impl<V: Copy> Reader<'_, V> {
+impl<'g, V: Copy> Reader<'g, V> {
     /// Whether [`search`](Reader::search) finishes each name before it gives anything for the next.
     pub(crate) fn keeps_order(&self) -> bool {
         !self.search.walks_tree
     }
-}
 
-impl<'g, V: Copy> Reader<'g, V> {
     /// Gives `found` each matching filter's values and its name's index, for up to `NAMES` names
     /// with up to `LOOKUPS` under way in the shapes' tables.
     #[inline(always)]

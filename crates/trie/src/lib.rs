@@ -34,6 +34,7 @@
 //! Sizes, batch widths and counts of nodes or locks describe this release, and may change.
 
 mod batch;
+mod bits;
 mod cache;
 mod counters;
 mod credit;
@@ -45,6 +46,8 @@ mod lookups;
 mod matcher;
 mod pattern;
 mod raw;
+mod selection;
+mod separators;
 mod shape;
 mod shapes;
 mod split;

@@ -1,14 +1,11 @@
 //! A name or filter, cut into hashed levels.
 
 use crate::hash::Keys;
-use crate::raw::vector::{self, LANES};
 use crate::raw::{Padded, Tail};
+use crate::separators::{all_level_ends, count_levels};
 
 /// The levels that fit without an allocation.
-pub(crate) const INLINE_LEVELS: usize = 32;
-
-/// The bytes that one mask of separators describes.
-const BLOCK: usize = 64;
+const INLINE_LEVELS: usize = 32;
 
 /// The place before a level, or after the last as if a separator followed it.
 #[derive(Clone, Copy, Default)]
@@ -114,7 +111,8 @@ impl Default for Split {
 }
 
 impl Split {
-    /// Splits `text`, and gives each level the hash that `hash` returns for it.
+    /// Splits `text`, and gives each level the hash that `hash` returns for it. In a text of
+    /// over 32 levels, `hash` is asked twice for the first of them.
     #[inline(always)]
     pub(crate) fn fill<'a>(
         &'a mut self,
@@ -124,29 +122,14 @@ impl Split {
     ) -> Levels<'a> {
         let tail = &mut Tail::default();
         let padded = Padded::new(text, tail);
-        let (mut depth, mut start, mut sum) = (0, 0, 0_u32);
-        let fits = all_level_ends(
-            padded,
-            #[inline(always)]
-            |end| {
-                let Some(edge) = self.inline.get_mut(depth + 1) else { return false };
-                sum = sum.wrapping_add(hash(Found {
-                    keys,
-                    text: padded,
-                    start,
-                    end,
-                    position: depth,
-                }));
-                (depth, start) = (depth + 1, end + 1);
-                *edge = Edge { offset: start as u32, sum };
-                true
-            },
-        );
-        if fits {
-            self.depth = depth;
-        } else {
-            self.spill(text);
-            add_up(&mut self.spilled, keys, padded, &mut hash);
+        match fill_edges(&mut self.inline, keys, padded, &mut hash) {
+            Some(depth) => self.depth = depth,
+            None => {
+                std::hint::cold_path();
+                self.depth = count_levels(text);
+                self.spilled.resize(self.depth + 1, Edge::default());
+                fill_edges(&mut self.spilled, keys, padded, &mut hash);
+            }
         }
         self.levels(text)
     }
@@ -155,23 +138,7 @@ impl Split {
     #[inline(always)]
     pub(crate) fn fill_whole(&mut self, text: &[u8]) -> usize {
         (self.inline[1].offset, self.depth) = (text.len() as u32 + 1, 1);
-        let mut depth = 1;
-        all_blocks(Padded::new(text, &mut Tail::default()), |_, separators| {
-            depth += separators.count_ones() as usize;
-            true
-        });
-        depth
-    }
-
-    #[cold]
-    fn spill(&mut self, text: &[u8]) {
-        self.spilled.clear();
-        self.spilled.push(Edge::default());
-        all_level_ends(Padded::new(text, &mut Tail::default()), |end| {
-            self.spilled.push(Edge { offset: end as u32 + 1, sum: 0 });
-            true
-        });
-        self.depth = self.spilled.len() - 1;
+        count_levels(text)
     }
 
     /// The levels of the text that it was last filled from.
@@ -192,85 +159,25 @@ impl Split {
     }
 }
 
+/// Fills the edges after the first. It gives the number of levels, unless there are too many.
 #[inline(always)]
-fn add_up(
+fn fill_edges(
     edges: &mut [Edge],
     keys: &Keys,
     text: Padded<'_>,
     hash: &mut impl FnMut(Found<'_>) -> u32,
-) {
-    let (mut start, mut sum) = (0, 0_u32);
-    for (position, edge) in edges[1..].iter_mut().enumerate() {
-        let next = edge.offset as usize;
-        sum = sum.wrapping_add(hash(Found { keys, text, start, end: next - 1, position }));
-        (edge.sum, start) = (sum, next);
-    }
-}
-
-/// Gives `accept` the offset at which each level ends, for as long as it returns true.
-#[inline(always)]
-fn all_level_ends(text: Padded<'_>, mut accept: impl FnMut(usize) -> bool) -> bool {
-    let length = text.bytes().len();
-    all_blocks(
+) -> Option<usize> {
+    let (mut position, mut start, mut sum) = (0, 0, 0_u32);
+    let fits = all_level_ends(
         text,
         #[inline(always)]
-        |block, separators| {
-            let mut ends = separators | 1_u64.unbounded_shl((length - block) as u32);
-            while ends != 0 {
-                if !accept(block + ends.trailing_zeros() as usize) {
-                    return false;
-                }
-                ends &= ends - 1;
-            }
+        |end| {
+            let Some(edge) = edges.get_mut(position + 1) else { return false };
+            sum = sum.wrapping_add(hash(Found { keys, text, start, end, position }));
+            (position, start) = (position + 1, end + 1);
+            *edge = Edge { offset: start as u32, sum };
             true
         },
-    )
-}
-
-/// Gives `accept` each block's offset and its separators, for as long as it returns true.
-#[inline(always)]
-fn all_blocks(text: Padded<'_>, mut accept: impl FnMut(usize, u64) -> bool) -> bool {
-    let (length, mut block) = (text.bytes().len(), 0);
-    let mut found = if length < LANES {
-        vector::separators(text.chunk(0)).into()
-    } else {
-        separators(text.bytes())
-    };
-    while accept(block, found) {
-        block += BLOCK;
-        if block > length {
-            return true;
-        }
-        // The last block may have to start early, to have a whole chunk.
-        let start = block.min(length - LANES);
-        found = separators(&text.bytes()[start..]) >> (block - start);
-    }
-    false
-}
-
-/// Sets bit `i` where `bytes[i]` is a separator, for the first block of a chunk or more.
-#[inline(always)]
-fn separators(bytes: &[u8]) -> u64 {
-    assert!(bytes.len() >= LANES);
-    let (last, mut found) = (bytes.len() - LANES, 0);
-    // Late chunks slide back to end with the text, which saves a branch for each.
-    for index in 0..BLOCK / LANES {
-        let start = last.min(index * LANES);
-        let chunk = bytes[start..].first_chunk().expect("it starts at `last` or before");
-        found |= u64::from(vector::separators(chunk)) << start;
-    }
-    found
-}
-
-/// The positions of the set bits, lowest first.
-#[inline(always)]
-pub(crate) fn bits(mut set: u64) -> impl Iterator<Item = usize> {
-    std::iter::from_fn(move || {
-        if set == 0 {
-            return None;
-        }
-        let lowest = set.trailing_zeros() as usize;
-        set &= set - 1;
-        Some(lowest)
-    })
+    );
+    fits.then_some(position)
 }

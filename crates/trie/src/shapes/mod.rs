@@ -18,11 +18,11 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use triomphe::Arc;
 
+use crate::bits::bits;
 use crate::edit::{Action, Edit, Value};
 use crate::pattern::Pattern;
 use crate::raw::{Slot, Table, Usage, Values};
 use crate::shape::Shape;
-use crate::split::bits;
 use crate::sync::{self, AtomicU64, Guard, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use census::Census;
 pub(crate) use search::Search;

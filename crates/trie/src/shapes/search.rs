@@ -3,11 +3,12 @@
 use super::sieve::Sifted;
 use super::table::ShapeLeaf;
 use super::{SLOTS, Shapes};
+use crate::bits::bits;
 use crate::hash::Keys;
-use crate::key::Selection;
 use crate::lookups::{self, Check, Room};
 use crate::raw::{Probe, Ref, Values};
-use crate::split::{Levels, Split, bits};
+use crate::selection::Selection;
+use crate::split::{Levels, Split};
 use crate::sync::Guard;
 
 /// What a search needs besides its names.
@@ -40,7 +41,7 @@ impl Names<'_> {
 
 impl<V> Check<ShapeLeaf<V>, Wanted> for Names<'_> {
     fn is(self, wanted: &Wanted, leaf: Ref<'_, ShapeLeaf<V>>) -> bool {
-        self.select(wanted).is(leaf.key())
+        leaf.key().is(self.select(wanted))
     }
 
     #[inline(always)]

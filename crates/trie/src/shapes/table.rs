@@ -4,8 +4,8 @@ use super::census::{Census, Shard};
 use super::sieve::Sieve;
 use crate::edit::{Action, Edit, Leaf, Value};
 
-use crate::key::Selection;
 use crate::raw::{Ref, Table, Usage, Values};
+use crate::selection::Selection;
 use crate::shape::Shape;
 
 use crate::sync::Guard;
@@ -52,7 +52,7 @@ impl<V: Value> ShapeTable<V> {
             _ => None,
         };
         let mut locked = self.leaves.lock(hash, guard);
-        let is_right = |leaf: Ref<'_, ShapeLeaf<V>>| selection.is(leaf.key());
+        let is_right = |leaf: Ref<'_, ShapeLeaf<V>>| leaf.key().is(selection);
         if let Some(change) = edit.change(&mut locked, is_right, action) {
             drop(locked);
             if let Some(leaf) = change.unlinked {
@@ -67,7 +67,6 @@ impl<V: Value> ShapeTable<V> {
         Ok(None)
     }
 
-    /// Gives `visit` each filter's levels before any `#`, each with a separator after it.
     pub(super) fn for_each(&self, visit: &mut impl FnMut(&mut Vec<u8>, bool, Values<'_, V>)) {
         let mut text = Vec::new();
         self.leaves.for_each(|leaf| {

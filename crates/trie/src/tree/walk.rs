@@ -6,12 +6,14 @@ use triomphe::Arc;
 use super::branch::{Branch, BranchRef};
 use super::summary::{self, Kind, Mark, STRIDE, child_hash};
 use super::{Tree, TreeLeaf};
-use crate::key::{NO_LEVELS, Selection, are_equal};
+use crate::bits::bits;
+use crate::key::NO_LEVELS;
 use crate::lookups::{Check, Lookups, Room};
 use crate::raw::{Node, Ref, Storage, Table, Values};
+use crate::selection::{Selection, are_equal};
 use crate::shape::Shape;
 use crate::shapes::Search;
-use crate::split::{Levels, bits};
+use crate::split::Levels;
 use crate::sync::Guard;
 
 /// The most lookups of each kind that are under way at once.
@@ -85,7 +87,7 @@ struct IsChild;
 
 impl Check<Arc<Branch>, Child<'_, '_>> for IsChild {
     fn is(self, child: &Child<'_, '_>, branch: BranchRef<'_>) -> bool {
-        branch.hangs_from(child.parent, child.shape) && child.selection().is(branch.key.as_key())
+        branch.hangs_from(child.parent, child.shape) && branch.key.as_key().is(child.selection())
     }
 
     #[inline(always)]
@@ -100,7 +102,7 @@ impl Check<Arc<Branch>, Child<'_, '_>> for IsChild {
 
 impl<V> Check<TreeLeaf<V>, Child<'_, '_>> for IsChild {
     fn is(self, child: &Child<'_, '_>, leaf: Ref<'_, TreeLeaf<V>>) -> bool {
-        leaf.hangs_from(child.parent, child.shape) && child.selection().is(leaf.key())
+        leaf.hangs_from(child.parent, child.shape) && leaf.key().is(child.selection())
     }
 
     #[inline(always)]

@@ -6,9 +6,9 @@ use super::branch::{Branch, BranchRef};
 use super::summary::{Kind, Mark, STRIDE, child_hash, path_hash};
 use super::{Link, Tree, TreeLeaf};
 use crate::edit::{Action, Edit, Value};
-use crate::key::Selection;
 use crate::pattern::Pattern;
 use crate::raw::{Node, Ref};
+use crate::selection::Selection;
 use crate::shape::Shape;
 use crate::sync::Guard;
 
@@ -44,7 +44,7 @@ impl<'a> Step<'a> {
     }
 
     fn leads_to(&self, parent: BranchRef<'_>, child: BranchRef<'_>) -> bool {
-        child.hangs_from(parent, self.shape) && self.levels.is(child.key.as_key())
+        child.hangs_from(parent, self.shape) && child.key.as_key().is(self.levels)
     }
 }
 
@@ -65,7 +65,7 @@ impl<'a, 'g> Place<'a, 'g> {
     fn holds<V>(&self, leaf: Ref<'_, TreeLeaf<V>>) -> bool {
         self.next.kind != Kind::Branch
             && leaf.hangs_from(self.branch, self.next.shape)
-            && self.next.levels.is(leaf.key())
+            && leaf.key().is(self.next.levels)
     }
 }
 

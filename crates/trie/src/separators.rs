@@ -1,0 +1,72 @@
+//! Finding where a text's levels end, 64 bytes at a time.
+
+use crate::raw::vector::{self, LANES};
+use crate::raw::{Padded, Tail};
+
+/// The bytes that one mask of separators describes.
+const BLOCK: usize = 64;
+
+#[inline(always)]
+pub(crate) fn count_levels(text: &[u8]) -> usize {
+    let mut count = 1;
+    all_blocks(Padded::new(text, &mut Tail::default()), |_, separators| {
+        count += separators.count_ones() as usize;
+        true
+    });
+    count
+}
+
+/// Gives `accept` the offset at which each level ends, for as long as it returns true.
+#[inline(always)]
+pub(crate) fn all_level_ends(text: Padded<'_>, mut accept: impl FnMut(usize) -> bool) -> bool {
+    let length = text.bytes().len();
+    all_blocks(
+        text,
+        #[inline(always)]
+        |block, separators| {
+            let mut ends = separators | 1_u64.unbounded_shl((length - block) as u32);
+            while ends != 0 {
+                if !accept(block + ends.trailing_zeros() as usize) {
+                    return false;
+                }
+                ends &= ends - 1;
+            }
+            true
+        },
+    )
+}
+
+/// Gives `accept` each block's offset and its separators, for as long as it returns true.
+#[inline(always)]
+fn all_blocks(text: Padded<'_>, mut accept: impl FnMut(usize, u64) -> bool) -> bool {
+    let (length, mut block) = (text.bytes().len(), 0);
+    let mut found = if length < LANES {
+        vector::separators(text.chunk(0)).into()
+    } else {
+        separators(text.bytes())
+    };
+    while accept(block, found) {
+        block += BLOCK;
+        if block > length {
+            return true;
+        }
+        // The last block may have to start early, to have a whole chunk.
+        let start = block.min(length - LANES);
+        found = separators(&text.bytes()[start..]) >> (block - start);
+    }
+    false
+}
+
+/// Sets bit `i` where `bytes[i]` is a separator, for the first block of a chunk or more.
+#[inline(always)]
+fn separators(bytes: &[u8]) -> u64 {
+    assert!(bytes.len() >= LANES);
+    let (last, mut found) = (bytes.len() - LANES, 0);
+    // Late chunks slide back to end with the text, which saves a branch for each.
+    for index in 0..BLOCK / LANES {
+        let start = last.min(index * LANES);
+        let chunk = bytes[start..].first_chunk().expect("it starts at `last` or before");
+        found |= u64::from(vector::separators(chunk)) << start;
+    }
+    found
+}
