@@ -15,7 +15,6 @@ use crate::sync::Guard;
 /// # Safety
 ///
 /// The type must be a transparent wrapper of one non-null pointer, which no shared method changes.
-
 pub(crate) unsafe trait Thin: Sized {}
 
 // SAFETY: it is transparent over a `NonNull` to its counted allocation.
