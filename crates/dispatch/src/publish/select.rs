@@ -67,6 +67,8 @@ impl Merged {
                 merged.ids.push(id);
             }
         }
+        // The trie's order depends on which filter came first, which a restore does not keep.
+        merged.ids.sort_unstable_by_key(|id| id.get());
         merged
     }
 }
