@@ -108,6 +108,12 @@ def node(programs: Path, *args: str) -> Iterator[tuple[Server, Callable[[str], s
         yield broker, read
 
 
+def freeze(server: Server) -> None:
+    """Waits until it has stopped, since its other threads run on for a moment after the signal."""
+    server.process.send_signal(signal.SIGSTOP)
+    os.waitpid(server.process.pid, os.WUNTRACED)
+
+
 def eventually(what: str, read: Callable[[], object], wanted: object) -> None:
     deadline = time.monotonic() + PATIENCE
     while (found := read()) != wanted and time.monotonic() < deadline:
@@ -136,7 +142,7 @@ def check_brokers(programs: Path, folder: Path) -> None:
         expect("a large payload is refused", sender.publish("lab/x", big, 2).verdict(), (PUBREC, 0x97))
         expect("also at QoS 0", Client(a, "").publish("lab/x", big, 0).verdict(), (DISCONNECT, 0x95))
         old = Client(a, "old", 4)
-        server.process.send_signal(signal.SIGSTOP)
+        freeze(server)
         expect("MQTT 3.1.1 waits for earlier verdicts", old.publish("other", b"").publish("lab/x", big).receive(0.3), "nothing")
         server.process.send_signal(signal.SIGCONT)
         expect("and is closed after them", [old.verdict(), old.verdict()], [(PUBACK, 0), "closed"])
@@ -156,8 +162,7 @@ def check_brokers(programs: Path, folder: Path) -> None:
         eventually("a group goes on when a node is killed", ten_jobs, 10)
 
         old, late = Client(a, "old", 4), Client(b, "late")
-        server.process.send_signal(signal.SIGSTOP)
-        os.waitpid(server.process.pid, os.WUNTRACED)
+        freeze(server)
         waiting = [sender.publish("lab/y", b"1"), old.publish("lab/y", b"1"), late.subscribe("lab/z", waits=False)]
         expect("local routing does not wait for NATS", near.payloads(2), ["1", "1"])
         expect("acknowledgements do", [client.receive(0.3) for client in waiting], ["nothing"] * 3)
