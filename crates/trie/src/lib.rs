@@ -56,16 +56,11 @@ mod symbols;
 mod sync;
 #[cfg(test)]
 mod tests;
-mod topics;
+
 mod tree;
 mod trie;
 
 pub use matcher::Matcher;
+pub use raw::prefetch_to_write;
 pub use stats::{CacheStats, TrieStats};
 pub use trie::Trie;
-// These are for the router, and no part of the API.
-#[doc(hidden)]
-pub use {
-    raw::prefetch_to_write,
-    topics::{Cursor, TopicIndex},
-};

@@ -84,7 +84,7 @@ pub(crate) async fn start<P: Portable>(
     outcome.await.map_err(|_| cannot_connect("the node's thread has ended"))??;
 
     let weak = Arc::downgrade(&node);
-    node.router.on_stranded(move |copy| {
+    node.router.on_no_member(move |copy| {
         weak.upgrade().inspect(|node| node.pass_on_stranded(&copy));
     });
     Ok(Cluster { node, _stops_when_dropped: Arc::new(stop) })

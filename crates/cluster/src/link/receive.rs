@@ -90,7 +90,7 @@ impl<P: Portable> Receiver<P> {
         let payload = || P::decode(bytes).ok_or(MALFORMED);
         let message = head.message(topic, payload()?);
         let mut is_matched =
-            |message| publisher.publish(message).is_ok_and(|done| done.matches > done.ended_groups);
+            |message| publisher.publish(message).is_ok_and(|done| done.matches > 0);
         if let Source::Group(group) = source {
             if !is_matched(message.audience(Audience::Group(&group.1))) {
                 if head.hops >= MOST_HOPS {

@@ -1,16 +1,23 @@
 //! Copies coming in, and what a full inbox does about them.
+//!
+//! A copy's message is [held](Effects::hold) before it is offered. The inbox releases it, whether
+//! it queues the copy or not.
 
 use std::sync::Arc;
 
-use event_listener::Event;
+use super::state::{AttachState, Inbox};
+use crate::effects::buffer::Effects;
+use crate::types::clock::Second;
+use crate::types::entry::Entry;
+use crate::types::envelope::Envelope;
+use crate::types::keys::SessionKey;
+use crate::types::options::Overflow;
+use crate::types::route::Route;
+use crate::types::stats::DropReason;
 
-use super::{Inbox, Link};
-use crate::clock::Second;
-use crate::effects::Effects;
-use crate::entry::Entry;
-use crate::envelope::Envelope;
-use crate::route::Route;
-use crate::{DropReason, Overflow, SessionKey};
+/// The most copies that one arrival evicts. An inbox that stalls far above its limit gets down to
+/// it over several.
+const MOST_EVICTIONS: usize = 1 << 16;
 
 impl<P> Inbox<P> {
     /// Queues the copy for one subscription if that is all there is to do, and says whether it did.
@@ -24,7 +31,7 @@ impl<P> Inbox<P> {
         effects: &mut Effects<'_, P>,
     ) -> bool {
         let size = envelope.size + size_of_val(route.id().as_slice());
-        let is_usual = route.session() == self.key && self.fits(size);
+        let is_usual = route.session() == self.key && self.fits(size) && !envelope.is_immediate();
         if is_usual {
             self.enqueue(Entry::new(envelope, route), effects);
         }
@@ -38,44 +45,19 @@ impl<P> Inbox<P> {
         entry: Entry<P>,
         effects: &mut Effects<'_, P>,
     ) -> bool {
-        if session != self.key {
-            effects.discard(entry, DropReason::SessionEnded);
-            return false;
-        }
-        if !self.make_room(entry.size(), effects) {
+        let reason = if session != self.key {
+            DropReason::SessionEnded
+        } else if entry.envelope.is_immediate() && self.state == AttachState::Detached {
+            DropReason::Expired
+        } else if self.make_room(entry.size(), effects) {
+            self.enqueue(entry, effects);
+            return true;
+        } else {
             return self.overflow(entry, effects);
-        }
-        self.enqueue(entry, effects);
-        true
-    }
-
-    /// Asks the publisher of the copies just pushed for `session` to wait, if it should.
-    #[inline]
-    pub(crate) fn press(&mut self, session: SessionKey, effects: &mut Effects<'_, P>) {
-        if self.is_pressing() && session == self.key {
-            effects.press(self.extras().pressed.get_or_insert_default().listen());
-        }
-    }
-
-    /// If it is past its soft limit, says so, and will notify a group's publishers of its relief.
-    pub(crate) fn press_group(&mut self, publishers: &Arc<Event>) -> bool {
-        let is_pressing = self.is_pressing();
-        if is_pressing
-            && !self.extras().pressed_groups.iter().any(|known| Arc::ptr_eq(known, publishers))
-        {
-            self.extras().pressed_groups.push(Arc::clone(publishers));
-        }
-        is_pressing
-    }
-
-    /// Whether a copy of this size would be queued, and cost no other copy its place.
-    pub(crate) fn can_take(&mut self, size: usize, effects: &mut Effects<'_, P>) -> bool {
-        self.link != Link::Overflowed && self.make_room(size, effects)
-    }
-
-    /// Whether it can take a copy of this size, and is not holding up publishers.
-    pub(crate) fn has_room(&mut self, size: usize, effects: &mut Effects<'_, P>) -> bool {
-        self.can_take(size, effects) && !self.is_pressing()
+        };
+        effects.release(&entry.envelope);
+        effects.discard(entry, reason);
+        false
     }
 
     #[inline(always)]
@@ -84,20 +66,12 @@ impl<P> Inbox<P> {
             self.first_expiry = self.first_expiry.min(deadline.second);
         }
         self.count_in(&entry, effects);
-        self.queue.push(entry, self.options.overflow);
-        effects.wake(self.waker.take_if(|_| self.wants_copies));
-    }
-
-    #[inline]
-    pub(crate) fn is_pressing(&self) -> bool {
-        self.options.overflow == Overflow::Backpressure
-            && self.link == Link::Attached
-            && self.is_past(self.options.soft_percent)
+        self.queue.push(entry);
+        self.wake_receiver(effects);
     }
 
     #[inline]
     fn fits(&self, size: usize) -> bool {
-        // A publisher that has heeded all backpressure must not lose a message for its size.
         let takes_any_size = || {
             self.len == 0
                 || self.options.overflow == Overflow::Backpressure
@@ -109,52 +83,139 @@ impl<P> Inbox<P> {
 
     /// Whether a copy fits, if need be in place of expired ones at the front.
     #[inline]
-    fn make_room(&mut self, size: usize, effects: &mut Effects<'_, P>) -> bool {
+    pub(super) fn make_room(&mut self, size: usize, effects: &mut Effects<'_, P>) -> bool {
         self.fits(size) || self.first_expiry != Second::NEVER && self.fits_later(size, effects)
     }
 
     #[cold]
     fn fits_later(&mut self, size: usize, effects: &mut Effects<'_, P>) -> bool {
-        let now = effects.now();
-        while let Some(entry) = self.queue.pop_front_if(|_, first| first.has_expired(|| now)) {
+        let (now, len) = (effects.now(), self.len);
+        let has_expired = |_, first: &Envelope<P>| first.has_waited_too_long(|| now);
+        while let Some(entry) = self.queue.pop_front_if(has_expired, effects) {
             self.discard(entry, DropReason::Expired, effects);
         }
-        self.announce_room(effects);
+        if self.len < len {
+            self.announce_room(effects);
+        }
         self.fits(size)
     }
 
-    /// Whether a copy would fit if none waited.
-    fn could_fit(&self, size: usize) -> bool {
-        let (held, bytes) =
-            self.extras.as_ref().map_or((0, 0), |extras| (extras.held.len(), extras.held.bytes()));
-        held < self.options.messages as usize && (held == 0 || bytes + size <= self.options.bytes)
+    fn is_over_limit(&self) -> bool {
+        self.len > self.options.messages || self.bytes > self.options.bytes && self.len > 1
+    }
+
+    /// Whether a copy would fit if it evicted all that it may.
+    fn could_fit(&self, entry: &Entry<P>) -> bool {
+        let evicts_only_qos_0 = self.protects(true)
+            || !entry.is_reliable() && self.options.overflow != Overflow::KeepLatest;
+        let (staying, bytes) = match &self.extras {
+            _ if evicts_only_qos_0 => (self.reliable_len as usize, self.reliable_bytes),
+            Some(extras) => (extras.held.len(), extras.held.bytes()),
+            None => (0, 0),
+        };
+        staying < self.options.messages as usize
+            && (staying == 0 || bytes + entry.size() <= self.options.bytes)
     }
 
     #[cold]
     fn overflow(&mut self, entry: Entry<P>, effects: &mut Effects<'_, P>) -> bool {
-        if !self.options.overflow.evicts() || !self.could_fit(entry.size()) {
-            self.disconnect_if_asked(effects);
-            effects.discard(entry, DropReason::InboxFull);
-            return false;
+        self.review_pace(effects);
+        let (place, evicts) = (self.end(), self.options.overflow.evicts());
+        if !(self.protects(entry.is_reliable()) || evicts && self.could_fit(&entry)) {
+            return self.refuse(entry, effects);
         }
-        let place = self.end();
         self.enqueue(entry, effects);
-        while self.len > self.options.messages || self.bytes > self.options.bytes && self.len > 1 {
-            let evicted = self.queue.evict(self.options.overflow);
-            let (entry, reason) = evicted.expect("the new copy is there until it is evicted");
-            let is_new = entry.place == place;
-            self.discard(entry, reason, effects);
-            if is_new {
-                return false;
+        for _ in 0..MOST_EVICTIONS {
+            if !self.is_over_limit() || self.protects(false) {
+                break;
             }
+            let Some((entry, reason)) = self.pop_least_valued(effects) else { break };
+            if entry.place == place {
+                return self.evict(entry, reason, effects);
+            }
+            self.evict(entry, reason, effects);
         }
         true
     }
 
+    /// Turns an arrival away, and says whether it is kept as its topic's value all the same.
+    fn refuse(&mut self, entry: Entry<P>, effects: &mut Effects<'_, P>) -> bool {
+        self.disconnect_if_asked(effects);
+        if self.must_keep(&entry, self.end()) {
+            // It needs a number, to keep its order.
+            self.enqueue(entry, effects);
+            let entry = self.queue.pop_newest(effects).expect("it was queued just now");
+            return self.evict(entry, DropReason::InboxFull, effects);
+        }
+        self.mark_active(effects);
+        self.count_missed(DropReason::InboxFull);
+        effects.release(&entry.envelope);
+        effects.discard(entry, DropReason::InboxFull);
+        false
+    }
+
+    /// Takes the waiting copy that its policy values least off the queue, unless it protects them all.
+    pub(super) fn pop_least_valued(
+        &mut self,
+        effects: &mut Effects<'_, P>,
+    ) -> Option<(Entry<P>, DropReason)> {
+        let has_qos_0 = self.len > self.reliable_len;
+        let entry = match self.options.overflow {
+            _ if self.protects(true) && self.reliable_len > 0 => {
+                if has_qos_0 {
+                    self.queue.pop_oldest_qos_0(effects)
+                } else {
+                    None
+                }
+            }
+            Overflow::KeepLatest => match self.queue.pop_superseded(effects) {
+                Some(entry) => return Some((entry, DropReason::Superseded)),
+                None => self.queue.pop_oldest(effects),
+            },
+            Overflow::DropOldest | Overflow::Reliable => match has_qos_0 {
+                true => self.queue.pop_oldest_qos_0(effects),
+                false => self.queue.pop_oldest(effects),
+            },
+            Overflow::DropNewest | Overflow::Disconnect | Overflow::Backpressure => {
+                self.queue.pop_newest(effects)
+            }
+        };
+        entry.map(|entry| (entry, DropReason::InboxFull))
+    }
+
+    /// Drops a copy that has left the queue, unless it is kept as its topic's value. Says which.
+    pub(super) fn evict(
+        &mut self,
+        entry: Entry<P>,
+        reason: DropReason,
+        effects: &mut Effects<'_, P>,
+    ) -> bool {
+        if !self.must_keep(&entry, entry.place) {
+            self.discard(entry, reason, effects);
+            return false;
+        }
+        self.remove_load(&entry);
+        for replaced in self.strained().kept.insert(entry, effects) {
+            self.add_load(&replaced);
+            self.discard(replaced, DropReason::Superseded, effects);
+        }
+        true
+    }
+
+    /// A named policy drops what it says it does, except a value that a replay skipped because it
+    /// was to arrive live.
+    fn must_keep(&self, entry: &Entry<P>, place: u64) -> bool {
+        entry.envelope.version > 0
+            && entry.envelope.is_stored()
+            && entry.group().is_none()
+            && (self.options.overflow == Overflow::Reliable
+                || self.replays().is_some_and(|replays| replays.may_have_skipped(place)))
+    }
+
     /// To be called when the inbox has lost a copy for want of room.
     pub(super) fn disconnect_if_asked(&mut self, effects: &mut Effects<'_, P>) {
-        if self.options.overflow == Overflow::Disconnect && self.link == Link::Attached {
-            self.set_link(Link::Overflowed, effects);
+        if self.options.overflow == Overflow::Disconnect && self.state == AttachState::Attached {
+            self.set_state(AttachState::Overflowed, effects);
             effects.tally.overflow_disconnects.add(1);
         }
     }

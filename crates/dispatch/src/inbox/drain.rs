@@ -2,11 +2,14 @@
 
 use std::task::Waker;
 
-use super::{Inbox, ReplayTurn};
-use crate::effects::Effects;
-use crate::entry::Entry;
-use crate::keys::Connection;
-use crate::{Delivery, DropReason, QoS, Receipt};
+use super::pace::Load;
+use super::replay_list::{ReplayStep, Replays};
+use super::state::Inbox;
+use crate::effects::buffer::{Effects, Garbage};
+use crate::types::delivery::{Delivery, Receipt};
+use crate::types::entry::Entry;
+use crate::types::keys::Connection;
+use crate::types::stats::DropReason;
 
 impl<P> Inbox<P> {
     /// Hands up to `limit` copies to `take`, and says how many. It stops at a replay.
@@ -17,27 +20,34 @@ impl<P> Inbox<P> {
         take: &mut impl FnMut(Delivery<P>),
         effects: &mut Effects<'_, P>,
     ) -> usize {
-        let (mut count, mut replay_place) = (0, u64::MAX);
-        if let Some(extras) = &self.extras {
-            replay_place = extras.replays.pending.values().next().map_or(u64::MAX, |first| first.0);
-            count = self.redeliver(limit, take, effects);
+        let (mut taken, mut stop) = (Load::default(), u64::MAX);
+        if self.extras.is_some() {
+            taken = self.redeliver(limit, take, effects);
+            stop = self.next_stop();
         }
-        while count < limit
-            && let Some(entry) = self.queue.pop_front_if(|place, _| place < replay_place)
-        {
-            if entry.envelope.has_expired(|| effects.now()) {
+        while taken.copies < limit {
+            let entry = match self.queue.pop_front_if(|place, _| place < stop, effects) {
+                Some(entry) => entry,
+                None if stop == u64::MAX => break,
+                None => {
+                    let Some(entry) = self.pop_kept_before_replay(effects) else { break };
+                    stop = self.next_stop();
+                    entry
+                }
+            };
+            if entry.envelope.has_waited_too_long(|| effects.now()) {
                 self.discard(entry, DropReason::Expired, effects);
                 continue;
             }
             if entry.is_timed {
                 effects.time_receipt(entry.envelope.sampled_at, self.len);
             }
+            taken.add(1, entry.envelope.size);
             take(self.hand_out(entry, effects));
-            count += 1;
         }
         self.queue.trim();
-        self.announce_room(effects);
-        count
+        self.after_receive(taken, effects);
+        taken.copies
     }
 
     #[inline]
@@ -45,50 +55,40 @@ impl<P> Inbox<P> {
         self.extras.as_ref().is_some_and(|extras| extras.held.is_any_due())
     }
 
-    /// The replay that stopped a drain, unless held copies take half the inbox. The other half is
-    /// for the live copies that wait behind it.
-    #[inline]
-    pub(crate) fn replay_turn(&self, credit: usize) -> Option<ReplayTurn> {
-        let extras = self.extras.as_ref()?;
-        let (&serial, (_, replay)) = extras.replays.pending.first_key_value()?;
-        let room = |limit: usize, held: usize| match self.options.holds {
-            true => (limit / 2).max(1).saturating_sub(held),
-            false => usize::MAX,
-        };
-        let limit = credit.min(room(self.options.messages as usize, extras.held.len()));
-        let bytes = room(self.options.bytes, extras.held.bytes());
-        (limit > 0 && bytes > 0).then(|| ReplayTurn {
-            serial,
-            replay: replay.clone(),
-            limit,
-            bytes,
-        })
-    }
-
-    /// Hands out the page that was read for `turn`.
-    pub(crate) fn finish_turn(
+    /// Hands out the page that was read for `step`.
+    pub(crate) fn finish_replay_step(
         &mut self,
-        turn: ReplayTurn,
+        step: ReplayStep,
         page: &mut Vec<Entry<P>>,
         take: &mut impl FnMut(Delivery<P>),
         effects: &mut Effects<'_, P>,
     ) {
-        self.extras().replays.advance(turn);
+        let (end, mut taken) = (self.end(), Load::default());
+        self.replays_mut().advance(step, end);
         for entry in page.drain(..) {
+            effects.hold(&entry.envelope, 1);
             self.count_in(&entry, effects);
+            taken.add(1, entry.envelope.size);
             take(self.hand_out(entry, effects));
         }
+        self.after_receive(taken, effects);
     }
 
-    /// Leaves `waker` for the next change of link, or copy if it `wants_copies`. Under the lock of
-    /// a drain that found nothing, this misses no wake-up.
+    /// Takes `waker`, to wake at the next change of state, or copy if it `wants_copies`. Under the
+    /// lock of a drain that found nothing, this misses no wake-up.
     #[inline]
-    pub(crate) fn wait(&mut self, waker: &Waker, wants_copies: bool, effects: &mut Effects<'_, P>) {
+    pub(crate) fn wait(
+        &mut self,
+        waker: &mut Option<Waker>,
+        wants_copies: bool,
+        effects: &mut Effects<'_, P>,
+    ) {
         self.wants_copies = wants_copies;
-        if !self.waker.as_ref().is_some_and(|known| known.will_wake(waker))
-            && let Some(stale) = self.waker.replace(waker.clone())
+        let is_known = |new: &Waker| self.waker.as_ref().is_some_and(|known| known.will_wake(new));
+        if let Some(new) = waker.take_if(|new| !is_known(new))
+            && let Some(stale) = self.waker.replace(new)
         {
-            effects.forget_waker(stale);
+            effects.drop_later(Garbage::Waker(stale));
         }
     }
 
@@ -98,23 +98,59 @@ impl<P> Inbox<P> {
             == Some(connection.number)
     }
 
-    /// Lets go of a held copy. The caller counts what became of it.
+    /// Lets go of a held copy. The caller counts what became of it, and drops it with no lock held.
+    #[inline]
     pub(crate) fn release(
         &mut self,
         receipt: Receipt,
         effects: &mut Effects<'_, P>,
     ) -> Option<Entry<P>> {
-        let entry = self.extras.as_mut()?.held.remove(receipt)?;
+        let entry = self.extras.as_mut()?.held.remove(receipt, effects)?;
         self.count_out(&entry, effects);
-        self.announce_room(effects);
+        self.after_take(Load { copies: 1, bytes: entry.envelope.size }, effects);
         Some(entry)
+    }
+
+    /// Takes the oldest kept retained value, and counts it as any other copy again.
+    pub(super) fn pop_kept(&mut self, effects: &mut Effects<'_, P>) -> Option<Entry<P>> {
+        let entry = self.strain_mut()?.kept.pop_oldest(effects)?;
+        self.add_load(&entry);
+        Some(entry)
+    }
+
+    /// A subscriber that receives without ever settling is not making progress for ever.
+    #[inline]
+    fn after_receive(&mut self, taken: Load, effects: &mut Effects<'_, P>) {
+        let Some(extras) = &self.extras else { return };
+        let is_hoarding = extras.held.len() > self.options.messages as usize
+            || extras.held.len() > 1 && extras.held.bytes() > self.options.bytes;
+        self.after_take(if is_hoarding { Load::default() } else { taken }, effects);
+    }
+
+    /// The place of the next replay, and of the next kept retained value.
+    fn stops(&self) -> [u64; 2] {
+        let replay = self.replays().and_then(Replays::first_place);
+        let kept = self.strain().and_then(|strain| strain.kept.first_place());
+        [replay, kept].map(|place| place.unwrap_or(u64::MAX))
+    }
+
+    #[inline]
+    fn next_stop(&self) -> u64 {
+        let [replay, kept] = self.stops();
+        replay.min(kept)
+    }
+
+    #[cold]
+    fn pop_kept_before_replay(&mut self, effects: &mut Effects<'_, P>) -> Option<Entry<P>> {
+        let [replay, kept] = self.stops();
+        if kept < replay { self.pop_kept(effects) } else { None }
     }
 
     #[inline(always)]
     fn hand_out(&mut self, mut entry: Entry<P>, effects: &mut Effects<'_, P>) -> Delivery<P> {
-        let is_held = self.options.holds && entry.qos != QoS::AtMostOnce;
+        let is_held = self.options.holds && entry.is_reliable();
         if is_held {
-            entry.place = self.hold(entry.clone());
+            entry.place = self.hold(entry.clone(), effects);
         } else {
             self.count_out(&entry, effects);
             effects.count_delivery();
@@ -123,10 +159,10 @@ impl<P> Inbox<P> {
     }
 
     /// Gives the copy's receipt.
-    fn hold(&mut self, entry: Entry<P>) -> u64 {
+    fn hold(&mut self, entry: Entry<P>, effects: &mut Effects<'_, P>) -> u64 {
         let (place, connection) = (self.next_receipt, self.connection);
         self.next_receipt += 1;
-        self.extras().held.push(Entry { place, ..entry }, connection);
+        self.extras().held.push(Entry { place, ..entry }, connection, effects);
         place
     }
 
@@ -135,18 +171,20 @@ impl<P> Inbox<P> {
         limit: usize,
         take: &mut impl FnMut(Delivery<P>),
         effects: &mut Effects<'_, P>,
-    ) -> usize {
-        let (receiver, is_held, mut count) = (self.connection(), self.options.holds, 0);
-        while count < limit
+    ) -> Load {
+        let (receiver, is_held, mut taken) =
+            (self.connection(), self.options.holds, Load::default());
+        while taken.copies < limit
             && let Some(entry) = self.extras().held.redeliver(receiver.number)
         {
             if !is_held {
+                // This is not the message's last owner, since `entry` is another.
                 self.release(Receipt(entry.place), effects);
                 effects.count_delivery();
             }
+            taken.add(1, entry.envelope.size);
             take(Delivery { entry, receiver, is_held, is_redelivery: true });
-            count += 1;
         }
-        count
+        taken
     }
 }

@@ -1,23 +1,25 @@
 //! Copies that have been received and not yet settled.
 
-use std::collections::VecDeque;
-
-use crate::Receipt;
-use crate::entry::Entry;
+use super::lane::Lane;
+use crate::effects::buffer::Effects;
+use crate::types::delivery::Receipt;
+use crate::types::entry::Entry;
 
 pub(super) struct Held<P> {
     /// By receipt, each with the number of the connection that last received it.
-    copies: VecDeque<(Entry<P>, u32)>,
-    /// How many of them, from the front, the present connection has received.
-    received: usize,
+    copies: Lane<(Entry<P>, u32)>,
+    /// The present connection has yet to receive the copies from this receipt on.
+    due_from: Option<u64>,
     bytes: usize,
 }
 
-impl<P> Held<P> {
-    pub(super) fn new() -> Self {
-        Self { copies: VecDeque::new(), received: 0, bytes: 0 }
+impl<P> Default for Held<P> {
+    fn default() -> Self {
+        Self { copies: Lane::default(), due_from: None, bytes: 0 }
     }
+}
 
+impl<P> Held<P> {
     pub(super) fn len(&self) -> usize {
         self.copies.len()
     }
@@ -27,50 +29,54 @@ impl<P> Held<P> {
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Entry<P>> {
-        self.copies.iter().map(|(entry, _)| entry)
+        self.copies.since(0).map(|(entry, _)| entry)
     }
 
     /// For a connection that has had every earlier one.
-    pub(super) fn push(&mut self, entry: Entry<P>, connection: u32) {
+    #[inline]
+    pub(super) fn push(&mut self, entry: Entry<P>, connection: u32, effects: &mut Effects<'_, P>) {
         self.bytes += entry.size();
-        self.copies.push_back((entry, connection));
-        self.received += 1;
+        self.due_from = None;
+        self.copies.push(entry.place, (entry, connection), effects);
     }
 
     /// Makes every copy due again.
     pub(super) fn rewind(&mut self) {
-        self.received = 0;
+        self.due_from = Some(0);
     }
 
+    #[inline]
     pub(super) fn is_any_due(&self) -> bool {
-        self.received < self.copies.len()
+        self.due_from.is_some_and(|from| self.copies.last_number() >= Some(from))
     }
 
     /// The next copy that `connection` has yet to receive.
+    #[inline]
     pub(super) fn redeliver(&mut self, connection: u32) -> Option<Entry<P>> {
-        let (entry, receiver) = self.copies.get_mut(self.received)?;
-        *receiver = connection;
-        self.received += 1;
-        Some(entry.clone())
+        let (entry, _) = self.copies.since(self.due_from?).next()?;
+        let entry = entry.clone();
+        self.copies.get_mut(entry.place)?.1 = connection;
+        self.due_from = Some(entry.place + 1);
+        Some(entry)
     }
 
     /// The connection that last received this copy.
     pub(super) fn receiver(&self, receipt: Receipt) -> Option<u32> {
-        self.position(receipt).map(|position| self.copies[position].1)
+        self.copies.get(receipt.0).map(|&(_, connection)| connection)
     }
 
-    pub(super) fn remove(&mut self, receipt: Receipt) -> Option<Entry<P>> {
-        self.remove_at(self.position(receipt)?)
-    }
-
-    pub(super) fn remove_at(&mut self, position: usize) -> Option<Entry<P>> {
-        let (entry, _) = self.copies.remove(position)?;
-        self.received -= usize::from(position < self.received);
+    #[inline]
+    pub(super) fn remove(
+        &mut self,
+        receipt: Receipt,
+        effects: &mut Effects<'_, P>,
+    ) -> Option<Entry<P>> {
+        let (entry, _) = self.copies.remove(receipt.0, effects)?;
         self.bytes -= entry.size();
         Some(entry)
     }
 
-    fn position(&self, receipt: Receipt) -> Option<usize> {
-        self.copies.binary_search_by_key(&receipt.0, |(entry, _)| entry.place).ok()
+    pub(super) fn remove_oldest(&mut self, effects: &mut Effects<'_, P>) -> Option<Entry<P>> {
+        self.remove(Receipt(self.copies.first()?.0), effects)
     }
 }

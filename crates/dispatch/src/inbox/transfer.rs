@@ -4,11 +4,15 @@ use std::mem;
 
 use arcstr::ArcStr;
 
-use super::{Inbox, Queue, Replay};
-use crate::Receipt;
-use crate::clock::Second;
-use crate::effects::Effects;
-use crate::entry::Entry;
+use super::held::Held;
+use super::kept::KeptValues;
+use super::queue::Queue;
+use super::replay_list::Replay;
+use super::state::Inbox;
+use crate::effects::buffer::Effects;
+use crate::types::clock::Second;
+use crate::types::delivery::Receipt;
+use crate::types::entry::Entry;
 
 pub(crate) struct Contents<P> {
     /// In order of receipt.
@@ -20,19 +24,48 @@ pub(crate) struct Contents<P> {
     pub(crate) next_receipt: u64,
 }
 
+/// The copies of a session that has ended. They count against the budget until they are taken.
+pub(crate) struct Leftovers<P> {
+    held: Held<P>,
+    queue: Queue<P>,
+    kept: KeptValues<P>,
+}
+
+impl<P> Leftovers<P> {
+    /// The next copy, and whether it had been received. The caller releases its message.
+    pub(crate) fn next(&mut self, effects: &mut Effects<'_, P>) -> Option<(Entry<P>, bool)> {
+        let held = self.held.remove_oldest(effects);
+        let was_received = held.is_some();
+        let entry = held.or_else(|| self.queue.pop_oldest(effects));
+        let entry = entry.or_else(|| self.kept.pop_oldest(effects))?;
+        effects.released += entry.cost();
+        Some((entry, was_received))
+    }
+}
+
 impl<P> Inbox<P> {
     pub(crate) fn contents(&self) -> Contents<P> {
-        let waiting = self.queue.since(0);
+        let waiting = self.waiting_since(0);
         let held = self.extras.iter().flat_map(|extras| extras.held.iter()).cloned().collect();
-        let replays = self.extras.iter().flat_map(|extras| extras.replays.pending.values());
+        let replays = self.replays().into_iter().flat_map(|replays| replays.pending.values());
         let replays = replays.map(|(place, replay)| {
             (waiting.partition_point(|entry| entry.place < *place), replay.clone())
         });
         Contents { held, replays: replays.collect(), waiting, next_receipt: self.next_receipt }
     }
 
-    /// Fills an empty inbox, whatever its limits. Gives a place for each replay, which has the
-    /// given number of the waiting copies ahead of it.
+    /// The waiting copies from `place` on, in order.
+    pub(super) fn waiting_since(&self, place: u64) -> Vec<Entry<P>> {
+        let mut waiting = self.queue.since(place);
+        if let Some(strain) = self.strain() {
+            waiting.extend(strain.kept.since(place).cloned());
+            waiting.sort_by_key(|entry| entry.place);
+        }
+        waiting
+    }
+
+    /// Fills an empty inbox, whatever its limits, with copies whose messages are held. Gives a place
+    /// for each replay, which has the given number of the waiting copies ahead of it.
     pub(crate) fn fill(
         &mut self,
         held: Vec<Entry<P>>,
@@ -46,7 +79,7 @@ impl<P> Inbox<P> {
             self.next_receipt = self.next_receipt.max(entry.place + 1);
             self.count_in(&entry, effects);
             let connection = self.connection;
-            self.extras().held.push(entry, connection);
+            self.extras().held.push(entry, connection, effects);
         }
         let (mut waiting, mut places) = (waiting.into_iter().enumerate().peekable(), Vec::new());
         for ahead in replays {
@@ -59,16 +92,15 @@ impl<P> Inbox<P> {
         places
     }
 
-    /// Ends this generation, so that no copy matched for it can enter. Gives the copies that were
-    /// held and those that waited, for the caller to count.
-    pub(crate) fn close(&mut self, effects: &mut Effects<'_, P>) -> [Vec<Entry<P>>; 2] {
+    /// Ends this generation, so that no copy matched for it can enter, and gives any that it had.
+    pub(crate) fn close(&mut self) -> Option<Leftovers<P>> {
+        let has_copies = self.len() > 0;
         self.key.generation = self.key.generation.wrapping_add(1);
-        let (mut queue, mut extras) =
-            (mem::replace(&mut self.queue, Queue::new()), self.extras.take());
-        let held = Vec::from_iter(std::iter::from_fn(|| extras.as_mut()?.held.remove_at(0)));
-        let waiting = Vec::from_iter(std::iter::from_fn(|| queue.pop_front_if(|_, _| true)));
-        held.iter().chain(&waiting).for_each(|entry| self.count_out(entry, effects));
+        (self.len, self.bytes, self.reliable_len, self.reliable_bytes) = (0, 0, 0, 0);
         (self.first_expiry, self.client_id) = (Second::NEVER, ArcStr::new());
-        [held, waiting]
+        let queue = mem::replace(&mut self.queue, Queue::new());
+        let (held, strain) = self.extras.take().map(|extras| (extras.held, extras.strain)).unzip();
+        let kept = strain.flatten().map(|strain| strain.kept).unwrap_or_default();
+        has_copies.then(|| Leftovers { held: held.unwrap_or_default(), queue, kept })
     }
 }

@@ -274,7 +274,7 @@ fn an_ended_members_backlog_does_not_overflow_the_others() {
 fn copies_that_the_last_member_leaves_are_shown_to_the_hook() {
     let clock = TestClock::new();
     let (router, (sender, stranded)) = (clock.builder().build(), std::sync::mpsc::channel());
-    router.on_stranded(move |copy| {
+    router.on_no_member(move |copy| {
         assert_eq!((copy.topic, copy.audience), (name("jobs"), Audience::Group(filter(JOBS))));
         sender.send((copy.payload.0, copy.qos, copy.time_left)).unwrap();
     });
@@ -295,7 +295,7 @@ fn copies_that_the_last_member_leaves_are_shown_to_the_hook() {
 }
 
 #[test]
-fn a_publish_tells_of_a_group_that_ends_meanwhile() {
+fn a_group_that_ends_during_a_publish_is_no_match() {
     let leaver = Arc::new(std::sync::Mutex::new(None::<Session<Number>>));
     let in_hook = Arc::clone(&leaver);
     let leaves = move |_: &DeliveryRequest<'_, Number>| {
@@ -305,6 +305,6 @@ fn a_publish_tells_of_a_group_that_ends_meanwhile() {
     let _plain = open(&router, "plain", &["jobs"]);
     *leaver.lock().unwrap() = Some(open(&router, "leaver", &[JOBS]));
     let published = router.publish(message("jobs", 0)).unwrap();
-    assert_eq!((published.reached, published.dropped, published.ended_groups), (1, 1, 1));
+    assert_eq!((published.matches, published.reached, published.dropped), (1, 1, 0));
     assert_balanced(&router);
 }

@@ -16,7 +16,10 @@ pub(super) fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
-/// Starts to take the line at `address` from whichever core has it. Any number will do.
+/// Starts to take the cache line at `address` from whichever core has it, for a write that comes
+/// soon. A visitor can call it for what each match leads to, so that their cache misses overlap.
+///
+/// It is only a hint, so any number will do.
 #[inline(always)]
 pub fn prefetch_to_write(address: usize) {
     #[cfg(all(target_arch = "x86_64", not(miri)))]

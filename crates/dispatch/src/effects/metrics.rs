@@ -1,0 +1,217 @@
+//! What the router reports through the [`metrics`](https://docs.rs/metrics) facade.
+
+use std::time::{Duration, Instant};
+
+use ::metrics::Unit::{Bytes, Count, Seconds};
+use ::metrics::{
+    Unit, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram,
+};
+use parking_lot::Mutex;
+
+use crate::types::error::PublishError;
+use crate::types::stats::{DropReason, RouterStats};
+
+const MATCH_DURATION: &str = "topicroute_match_duration_seconds";
+const DELIVERY_LATENCY: &str = "topicroute_delivery_latency_seconds";
+const FANOUT: &str = "topicroute_fanout_size";
+const INBOX_DEPTH: &str = "topicroute_inbox_depth";
+const DROPPED: &str = "topicroute_dropped_total";
+const REFUSED: &str = "topicroute_refused_publishes_total";
+const CACHE_LOOKUPS: &str = "topicroute_cache_lookups_total";
+
+/// Each histogram's name and bucket bounds. Without them an exporter serves summaries.
+pub const HISTOGRAM_BUCKETS: &[(&str, &[f64])] = &[
+    (
+        MATCH_DURATION,
+        &[5e-8, 1e-7, 2.5e-7, 5e-7, 1e-6, 2.5e-6, 5e-6, 1e-5, 2.5e-5, 1e-4, 1e-3, 1e-2],
+    ),
+    (
+        DELIVERY_LATENCY,
+        &[
+            1e-6, 5e-6, 1e-5, 2.5e-5, 5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 1e-2, 2.5e-2,
+            0.1, 1.0, 10.0,
+        ],
+    ),
+    (FANOUT, &[0.0, 1.0, 2.0, 5.0, 10.0, 25.0, 50.0, 100.0, 250.0, 1e3, 1e4, 1e5, 1e6]),
+    (INBOX_DEPTH, &[1.0, 2.0, 4.0, 16.0, 64.0, 256.0, 1024.0, 4096.0, 16_384.0, 65_536.0]),
+];
+
+/// A metric's name, its unit, its help, and where the stats have it.
+type Reading<T> = (&'static str, Unit, &'static str, fn(&RouterStats) -> T);
+
+#[rustfmt::skip]
+const COUNTERS: &[Reading<u64>] = &[
+    ("topicroute_publishes_total", Count,
+        "Messages routed, to anyone or no one.", |s| s.publishes),
+    ("topicroute_published_bytes_total", Bytes,
+        "Topics and payloads of the messages routed.", |s| s.published_bytes),
+    ("topicroute_unmatched_publishes_total", Count,
+        "Messages whose topic no filter matched.", |s| s.unmatched),
+    ("topicroute_matches_total", Count,
+        "Pairs of a message and a matching subscription or group.", |s| s.matches),
+    ("topicroute_copies_total", Count,
+        "Copies made for inboxes, dropped ones included.", |s| s.copies),
+    ("topicroute_deliveries_total", Count,
+        "Copies that sessions have received and settled.", |s| s.deliveries),
+    ("topicroute_backpressured_publishes_total", Count,
+        "Publishes that asked their publisher to wait.", |s| s.backpressured),
+    ("topicroute_overflow_disconnects_total", Count,
+        "Connections failed because their inbox overflowed.", |s| s.overflow_disconnects),
+    ("topicroute_subscribes_total", Count,
+        "Subscriptions added.", |s| s.subscribes),
+    ("topicroute_unsubscribes_total", Count,
+        "Subscriptions removed, singly or with their session.", |s| s.unsubscribes),
+    ("topicroute_group_hand_backs_total", Count,
+        "Copies that moved to another member of their group.", |s| s.hand_backs),
+    ("topicroute_retained_replays_total", Count,
+        "Copies of retained messages made for new subscriptions.", |s| s.replays),
+    ("topicroute_retained_expired_total", Count,
+        "Retained messages removed because they expired.", |s| s.retained_expired),
+    ("topicroute_sessions_expired_total", Count,
+        "Detached sessions ended because they expired.", |s| s.sessions_expired),
+    ("topicroute_stalls_total", Count,
+        "Times that a subscriber was found to have stalled.", |s| s.stalls),
+    ("topicroute_trie_contended_locks_total", Count,
+        "Times that one of the trie's writers waited for another.", |s| s.trie.contended_locks),
+];
+
+#[rustfmt::skip]
+const GAUGES: &[Reading<usize>] = &[
+    ("topicroute_sessions", Count,
+        "Sessions, attached or not.", |s| s.sessions),
+    ("topicroute_detached_sessions", Count,
+        "Sessions with no connection.", |s| s.detached_sessions),
+    ("topicroute_subscriptions", Count,
+        "Subscriptions, plain and shared.", |s| s.subscriptions),
+    ("topicroute_groups", Count,
+        "Shared groups.", |s| s.groups),
+    ("topicroute_group_members", Count,
+        "Members of shared groups.", |s| s.group_members),
+    ("topicroute_queued_messages", Count,
+        "Copies in inboxes, waiting or held.", |s| s.queued),
+    ("topicroute_queued_bytes", Bytes,
+        "What the copies in inboxes count for against the memory budget.", |s| s.queued_bytes),
+    ("topicroute_memory_budget_bytes", Bytes,
+        "What the router and its broker's reservations may hold.", |s| s.memory_budget),
+    ("topicroute_memory_used_bytes", Bytes,
+        "All that counts against the memory budget.", |s| s.memory_used),
+    ("topicroute_retained_messages", Count,
+        "Retained messages.", |s| s.retained),
+    ("topicroute_retained_bytes", Bytes,
+        "Topics, payloads and senders' ids of the retained messages.", |s| s.retained_bytes),
+    ("topicroute_trie_nodes", Count,
+        "Nodes of the subscription trie.", |s| s.trie.nodes),
+    ("topicroute_trie_interned_levels", Count,
+        "Long levels that the trie stores once, apart.", |s| s.trie.interned_levels),
+    ("topicroute_trie_bytes", Bytes,
+        "Memory of the subscription trie.", |s| s.trie.bytes),
+];
+
+/// The change from one reading of a router's stats to the next, ready for the recorder.
+pub(crate) struct Report {
+    before: RouterStats,
+    now: RouterStats,
+    gauges: [u128; GAUGES.len()],
+}
+
+impl Report {
+    /// One router's reports must be made in order. They may be sent in any.
+    pub(crate) fn new(before: RouterStats, now: RouterStats) -> Self {
+        Self { gauges: move_gauges(&before, &now), before, now }
+    }
+
+    /// For a router that is being dropped: takes its share back out of the gauges.
+    pub(crate) fn last(before: RouterStats, now: RouterStats) -> Self {
+        Self { gauges: move_gauges(&before, &RouterStats::default()), before, now }
+    }
+
+    /// Nothing keeps a handle, since one made before the recorder was installed would stay silent.
+    pub(crate) fn send(&self) {
+        report_counters(&self.before, &self.now);
+        for (&(name, unit, help, _), &total) in GAUGES.iter().zip(&self.gauges) {
+            describe_gauge!(name, unit, help);
+            gauge!(name).set(total as f64);
+        }
+        describe_histograms();
+    }
+}
+
+fn describe_histograms() {
+    for (name, unit, help) in [
+        (MATCH_DURATION, Seconds, "Time to match one topic, sampled."),
+        (DELIVERY_LATENCY, Seconds, "Time from publish to receipt, sampled."),
+        (FANOUT, Count, "Copies that one message is routed to, sampled."),
+        (INBOX_DEPTH, Count, "Copies in an inbox as one of them is received, sampled."),
+    ] {
+        describe_histogram!(name, unit, help);
+        let _listed_even_when_empty = histogram!(name);
+    }
+}
+
+fn report_counters(before: &RouterStats, now: &RouterStats) {
+    let growth = |read: &dyn Fn(&RouterStats) -> u64| read(now) - read(before);
+    for &(name, unit, help, read) in COUNTERS {
+        describe_counter!(name, unit, help);
+        counter!(name).increment(growth(&read));
+    }
+    describe_counter!(DROPPED, Count, "Copies that never reached their subscriber.");
+    for &reason in DropReason::ALL {
+        counter!(DROPPED, "reason" => reason.as_str())
+            .increment(growth(&|s| s.dropped_for(reason)));
+    }
+    describe_counter!(REFUSED, Count, "Messages refused, and so neither routed nor stored.");
+    for (index, reason) in PublishError::REASONS.into_iter().enumerate() {
+        counter!(REFUSED, "reason" => reason).increment(growth(&|s| s.refusals[index]));
+    }
+    describe_counter!(
+        CACHE_LOOKUPS,
+        Count,
+        "Topics that publishers' caches had, lacked or let pass."
+    );
+    counter!(CACHE_LOOKUPS, "result" => "hit").increment(growth(&|s| s.cache.hits));
+    counter!(CACHE_LOOKUPS, "result" => "miss").increment(growth(&|s| s.cache.misses));
+    counter!(CACHE_LOOKUPS, "result" => "bypass").increment(growth(&|s| s.cache.bypassed));
+}
+
+/// A gauge is the sum over the process's routers, and is set whole, since the recorder may have
+/// missed the earlier changes.
+fn move_gauges(before: &RouterStats, now: &RouterStats) -> [u128; GAUGES.len()] {
+    static TOTALS: Mutex<[u128; GAUGES.len()]> = Mutex::new([0; GAUGES.len()]);
+    let mut totals = TOTALS.lock();
+    for (&(.., read), total) in GAUGES.iter().zip(totals.iter_mut()) {
+        *total = *total + read(now) as u128 - read(before) as u128;
+    }
+    *totals
+}
+
+/// Which of a thread's publishes go into the histograms.
+pub(crate) struct Sampling {
+    threshold: u64,
+}
+
+impl Sampling {
+    pub(crate) fn one_in(publishes: u32) -> Self {
+        Self { threshold: u64::MAX.checked_div(publishes.into()).unwrap_or(0) }
+    }
+
+    /// The golden ratio spaces the samples evenly, and yet never falls in step with traffic that
+    /// repeats.
+    #[inline]
+    pub(crate) fn takes(&self, publish: u64) -> bool {
+        publish.wrapping_mul(0x9e37_79b9_7f4a_7c15) < self.threshold
+    }
+}
+
+pub(crate) fn record_publish(match_duration: Duration, copies: usize) {
+    histogram!(MATCH_DURATION).record(match_duration);
+    histogram!(FANOUT).record(copies as f64);
+}
+
+/// Takes the time of each copy's publish, and the depth of its inbox.
+pub(crate) fn record_receipts(now: Instant, receipts: &[(Instant, u32)]) {
+    let (latency, depth) = (histogram!(DELIVERY_LATENCY), histogram!(INBOX_DEPTH));
+    for &(published, copies) in receipts {
+        latency.record(now.saturating_duration_since(published));
+        depth.record(copies);
+    }
+}

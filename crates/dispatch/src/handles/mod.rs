@@ -1,0 +1,12 @@
+//! The public types. Each call is one [operation](crate::ops::operation), whose effects run after
+//! every lock is free.
+
+pub(crate) mod builder;
+pub(crate) mod inspect;
+mod persist;
+pub(crate) mod publisher;
+mod receive;
+pub(crate) mod router;
+mod send;
+pub(crate) mod session;
+mod upkeep;

@@ -1,0 +1,293 @@
+//! An inbox's fields, and the counts that every change keeps.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::task::Waker;
+
+use arcstr::ArcStr;
+
+use super::held::Held;
+use super::kept::KeptValues;
+use super::pace::{Load, Pace};
+use super::queue::Queue;
+use super::replay_list::Replays;
+use crate::effects::buffer::Effects;
+use crate::types::clock::Second;
+use crate::types::entry::Entry;
+use crate::types::error::SessionEnded;
+use crate::types::keys::{Connection, GroupKey, SessionKey};
+use crate::types::options::{InboxOptions, SessionOptions};
+use crate::types::signal::Signal;
+use crate::types::stats::DropReason;
+
+/// How things stand between the session and its latest connection.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum AttachState {
+    Attached,
+    /// The handle fails, but its owner has yet to detach or end the session.
+    Overflowed,
+    Detached,
+    /// The broker has ended the session. The slot waits for the handle to be dropped.
+    Revoked,
+    /// The slot has no session, or one that is being dismantled.
+    Vacant,
+}
+
+/// Whether the inbox is on the list of active ones.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Listing {
+    Unlisted,
+    /// Listed, and no copy has come since the last look.
+    Quiet,
+    Busy,
+}
+
+/// The fields that every copy touches come first, to share cache lines with the lock.
+#[repr(C)]
+pub(crate) struct Inbox<P> {
+    pub(super) key: SessionKey,
+    pub(super) connection: u32,
+    /// The copies that wait or are held, and their sizes.
+    pub(super) len: u32,
+    pub(super) bytes: usize,
+    pub(super) queue: Queue<P>,
+    pub(super) waker: Option<Waker>,
+    pub(super) options: InboxOptions,
+    pub(super) extras: Option<Box<Extras<P>>>,
+    pub(super) state: AttachState,
+    pub(super) listing: Listing,
+    /// Whether the waker is for copies too, or only for a change of state.
+    pub(super) wants_copies: bool,
+    /// Whether it is on the list of inboxes that publishers wait for.
+    pub(super) is_awaited: bool,
+    /// The part of `len` and `bytes` that is at QoS 1 or 2.
+    pub(super) reliable_len: u32,
+    pub(super) reliable_bytes: usize,
+    /// No waiting copy expires before this.
+    pub(super) first_expiry: Second,
+    /// The first connection of this session.
+    pub(super) first_connection: u32,
+    pub(super) next_receipt: u64,
+    pub(super) client_id: ArcStr,
+}
+
+/// What an idle inbox does without.
+pub(super) struct Extras<P> {
+    pub(super) held: Held<P>,
+    pub(super) replays: Option<Box<Replays>>,
+    pub(super) strain: Option<Box<Strain<P>>>,
+}
+
+/// What only an inbox that has been behind or full needs.
+pub(super) struct Strain<P> {
+    pub(super) pace: Option<Pace>,
+    pub(super) waiters: Option<Waiters>,
+    /// The groups that found it short of room, and must hear when a copy leaves.
+    pub(super) passed_over_by: BTreeSet<GroupKey>,
+    pub(super) kept: KeptValues<P>,
+    /// Copies dropped for want of room that the session, and the router's hook, have not been told of.
+    pub(super) missed: u64,
+    pub(super) unreported: u64,
+}
+
+/// The publishers and groups that wait for the subscriber to catch up.
+pub(super) struct Waiters {
+    /// They go on when its load is down to either of these.
+    pub(super) until: Load,
+    pub(super) publishers: Option<Arc<Signal>>,
+    pub(super) groups: BTreeSet<GroupKey>,
+}
+
+impl<P> Inbox<P> {
+    pub(crate) fn vacant(slot: u32) -> Self {
+        Self {
+            key: SessionKey { slot, generation: 0 },
+            connection: 0,
+            first_connection: 0,
+            state: AttachState::Vacant,
+            listing: Listing::Unlisted,
+            wants_copies: false,
+            is_awaited: false,
+            options: SessionOptions::new().inbox(),
+            len: 0,
+            bytes: 0,
+            reliable_len: 0,
+            reliable_bytes: 0,
+            next_receipt: 0,
+            first_expiry: Second::NEVER,
+            queue: Queue::new(),
+            waker: None,
+            extras: None,
+            client_id: ArcStr::new(),
+        }
+    }
+
+    pub(crate) fn key(&self) -> SessionKey {
+        self.key
+    }
+
+    pub(crate) fn client_id(&self) -> &ArcStr {
+        &self.client_id
+    }
+
+    pub(crate) fn state(&self) -> AttachState {
+        self.state
+    }
+
+    /// All its copies.
+    pub(crate) fn len(&self) -> usize {
+        self.len as usize + self.strain().map_or(0, |strain| strain.kept.len())
+    }
+
+    pub(crate) fn connection(&self) -> Connection {
+        Connection { slot: self.key.slot, number: self.connection }
+    }
+
+    /// Whether `connection` may use the session.
+    #[inline]
+    pub(crate) fn check(&self, connection: Connection) -> Result<(), SessionEnded> {
+        match self.state {
+            _ if connection.number != self.connection => Err(SessionEnded::TakenOver),
+            AttachState::Attached => Ok(()),
+            AttachState::Overflowed => Err(SessionEnded::Overflowed),
+            AttachState::Revoked => Err(SessionEnded::ByBroker),
+            AttachState::Detached | AttachState::Vacant => Err(SessionEnded::TakenOver),
+        }
+    }
+
+    /// Whether `connection` may still detach or end the session.
+    pub(crate) fn check_owner(&self, connection: Connection) -> Result<(), SessionEnded> {
+        self.check(connection)
+            .or_else(|ended| if ended == SessionEnded::Overflowed { Ok(()) } else { Err(ended) })
+    }
+
+    /// Whether `connection` was or is one of this session's.
+    pub(crate) fn has_had(&self, connection: Connection) -> bool {
+        let age = |number: u32| self.connection.wrapping_sub(number);
+        age(connection.number) <= age(self.first_connection)
+    }
+
+    /// Gives a vacant slot to a session, whose first connection comes next.
+    pub(crate) fn occupy(&mut self, client_id: &str) {
+        (self.client_id, self.first_connection) =
+            (client_id.into(), self.connection.wrapping_add(1));
+    }
+
+    /// The number that the next copy takes.
+    pub(crate) fn end(&self) -> u64 {
+        self.queue.end()
+    }
+
+    #[inline]
+    pub(crate) fn tail_address(&self) -> usize {
+        self.queue.tail_address()
+    }
+
+    /// The copies that it has dropped for want of room since the last call.
+    pub(crate) fn take_missed(&mut self) -> u64 {
+        self.strain_mut().map_or(0, |strain| std::mem::take(&mut strain.missed))
+    }
+
+    /// The same count, kept apart for the router's hook.
+    pub(crate) fn take_unreported(&mut self) -> u64 {
+        self.strain_mut().map_or(0, |strain| std::mem::take(&mut strain.unreported))
+    }
+
+    #[inline]
+    pub(super) fn extras(&mut self) -> &mut Extras<P> {
+        let new = || Box::new(Extras { held: Held::default(), replays: None, strain: None });
+        self.extras.get_or_insert_with(new)
+    }
+
+    #[inline]
+    pub(super) fn strain(&self) -> Option<&Strain<P>> {
+        self.extras.as_ref()?.strain.as_deref()
+    }
+
+    #[inline]
+    pub(super) fn strain_mut(&mut self) -> Option<&mut Strain<P>> {
+        self.extras.as_mut()?.strain.as_deref_mut()
+    }
+
+    pub(super) fn strained(&mut self) -> &mut Strain<P> {
+        self.extras().strain.get_or_insert_with(|| {
+            let (passed_over_by, kept) = Default::default();
+            let (pace, waiters) = (None, None);
+            Box::new(Strain { pace, waiters, passed_over_by, kept, missed: 0, unreported: 0 })
+        })
+    }
+
+    #[inline]
+    pub(super) fn replays(&self) -> Option<&Replays> {
+        self.extras.as_ref()?.replays.as_deref()
+    }
+
+    #[inline]
+    pub(super) fn wake_receiver(&mut self, effects: &mut Effects<'_, P>) {
+        effects.wake(self.waker.take_if(|_| self.wants_copies));
+    }
+
+    /// Marks the inbox as having memory for `maintain` and the budget to look after.
+    #[inline]
+    pub(super) fn mark_active(&mut self, effects: &Effects<'_, P>) {
+        if std::mem::replace(&mut self.listing, Listing::Busy) == Listing::Unlisted {
+            effects.tally.newly_active.lock().push(self.key.slot);
+        }
+    }
+
+    /// Counts a copy against the limits.
+    #[inline(always)]
+    pub(super) fn add_load(&mut self, entry: &Entry<P>) {
+        self.len += 1;
+        self.bytes += entry.size();
+        if entry.is_reliable() {
+            self.reliable_len += 1;
+            self.reliable_bytes += entry.size();
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn remove_load(&mut self, entry: &Entry<P>) {
+        self.len -= 1;
+        self.bytes -= entry.size();
+        if entry.is_reliable() {
+            self.reliable_len -= 1;
+            self.reliable_bytes -= entry.size();
+        }
+    }
+
+    /// Counts a copy against the limits and the budget. Its message is [held](Effects::hold) already.
+    #[inline(always)]
+    pub(super) fn count_in(&mut self, entry: &Entry<P>, effects: &mut Effects<'_, P>) {
+        self.add_load(entry);
+        effects.charged += entry.cost();
+        self.mark_active(effects);
+    }
+
+    #[inline(always)]
+    pub(super) fn count_out(&mut self, entry: &Entry<P>, effects: &mut Effects<'_, P>) {
+        self.remove_load(entry);
+        effects.released += entry.cost();
+        effects.release(&entry.envelope);
+    }
+
+    /// Drops a copy that has been counted in.
+    pub(super) fn discard(
+        &mut self,
+        entry: Entry<P>,
+        reason: DropReason,
+        effects: &mut Effects<'_, P>,
+    ) {
+        self.count_out(&entry, effects);
+        self.count_missed(reason);
+        effects.discard(entry, reason);
+    }
+
+    pub(super) fn count_missed(&mut self, reason: DropReason) {
+        if reason != DropReason::Expired {
+            let strain = self.strained();
+            strain.missed += 1;
+            strain.unreported += 1;
+        }
+    }
+}

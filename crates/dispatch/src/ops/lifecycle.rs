@@ -1,0 +1,240 @@
+//! Opening, resuming, detaching and ending. No lock may be held, except where one is a parameter.
+
+use std::mem;
+use std::sync::atomic::Ordering::Relaxed;
+
+use arcstr::ArcStr;
+
+use super::core::Core;
+use super::hand_back::pass_on;
+use super::{memory, replay};
+use crate::effects::buffer::Effects;
+use crate::inbox::{AttachState, Inbox, Leftovers};
+use crate::sessions::{Attachment, Record, Sessions};
+use crate::types::clock::Nanos;
+use crate::types::error::{OpenError, SessionEnded};
+use crate::types::keys::{Connection, SessionKey};
+use crate::types::options::{Overflow, SessionOptions};
+use crate::types::sync::MutexGuard;
+
+/// What opening does about a session that the client id has already.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Existing {
+    End,
+    Resume,
+    Refuse,
+}
+
+/// A session that has ended, and what is left to do about it with no lock held.
+#[must_use]
+pub(crate) struct Remains<P> {
+    pub(super) client_id: ArcStr,
+    pub(super) key: SessionKey,
+    pub(super) subscriptions: usize,
+    pub(super) leftovers: Option<Leftovers<P>>,
+}
+
+impl<P> Remains<P> {
+    /// Passes on all its copies.
+    pub(crate) fn finish(self, core: &Core<P>, effects: &mut Effects<'_, P>) {
+        if let Some(mut leftovers) = self.leftovers {
+            pass_on(core, &mut leftovers, &mut { usize::MAX }, effects);
+        }
+    }
+}
+
+/// `prepare` runs before anyone else can use the session.
+pub(crate) fn open<P>(
+    core: &Core<P>,
+    client_id: &str,
+    options: &SessionOptions,
+    existing: Existing,
+    prepare: impl FnOnce(&Attachment, &mut Record, &mut Effects<'_, P>),
+    effects: &mut Effects<'_, P>,
+) -> Result<Attachment, OpenError> {
+    if options.inbox().overflow == Overflow::Backpressure {
+        core.may_protect_qos_0.store(true, Relaxed);
+    }
+    let mut names = core.sessions.names(client_id);
+    if core.is_shut_down() {
+        return Err(OpenError::ShutDown);
+    }
+    let mut older = names.get(client_id).map(|&slot| (slot, core.sessions.record(slot)));
+    let has_expired = |record: &Record, effects: &mut Effects<'_, P>| {
+        record.deadline != Nanos::NEVER && record.deadline <= effects.now_in_nanos()
+    };
+    let is_resumed = match (&older, existing) {
+        (None, _) => count_in(core, client_id, effects).map(|()| false)?,
+        (Some(_), Existing::Refuse) => return Err(OpenError::AlreadyOpen),
+        (Some((_, record)), _) if has_expired(record, effects) => {
+            effects.tally.sessions_expired.add(1);
+            false
+        }
+        (Some(_), _) => existing == Existing::Resume,
+    };
+    // No cycle comes of holding two records: whoever else holds that of a free slot waits for no other.
+    let (slot, mut record) = older.take_if(|_| is_resumed).unwrap_or_else(|| {
+        let slot = core.sessions.take_slot();
+        (slot, core.sessions.record(slot))
+    });
+    if let Some((slot, _)) = older {
+        core.budget.resize_state(0, Sessions::<P>::cost(client_id), effects);
+        set_state(core, &mut core.sessions.inbox(slot).lock(), AttachState::Vacant, effects);
+    }
+
+    core.timers.cancel(mem::replace(&mut record.deadline, Nanos::NEVER), slot);
+    record.apply(options, existing == Existing::Resume);
+    let mut inbox = core.sessions.inbox(slot).lock();
+    if !is_resumed {
+        inbox.occupy(client_id);
+    }
+    let before = set_state(core, &mut inbox, AttachState::Attached, effects);
+    inbox.connect(options.inbox(), effects);
+    let (key, number) = (inbox.key(), inbox.connection().number);
+    let session = Attachment { client_id: inbox.client_id().clone(), key, number, is_resumed };
+    drop(inbox);
+
+    if !is_resumed {
+        names.remove(client_id);
+        names.insert(session.client_id.clone(), slot);
+    }
+    drop(names);
+    if before != AttachState::Attached {
+        core.subscriptions.set_attached(key, &record.filters, true, effects);
+    }
+    let remains = older.map(|(slot, record)| dismantle(core, slot, record, effects));
+    prepare(&session, &mut record, effects);
+    drop(record);
+    remains.into_iter().for_each(|remains| remains.finish(core, effects));
+    Ok(session)
+}
+
+/// Counts a new client id against the limit and the budget.
+fn count_in<P>(
+    core: &Core<P>,
+    client_id: &str,
+    effects: &mut Effects<'_, P>,
+) -> Result<(), OpenError> {
+    core.sessions.count_in()?;
+    if core.budget.try_resize_state(0, Sessions::<P>::cost(client_id), effects) {
+        return Ok(());
+    }
+    core.sessions.count_out();
+    Err(OpenError::OverBudget { copies: 0 })
+}
+
+/// Detaches the session, and starts its expiry.
+pub(crate) fn detach<P>(
+    core: &Core<P>,
+    connection: Connection,
+    record: &mut Record,
+    effects: &mut Effects<'_, P>,
+) -> Result<(), SessionEnded> {
+    let mut inbox = core.sessions.inbox(connection.slot).lock();
+    inbox.check_owner(connection)?;
+    set_state(core, &mut inbox, AttachState::Detached, effects);
+    let (key, has_copies) = (inbox.key(), inbox.len() > 0);
+    drop(inbox);
+    core.subscriptions.set_attached(key, &record.filters, false, effects);
+    if record.expiry != Nanos::NEVER {
+        record.deadline = effects.now_in_nanos().plus(record.expiry);
+        core.timers.start(record.deadline, connection);
+    }
+    if has_copies {
+        memory::forget_failed_shed(core, effects);
+    }
+    Ok(())
+}
+
+/// Ends the session whose latest connection this is, if it `is_due` in its state.
+pub(crate) fn end<P>(
+    core: &Core<P>,
+    connection: Connection,
+    is_due: fn(AttachState) -> bool,
+    effects: &mut Effects<'_, P>,
+) -> Option<Remains<P>> {
+    let slot = connection.slot;
+    let lock_if_current = || {
+        let inbox = core.sessions.inbox(slot).lock();
+        (inbox.connection() == connection && is_due(inbox.state())).then_some(inbox)
+    };
+    let client_id = lock_if_current()?.client_id().clone();
+    let names = core.sessions.names(&client_id);
+    let record = core.sessions.record(slot);
+    if set_state(core, &mut *lock_if_current()?, AttachState::Vacant, effects)
+        == AttachState::Revoked
+    {
+        core.sessions.free_slot(slot);
+        return None;
+    }
+    core.sessions.forget(names, &client_id);
+    Some(dismantle(core, slot, record, effects))
+}
+
+/// Ends the session of `client_id`, whether it has a handle or not.
+pub(crate) fn revoke<P>(
+    core: &Core<P>,
+    client_id: &str,
+    effects: &mut Effects<'_, P>,
+) -> Option<Remains<P>> {
+    let names = core.sessions.names(client_id);
+    let slot = *names.get(client_id)?;
+    let record = core.sessions.record(slot);
+    let mut inbox = core.sessions.inbox(slot).lock();
+    let is_detached = inbox.state() == AttachState::Detached;
+    set_state(
+        core,
+        &mut inbox,
+        if is_detached { AttachState::Vacant } else { AttachState::Revoked },
+        effects,
+    );
+    drop(inbox);
+    core.sessions.forget(names, client_id);
+    Some(dismantle(core, slot, record, effects))
+}
+
+/// Keeps the count of detached sessions, and gives the state before.
+fn set_state<P>(
+    core: &Core<P>,
+    inbox: &mut Inbox<P>,
+    state: AttachState,
+    effects: &mut Effects<'_, P>,
+) -> AttachState {
+    let before = inbox.state();
+    match (before == AttachState::Detached, state == AttachState::Detached) {
+        (false, true) => _ = core.sessions.detached.fetch_add(1, Relaxed),
+        (true, false) => _ = core.sessions.detached.fetch_sub(1, Relaxed),
+        _ => {}
+    }
+    inbox.set_state(state, effects);
+    before
+}
+
+/// Takes apart a session that has been fenced. It leaves its groups before its inbox closes, so a
+/// group's copy either goes elsewhere at once or is found there and passed on.
+fn dismantle<P>(
+    core: &Core<P>,
+    slot: u32,
+    mut record: MutexGuard<'_, Record>,
+    effects: &mut Effects<'_, P>,
+) -> Remains<P> {
+    let Record { filters, deadline, .. } = mem::take(&mut *record);
+    core.timers.cancel(deadline, slot);
+    let key = core.sessions.inbox(slot).lock().key();
+    for (filter, _) in filters.iter() {
+        core.subscriptions.remove(key, filter, &core.budget, effects);
+    }
+    let mut inbox = core.sessions.inbox(slot).lock();
+    let (client_id, missed) = (inbox.client_id().clone(), inbox.take_unreported());
+    let leftovers = replay::change(core, &mut inbox, effects, |inbox, _| inbox.close());
+    let is_vacant = inbox.state() == AttachState::Vacant;
+    drop((inbox, record));
+    if is_vacant {
+        core.sessions.free_slot(slot);
+    }
+    core.budget.resize_state(Sessions::<P>::cost(&client_id), 0, effects);
+    if missed > 0 && core.hooks.on_missed.is_some() {
+        core.ended.add_unreported(&client_id, missed);
+    }
+    Remains { client_id, key, subscriptions: filters.len(), leftovers }
+}

@@ -1,0 +1,88 @@
+//! The work that waits for time to pass, in bounded steps. No lock may be held.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::core::Core;
+use super::hand_back::pass_on_leftovers;
+use super::lifecycle::{Remains, end};
+use super::memory;
+use super::retain::remove_expired;
+use super::waits::review_waits;
+use crate::effects::buffer::Effects;
+use crate::effects::metrics::Report;
+use crate::inbox::AttachState;
+
+/// What one call looks at, before it finishes the inbox or the session in hand.
+const INBOX_STEPS: usize = 1 << 14;
+const RETAINED_STEPS: usize = 1 << 15;
+const SESSION_STEPS: usize = 1 << 15;
+const LEFTOVERS_STEPS: usize = 1 << 17;
+const RESTORED_STEPS: usize = 1 << 16;
+
+pub(crate) fn maintain<P>(core: &Core<P>, effects: &mut Effects<'_, P>) {
+    core.schedule.maintain_calls.fetch_add(1, Relaxed);
+    review_waits(core, effects);
+    core.flush(effects);
+    expire_sessions(core, effects);
+    pass_on_leftovers(core, LEFTOVERS_STEPS, effects);
+    sweep_inboxes(core, effects);
+    remove_expired(core, RETAINED_STEPS, effects);
+    core.flush(effects);
+    core.restored.lock().forget_some(RESTORED_STEPS);
+    core.subscriptions.trie.reclaim();
+
+    memory::forget_failed_shed(core, effects);
+    memory::review(core, effects);
+    // A refused publisher's subscribers may have stalled or gone, which needs no room to be freed.
+    effects.fire(core.budget.queue_relief.take_if(|_| true));
+    core.flush(effects);
+    report_metrics(core, effects);
+}
+
+/// Their copies wait until all that are due have left their groups, so that few move twice.
+fn expire_sessions<P>(core: &Core<P>, effects: &mut Effects<'_, P>) {
+    let (now, mut steps) = (effects.now_in_nanos(), 0);
+    while steps < SESSION_STEPS
+        && let Some(connection) = core.timers.pop_due(now)
+    {
+        steps += 1;
+        let ended = end(core, connection, |state| state == AttachState::Detached, effects);
+        let Some(Remains { client_id, key, subscriptions, leftovers }) = ended else { continue };
+        steps += subscriptions;
+        effects.tally.sessions_expired.add(1);
+        leftovers.into_iter().for_each(|leftovers| core.ended.add_leftovers(leftovers));
+        if let Some(hook) = &core.hooks.on_session_expired {
+            effects.call(|| hook(&client_id, key));
+        }
+    }
+}
+
+/// Gives the next active inboxes their turn to drop what has expired, to say what they have missed,
+/// and to leave the list.
+fn sweep_inboxes<P>(core: &Core<P>, effects: &mut Effects<'_, P>) {
+    let (mut steps, mut losses) = (0, core.ended.take_unreported());
+    core.lists.active.with(&core.counters, |active| {
+        for _ in 0..active.len() {
+            let Some(slot) = active.pop_front_if(|_| steps < INBOX_STEPS) else { break };
+            let mut inbox = core.sessions.inbox(slot).lock();
+            steps += 1 + inbox.drop_expired(effects);
+            if let missed @ 1.. = inbox.take_unreported() {
+                losses.push((inbox.client_id().clone(), missed));
+            }
+            active.extend(inbox.stays_active().then_some(slot));
+        }
+    });
+    if let Some(hook) = &core.hooks.on_missed {
+        losses
+            .into_iter()
+            .for_each(|(client_id, missed)| _ = effects.call(|| hook(&client_id, missed)));
+    }
+}
+
+fn report_metrics<P>(core: &Core<P>, effects: &mut Effects<'_, P>) {
+    let mut reported = core.reported.lock();
+    let now = core.stats();
+    let report = Report::new(reported.replace(now.clone()).unwrap_or_default(), now);
+    drop(reported);
+    effects.call(|| report.send());
+}

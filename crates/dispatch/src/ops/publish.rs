@@ -1,0 +1,83 @@
+//! The way of a message: admit, match, select, and push to inboxes. No lock may be held.
+
+use std::slice;
+use std::sync::Arc;
+
+use topicroute_topic::TopicName;
+
+use super::admission::{Refusal, Refused, check_budget, check_policy, check_running, cost};
+use super::core::Core;
+use super::fan_out::{Outgoing, fan_out};
+use super::retain::publish_retained;
+use super::sample::{Sample, record, time_match};
+use super::select::{Selection, select};
+use crate::effects::buffer::Effects;
+use crate::types::envelope::{Envelope, size_of_message};
+use crate::types::message::{Message, Payload};
+use crate::types::published::Published;
+use crate::types::route::Routes;
+
+/// Publishes one message, whose routes `find` appends.
+#[inline]
+pub(crate) fn publish<P: Payload>(
+    core: &Core<P>,
+    message: Message<'_, P>,
+    routes: &mut Routes,
+    mut find: impl FnMut(&TopicName, &mut Routes),
+    effects: &mut Effects<'_, P>,
+) -> Result<Published, Refused<P>> {
+    check_policy(core, &message)?;
+    if message.header.is_stored() {
+        return publish_retained(core, message, routes, &mut find, effects);
+    }
+    let sample = time_match(core, 1, effects, || find(message.header.topic, routes));
+    let selection = select(core, &message.header, routes);
+    publish_selected(core, message, selection, sample, effects)
+}
+
+pub(super) fn publish_selected<P: Payload>(
+    core: &Core<P>,
+    message: Message<'_, P>,
+    selection: Selection<'_>,
+    sample: Option<Sample>,
+    effects: &mut Effects<'_, P>,
+) -> Result<Published, Refused<P>> {
+    let (sender, mut published) = (message.header.sender, Published::default());
+    if let Some(mut message) = prepare(core, message, selection, sample, &mut 0, effects)? {
+        fan_out(core, slice::from_mut(&mut message), sender, selection, effects);
+        published = message.published;
+    }
+    record(sample, &published, effects);
+    check_running(core).map(|()| published)
+}
+
+/// Checks the budget, counts the publish, and readies the message if it is going to any inbox.
+/// `unrouted` is the cost of those that have been readied and are not yet in inboxes.
+#[inline]
+pub(super) fn prepare<P: Payload>(
+    core: &Core<P>,
+    Message { header, payload }: Message<'_, P>,
+    selection: Selection<'_>,
+    sample: Option<Sample>,
+    unrouted: &mut usize,
+    effects: &mut Effects<'_, P>,
+) -> Result<Option<Outgoing<P>>, Refused<P>> {
+    let size = size_of_message(&header, &payload);
+    if selection.len() == 0 {
+        selection.count(header.topic, size, effects.tally);
+        return Ok(None);
+    }
+    if let Some(route) = selection.plain.first() {
+        core.sessions.slot(route.session().slot).prefetch();
+    }
+    let cost = *unrouted + cost::<P>(size, selection);
+    if let Err(error) = check_budget(core, header.qos, cost, selection, effects) {
+        return Err(Refusal::for_now(error, payload));
+    }
+    *unrouted = cost;
+    selection.count(header.topic, size, effects.tally);
+    let mut envelope = Envelope::new(&header, payload, size, effects.deadline(header.lifetime));
+    envelope.sampled_at = sample.map(|sample| sample.started);
+    envelope.has_one_copy = selection.copies == 1;
+    Ok(Some(Outgoing::new(Arc::new(envelope), selection)))
+}

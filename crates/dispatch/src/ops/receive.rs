@@ -1,0 +1,124 @@
+//! Taking copies out of an inbox, and saying what became of them. No lock may be held.
+
+use std::task::Waker;
+
+use super::core::Core;
+use super::replay;
+use crate::effects::buffer::{Effects, Garbage};
+use crate::inbox::{Inbox, ReplayStep};
+use crate::sessions::Attachment;
+use crate::types::delivery::{Delivery, Receipt};
+use crate::types::error::SessionEnded;
+use crate::types::keys::Connection;
+use crate::types::stats::DropReason;
+use crate::types::sync::MutexGuard;
+
+/// The inbox, if `connection` may still use it.
+#[inline]
+pub(crate) fn lock_inbox<P>(
+    core: &Core<P>,
+    connection: Connection,
+) -> Result<MutexGuard<'_, Inbox<P>>, SessionEnded> {
+    let inbox = core.sessions.inbox(connection.slot).lock();
+    inbox.check(connection).map(|()| inbox).map_err(|ended| core.explain(ended))
+}
+
+/// Hands up to `credit` copies to `take`. If it finds none, it takes `waker`, which will be woken.
+#[inline]
+pub(crate) fn receive<P>(
+    core: &Core<P>,
+    session: &Attachment,
+    credit: usize,
+    waker: &mut Option<Waker>,
+    mut take: impl FnMut(Delivery<P>),
+    effects: &mut Effects<'_, P>,
+) -> Result<usize, SessionEnded> {
+    let (connection, mut count, mut no_hand_back) = (session.connection(), 0, None);
+    // What has been handed over is reported; the next call gives the error.
+    let fail = |count: usize, ended: SessionEnded| if count > 0 { Ok(count) } else { Err(ended) };
+    loop {
+        let mut inbox = match lock_inbox(core, connection) {
+            Ok(inbox) => inbox,
+            Err(ended) => return fail(count, ended),
+        };
+        // An older connection may be moving one of these, and it must not go out both ways.
+        if inbox.owes_redeliveries() && no_hand_back.is_none() {
+            drop(inbox);
+            no_hand_back = Some(core.sessions.record(connection.slot));
+            continue;
+        }
+        count += inbox.drain(credit - count, &mut take, effects);
+        let Some(step) = inbox.next_replay_step(credit - count) else {
+            if count == 0 && waker.is_some() {
+                inbox.wait(waker, credit > 0, effects);
+            }
+            return Ok(count);
+        };
+        drop((inbox, no_hand_back.take()));
+        match receive_replay(core, session, step, &mut take, effects) {
+            Ok(Some(copies)) => count += copies,
+            // A long search for few matches must not keep a runtime's thread from its other tasks.
+            Ok(None) if waker.is_some() => {
+                effects.wake(waker.take_if(|_| count == 0));
+                return Ok(count);
+            }
+            Ok(None) => {}
+            Err(ended) => return fail(count, ended),
+        }
+    }
+}
+
+/// Hands out one page and says how many copies it had, or `None` if it had none and more may come.
+#[cold]
+fn receive_replay<P>(
+    core: &Core<P>,
+    session: &Attachment,
+    mut step: ReplayStep,
+    take: &mut impl FnMut(Delivery<P>),
+    effects: &mut Effects<'_, P>,
+) -> Result<Option<usize>, SessionEnded> {
+    let mut page = replay::read(core, &mut step, &session.client_id, effects);
+    let (copies, is_finished) = (page.copies.len(), step.replay.cursor.is_finished());
+    let mut inbox = lock_inbox(core, session.connection())?;
+    replay::change(core, &mut inbox, effects, |inbox, effects| {
+        inbox.finish_replay_step(step, &mut page.copies, take, effects);
+    });
+    effects.tally.replays.add(copies + page.denied);
+    effects.tally.copies.add(copies + page.denied);
+    effects.tally.drops(DropReason::NotAuthorized).add(page.denied);
+    Ok((copies > 0 || is_finished).then_some(copies))
+}
+
+#[inline]
+pub(crate) fn settle<P>(
+    core: &Core<P>,
+    connection: Connection,
+    receipt: Receipt,
+    effects: &mut Effects<'_, P>,
+) -> Result<bool, SessionEnded> {
+    let settled = lock_inbox(core, connection)?.release(receipt, effects);
+    Ok(settled.inspect(|_| effects.count_delivery()).is_some())
+}
+
+pub(crate) fn discard<P>(
+    core: &Core<P>,
+    connection: Connection,
+    delivery: Delivery<P>,
+    effects: &mut Effects<'_, P>,
+) -> Result<(), SessionEnded> {
+    let (receipt, is_own) = (delivery.receipt(), delivery.receiver.slot == connection.slot);
+    effects.drop_later(Garbage::Message(delivery.entry.envelope));
+    let mut inbox = lock_inbox(core, connection)?;
+    match receipt {
+        // It was counted as delivered when it was received.
+        None => _ = effects.tally.copies.add(1),
+        Some(receipt) => {
+            let Some(entry) = is_own.then(|| inbox.release(receipt, effects)).flatten() else {
+                return Ok(());
+            };
+            effects.drop_later(Garbage::Message(entry.envelope));
+        }
+    }
+    effects.count_drop(DropReason::Undeliverable);
+    Ok(())
+}

@@ -1,0 +1,191 @@
+//! From a topic's matches to the sessions and groups that get one copy each.
+
+use smallvec::SmallVec;
+use topicroute_topic::TopicName;
+
+use super::core::Core;
+use crate::effects::buffer::Effects;
+use crate::effects::counters::Tally;
+use crate::types::keys::SessionKey;
+use crate::types::message::{Audience, Header, QoS};
+use crate::types::policy::DeliveryRequest;
+use crate::types::route::Route;
+use crate::types::stats::DropReason;
+use crate::types::subscription::SubscriptionId;
+
+/// The routes that apply to a message. Each session's are side by side.
+#[derive(Clone, Copy)]
+pub(crate) struct Selection<'a> {
+    pub(super) plain: &'a [Route],
+    pub(super) groups: &'a [Route],
+    /// How many sessions and groups those come to.
+    pub(super) copies: usize,
+    /// Whether there were none to pick from.
+    is_unmatched: bool,
+    /// A message for less than everyone has other ways to go, as in a cluster.
+    is_for_everyone: bool,
+}
+
+impl<'a> Selection<'a> {
+    pub(super) fn len(&self) -> usize {
+        self.plain.len() + self.groups.len()
+    }
+
+    /// Counts the publish of one message of this size.
+    #[inline]
+    pub(super) fn count(&self, topic: &TopicName, size: usize, tally: &Tally) {
+        tally.publishes.add(1);
+        tally.published_bytes.add(size);
+        if self.is_unmatched {
+            tally.unmatched.add(1);
+            if self.is_for_everyone {
+                tally.unmatched_topics.lock().note(topic);
+            }
+        } else {
+            tally.matches.add(self.len());
+        }
+    }
+
+    #[inline]
+    pub(super) fn sessions(&self) -> impl Iterator<Item = &'a [Route]> {
+        self.plain.chunk_by(Route::eq)
+    }
+}
+
+/// What a session's overlapping subscriptions come to [MQTT-3.3.4-2, -3, -4].
+pub(super) struct Merged {
+    pub(super) qos: QoS,
+    pub(super) retain: bool,
+    pub(super) ids: SmallVec<[SubscriptionId; 4]>,
+}
+
+impl Merged {
+    /// For a message published with `qos` and `retain`.
+    #[inline]
+    pub(super) fn new(routes: &[Route], qos: QoS, retain: bool) -> Self {
+        let mut merged = Self { qos: QoS::AtMostOnce, retain: false, ids: SmallVec::new() };
+        for route in routes {
+            merged.qos = merged.qos.max(route.qos().min(qos));
+            merged.retain |= retain && route.keeps_retain();
+            if let Some(id) = route.id() {
+                merged.ids.push(id);
+            }
+        }
+        // The trie's order depends on which filter came first, which a restore does not keep.
+        merged.ids.sort_unstable_by_key(|id| id.get());
+        merged
+    }
+}
+
+/// Puts each session's routes side by side, and the groups last. Says whether any has several.
+///
+/// Sorting them all would cost about as much as the match. Overlap is rare, so a sieve on the low
+/// bits of the slot finds the few routes that may share a session, and only those are sorted.
+#[inline]
+fn arrange(routes: &mut [Route]) -> bool {
+    const WORDS: usize = 64;
+    const FEW: usize = 6;
+    let mut alone = 0;
+    if (FEW..WORDS * 64).contains(&routes.len()) {
+        let (mut seen, mut again) = ([0_u64; WORDS], [0_u64; WORDS]);
+        let mesh = |route: Route| {
+            let slot = route.session().index();
+            (slot / 64 % WORDS, 1_u64 << (slot % 64))
+        };
+        let mut needs_sorting = false;
+        for &route in &*routes {
+            let (word, bit) = mesh(route);
+            if seen[word] & bit != 0 || route.is_group() {
+                again[word] |= bit;
+                needs_sorting = true;
+            }
+            seen[word] |= bit;
+        }
+        if !needs_sorting {
+            return false;
+        }
+        for position in 0..routes.len() {
+            let (word, bit) = mesh(routes[position]);
+            if again[word] & bit == 0 {
+                if alone != position {
+                    routes.swap(alone, position);
+                }
+                alone += 1;
+            }
+        }
+    }
+    routes[alone..].sort_unstable_by_key(|route| route.target());
+    routes[alone..].array_windows().any(|[one, next]| one == next)
+}
+
+/// Picks out the routes that apply to a message.
+#[inline]
+pub(crate) fn select<'a, P>(
+    core: &Core<P>,
+    header: &Header<'_>,
+    routes: &'a mut [Route],
+) -> Selection<'a> {
+    let is_unmatched = routes.is_empty();
+    let overlaps = arrange(routes);
+    let groups = routes.iter().rev().take_while(|route| route.is_group()).count();
+    let (plain, groups) = routes.split_at_mut(routes.len() - groups);
+    let (plain, groups) = match header.audience {
+        Audience::Everyone => (without_local(core, plain, header.sender), &*groups),
+        Audience::Plain => (without_local(core, plain, header.sender), &[][..]),
+        Audience::Group(name) => {
+            let is_named = |route: &&Route| {
+                core.subscriptions
+                    .groups
+                    .lock(route.group())
+                    .is_some_and(|group| group.name() == name)
+            };
+            (&[][..], groups.iter().find(is_named).map_or(&[][..], std::slice::from_ref))
+        }
+    };
+    let sessions = if overlaps { plain.chunk_by(Route::eq).count() } else { plain.len() };
+    let is_for_everyone = header.audience == Audience::Everyone;
+    Selection { plain, groups, copies: sessions + groups.len(), is_unmatched, is_for_everyone }
+}
+
+/// Leaves out the sender's own No Local subscriptions, before any merging [MQTT-3.8.3-3].
+#[inline]
+fn without_local<'a, P>(
+    core: &Core<P>,
+    routes: &'a mut [Route],
+    sender: Option<&str>,
+) -> &'a [Route] {
+    let Some(sender) = sender else { return routes };
+    let mut kept = 0;
+    for position in 0..routes.len() {
+        let route = routes[position];
+        if !(route.is_no_local() && belongs_to(core, route.session(), sender)) {
+            routes[kept] = route;
+            kept += 1;
+        }
+    }
+    &routes[..kept]
+}
+
+fn belongs_to<P>(core: &Core<P>, session: SessionKey, client_id: &str) -> bool {
+    let inbox = core.sessions.inbox(session.slot).lock();
+    inbox.key() == session && **inbox.client_id() == *client_id
+}
+
+/// Asks the delivery hook about a plain copy. No lock may be held.
+#[inline(never)]
+pub(super) fn authorize<P>(
+    core: &Core<P>,
+    session: SessionKey,
+    topic: &TopicName,
+    payload: &P,
+    effects: &mut Effects<'_, P>,
+) -> Result<(), DropReason> {
+    let client_id = {
+        let inbox = core.sessions.inbox(session.slot).lock();
+        (inbox.key() == session).then(|| inbox.client_id().clone())
+    };
+    let client_id = &*client_id.ok_or(DropReason::SessionEnded)?;
+    let request =
+        DeliveryRequest { client_id, session, topic, payload, group: None, is_replay: false };
+    if core.allows_delivery(&request, effects) { Ok(()) } else { Err(DropReason::NotAuthorized) }
+}

@@ -1,0 +1,84 @@
+//! Subscribing and unsubscribing. No lock may be held.
+
+use topicroute_topic::SubscriptionFilter;
+
+use super::core::Core;
+use super::offer::choose_strategy;
+use super::receive::lock_inbox;
+use super::replay;
+use crate::effects::buffer::Effects;
+use crate::sessions::Attachment;
+use crate::subscriptions::{Added, Subscriptions};
+use crate::types::error::{SessionEnded, SubscribeError};
+use crate::types::policy::SubscribeRequest;
+use crate::types::route::Route;
+use crate::types::subscription::{RetainHandling, Subscribed, SubscriptionOptions, Unsubscribed};
+
+pub(crate) fn subscribe<P>(
+    core: &Core<P>,
+    session: &Attachment,
+    filter: &SubscriptionFilter,
+    options: SubscriptionOptions,
+    effects: &mut Effects<'_, P>,
+) -> Result<Subscribed, SubscribeError> {
+    let (client_id, key, budget) = (&*session.client_id, session.key, &*core.budget);
+    let admission = core.policy.admit_subscription(&SubscribeRequest {
+        client_id,
+        session: key,
+        filter,
+        options,
+    });
+
+    let mut record = core.sessions.record(key.slot);
+    let (place, is_replaying) = lock_inbox(core, session.connection())
+        .map(|inbox| (inbox.end(), inbox.replay_memory() > 0))?;
+    admission?;
+    let is_new = record.filters.get_mut(filter).is_none();
+    let wants_replay = filter.share_name().is_none()
+        && match options.retain_handling {
+            RetainHandling::Always => true,
+            RetainHandling::IfNew => is_new,
+            RetainHandling::Never => false,
+        };
+    let cost = if is_new { Subscriptions::<P>::cost(filter) } else { 0 };
+    if is_new {
+        record.filters.admit(filter, record.quota)?;
+    }
+    // A replacement takes no memory, unless it piles one replay on another.
+    let piles_up = wants_replay && is_replaying && budget.is_state_full();
+    if piles_up || !budget.try_resize_state(0, cost, effects) {
+        return Err(SubscribeError::OverBudget);
+    }
+    let added = core.subscriptions.add(
+        (session, &mut record.filters),
+        (filter, options),
+        core.max_groups,
+        budget,
+        effects,
+    );
+    let Added { subscribed, new_group } =
+        added.inspect_err(|_| budget.resize_state(cost, 0, effects))?;
+    if wants_replay {
+        replay::start(core, (filter, Route::new(key, options)), place, None, effects);
+    }
+    drop(record);
+    new_group.into_iter().for_each(|group| choose_strategy(core, group, filter, effects));
+    Ok(subscribed)
+}
+
+pub(crate) fn unsubscribe<P>(
+    core: &Core<P>,
+    session: &Attachment,
+    filter: &SubscriptionFilter,
+    effects: &mut Effects<'_, P>,
+) -> Result<Unsubscribed, SessionEnded> {
+    let mut record = core.sessions.record(session.key.slot);
+    let mut inbox = lock_inbox(core, session.connection())?;
+    replay::change(core, &mut inbox, effects, |inbox, _| inbox.cancel_replays(filter));
+    drop(inbox);
+    if !record.filters.remove(filter) {
+        return Ok(Unsubscribed::Absent);
+    }
+    core.subscriptions.remove(session.key, filter, &core.budget, effects);
+    Ok(Unsubscribed::Removed)
+}

@@ -1,0 +1,63 @@
+//! What a session has that publishers never read.
+
+use arcstr::ArcStr;
+
+use super::filters::Filters;
+use crate::types::clock::Nanos;
+use crate::types::keys::{Connection, SessionKey};
+use crate::types::options::{Quota, SessionOptions};
+
+/// Its lock is held for every change to a session's subscriptions or connection, and while the trie
+/// and the groups change to agree.
+pub(crate) struct Record {
+    pub(crate) filters: Filters,
+    pub(crate) quota: Quota,
+    /// How long it lasts once detached.
+    pub(crate) expiry: Nanos,
+    /// When it expires. Only a detached session does.
+    pub(crate) deadline: Nanos,
+    /// Whether it outlives its handle, and so a shutdown.
+    pub(crate) detaches_on_drop: bool,
+    /// Whether its options leave that to its expiry.
+    follows_expiry: bool,
+}
+
+impl Record {
+    /// Takes a new connection's options.
+    pub(crate) fn apply(&mut self, options: &SessionOptions, is_from_resume: bool) {
+        (self.quota, self.expiry) = (options.quota, Nanos::NEVER);
+        self.detaches_on_drop = options.detaches_on_drop.unwrap_or(is_from_resume);
+        self.follows_expiry = options.detaches_on_drop.is_none();
+        options.expiry.into_iter().for_each(|expiry| self.set_expiry(expiry));
+    }
+
+    pub(crate) fn set_expiry(&mut self, expiry: Nanos) {
+        self.expiry = expiry;
+        if self.follows_expiry {
+            self.detaches_on_drop = expiry > Nanos(0);
+        }
+    }
+}
+
+impl Default for Record {
+    fn default() -> Self {
+        let (filters, quota, detaches_on_drop, follows_expiry) = Default::default();
+        let (expiry, deadline) = (Nanos::NEVER, Nanos::NEVER);
+        Self { filters, quota, expiry, deadline, detaches_on_drop, follows_expiry }
+    }
+}
+
+/// One connection to a session.
+pub(crate) struct Attachment {
+    pub(crate) client_id: ArcStr,
+    pub(crate) key: SessionKey,
+    pub(crate) number: u32,
+    pub(crate) is_resumed: bool,
+}
+
+impl Attachment {
+    #[inline]
+    pub(crate) fn connection(&self) -> Connection {
+        Connection { slot: self.key.slot, number: self.number }
+    }
+}

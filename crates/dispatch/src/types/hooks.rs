@@ -1,0 +1,34 @@
+//! The embedder's code that the router tells of events, or asks for a strategy.
+
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use topicroute_topic::SubscriptionFilter;
+
+use super::keys::SessionKey;
+use super::message::MessageParts;
+use super::strategy::Strategy;
+
+type StrategyFor<P> = dyn Fn(&SubscriptionFilter) -> Strategy<P> + Send + Sync;
+type ExpiryHook = dyn Fn(&str, SessionKey) + Send + Sync;
+type MissedHook = dyn Fn(&str, u64) + Send + Sync;
+type NoMemberHook<P> = dyn Fn(MessageParts<'_, P>) + Send + Sync;
+
+pub(crate) struct Hooks<P> {
+    pub(crate) strategy_for: Box<StrategyFor<P>>,
+    pub(crate) on_session_expired: Option<Box<ExpiryHook>>,
+    pub(crate) on_missed: Option<Box<MissedHook>>,
+    /// It is cloned out of the lock before it is called.
+    pub(crate) on_no_member: RwLock<Option<Arc<NoMemberHook<P>>>>,
+}
+
+impl<P> Hooks<P> {
+    pub(crate) fn new() -> Self {
+        Self {
+            strategy_for: Box::new(|_| Strategy::RoundRobin),
+            on_session_expired: None,
+            on_missed: None,
+            on_no_member: RwLock::new(None),
+        }
+    }
+}
