@@ -68,7 +68,7 @@ tests:
   - name: the memory budget fires before it is spent
     interval: 1m
     input_series:
-      - series: topicroute_queued_bytes{instance="a"}
+      - series: topicroute_memory_used_bytes{instance="a"}
         values: 700x5 900x5
       - series: topicroute_memory_budget_bytes{instance="a"}
         values: 1000x11
@@ -78,7 +78,7 @@ tests:
         alertname: TopicrouteMemoryBudgetNearlySpent
         exp_alerts:
           - exp_labels: { instance: a, severity: critical }
-            exp_annotations: { summary: "Inboxes on a hold 90% of the memory budget" }
+            exp_annotations: { summary: "a uses 90% of its memory budget" }
 
   - name: a link that stays down fires, and one that comes straight back does not
     interval: 1m

@@ -30,12 +30,12 @@ groups:
           summary: "Over 1% of copies on {{ $labels.instance }} wait for more than 100 ms"
 
       - alert: TopicrouteMemoryBudgetNearlySpent
-        expr: topicroute_queued_bytes / topicroute_memory_budget_bytes > 0.8
+        expr: topicroute_memory_used_bytes / topicroute_memory_budget_bytes > 0.8
         for: 1m
         labels:
           severity: critical
         annotations:
-          summary: "Inboxes on {{ $labels.instance }} hold {{ $value | humanizePercentage }} of the memory budget"
+          summary: "{{ $labels.instance }} uses {{ $value | humanizePercentage }} of its memory budget"
 
   - name: topicroute-cluster
     rules:

@@ -29,46 +29,69 @@ def sized(data: bytes) -> bytes:
     return len(data).to_bytes(2, "big") + data
 
 
+def packet(first: int, body: bytes) -> bytes:
+    groups = [len(body) >> shift & 127 for shift in range(0, max(len(body).bit_length(), 1), 7)]
+    return bytes([first, *(group | 128 for group in groups[:-1]), groups[-1]]) + body
+
+
+def connect_packet(name: str, version: int = 5, will: str = "", expiry: int = 0, will_delay: int = 0) -> bytes:
+    """With an expiry, it asks for a lasting session."""
+
+    def seconds(property_id: int, value: int) -> bytes:
+        return bytes([5, property_id]) + value.to_bytes(4, "big") if version == 5 else b""
+
+    flags = (4 if will else 0) | (0 if expiry else 2)
+    hello = sized(b"MQTT") + bytes([version, flags, 0, 0]) + seconds(0x11, expiry) + sized(name.encode())
+    return packet(0x10, hello + (seconds(0x18, will_delay) + sized(will.encode()) + sized(b"gone") if will else b""))
+
+
 class Client:
     """Just enough MQTT to see when an acknowledgement comes, and what it says."""
 
-    def __init__(self, broker: Server, name: str, version: int = 5, will: str = "") -> None:
-        self.socket = socket.create_connection(("127.0.0.1", broker.port))
+    def __init__(self, broker: Server | int, name: str, version: int = 5, will: str = "", expiry: int = 0, will_delay: int = 0) -> None:
+        self.socket = socket.create_connection(("127.0.0.1", broker if isinstance(broker, int) else broker.port))
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         self.no_properties = b"\0" if version == 5 else b""
-        hello = sized(b"MQTT") + bytes([version, 6 if will else 2, 0, 0]) + self.no_properties + sized(name.encode())
-        self.send(0x10, hello + (self.no_properties + sized(will.encode()) + sized(b"gone") if will else b""))
-        self.receive()
+        self.input = bytearray()
+        self.socket.sendall(connect_packet(name, version, will, expiry, will_delay))
+        answer = self.receive()
+        self.is_accepted = not isinstance(answer, str) and answer[1][1] == 0
 
     def send(self, first: int, body: bytes) -> None:
-        groups = [len(body) >> shift & 127 for shift in range(0, max(len(body).bit_length(), 1), 7)]
-        self.socket.sendall(bytes([first, *(group | 128 for group in groups[:-1]), groups[-1]]) + body)
+        self.socket.sendall(packet(first, body))
 
     def read(self, count: int) -> bytes:
-        data = b""
-        while len(data) < count:
-            if not (more := self.socket.recv(count - len(data))):
+        while len(self.input) < count:
+            if not (more := self.socket.recv(1 << 16)):
                 raise EOFError
-            data += more
+            self.input += more
+        data = bytes(self.input[:count])
+        del self.input[:count]
         return data
 
     def receive(self, patience: float = PATIENCE) -> tuple[int, bytes] | str:
-        """The type and the body of a packet of under 16 KiB, or why there is none."""
-        self.socket.settimeout(patience)
+        """The type and the body of a packet, or why there is none."""
+        if self.socket.gettimeout() != patience:
+            self.socket.settimeout(patience)
         try:
-            first, size = self.read(2)
-            return first >> 4, self.read(size if size < 128 else size - 128 + 128 * self.read(1)[0])
+            first, group = self.read(2)
+            size, shift = group & 127, 7
+            while group > 127:
+                group = self.read(1)[0]
+                size, shift = size | (group & 127) << shift, shift + 7
+            return first >> 4, self.read(size)
         except TimeoutError:
             return "nothing"
-        except EOFError:
+        except (EOFError, ConnectionResetError):
             return "closed"
 
     def verdict(self) -> tuple[int, int] | str:
         """The type and the reason code of an acknowledgement."""
-        packet = self.receive()
-        return packet if isinstance(packet, str) else (packet[0], (packet[1] + b"\0")[0 if packet[0] == DISCONNECT else 2])
+        found = self.receive()
+        return found if isinstance(found, str) else (found[0], (found[1] + b"\0")[0 if found[0] == DISCONNECT else 2])
 
-    def subscribe(self, text: str, waits: bool = True) -> "Client":
-        self.send(0x82, b"\0\1" + self.no_properties + sized(text.encode()) + b"\0")
+    def subscribe(self, text: str, waits: bool = True, qos: int = 0) -> "Client":
+        self.send(0x82, b"\0\1" + self.no_properties + sized(text.encode()) + bytes([qos]))
         if waits:
             assert self.verdict() == (SUBACK, 0)
         return self
@@ -81,8 +104,8 @@ class Client:
     def payloads(self, count: int, patience: float = PATIENCE) -> list[str]:
         """Of up to `count` messages with no properties."""
         found: list[str] = []
-        while len(found) < count and not isinstance(packet := self.receive(patience), str):
-            found.append(packet[1][3 + packet[1][1] :].decode())
+        while len(found) < count and not isinstance(message := self.receive(patience), str):
+            found.append(message[1][3 + message[1][1] :].decode())
         return found
 
 
@@ -177,13 +200,30 @@ def check_brokers(programs: Path, folder: Path) -> None:
         verdicts = [sender.verdict() for _ in range(3)]
         expect("after a restart, verdicts come in order", verdicts, [(PUBACK, 0), (PUBACK, 0), (PUBACK, 0x97)])
         # The SUBACK may come before, between or after the messages.
-        packets = sorted((late.receive() for _ in range(3)), key=lambda packet: packet[0] == SUBACK)
+        packets = sorted((late.receive() for _ in range(3)), key=lambda found: found[0] == SUBACK)
         buffered = [(PUBLISH, sized(b"lab/z") + b"\0" + payload) for payload in (b"0", b"1" + b" " * 2000)]
         expect("interest is restored, and the buffer is sent", packets, [*buffered, (SUBACK, b"\0\1\0\0")])
 
-        doomed = Client(b, "doomed", will="lab/will")
+        doomed = [Client(b, f"doomed{delay}", will="lab/will", expiry=600, will_delay=delay) for delay in (0, 600)]
         b.process.terminate()
-        expect("a stopping node's wills go out", (doomed.verdict(), near.payloads(1)), ((DISCONNECT, 0x8B), ["gone"]))
+        expect("a stopping node says so", [client.verdict() for client in doomed], [(DISCONNECT, 0x8B)] * 2)
+        expect("its wills go out, delayed or not", near.payloads(2), ["gone"] * 2)
+
+
+def check_slow_subscriber(programs: Path, folder: Path) -> None:
+    """The subscriber acknowledges one message at a time, and the publisher sends them all at once."""
+    port = free_port()
+    with nats(folder, port), node(programs, "--nats", f"nats://127.0.0.1:{port}", "--max-queued", "20") as (broker, _):
+        slow, sender = Client(broker, "slow").subscribe("feed", qos=1), Client(broker, "sender")
+        numbers = [number.to_bytes(2, "big") for number in range(1, 501)]
+        sender.socket.sendall(b"".join(packet(0x32, sized(b"feed") + number + b"\0" + number) for number in numbers))
+        received: list[bytes] = []
+        while len(received) < len(numbers) and not isinstance(message := slow.receive(), str):
+            received.append(message[1][-2:])
+            slow.send(0x40, message[1][6:8])
+        expect("a subscriber with a short queue loses nothing", received == numbers, True)
+        acks = [(found[0], found[1][:3].ljust(3, b"\0")) for found in (sender.receive() for _ in numbers) if not isinstance(found, str)]
+        expect("and its publisher's acknowledgements are in order", acks == [(PUBACK, number + b"\0") for number in numbers], True)
 
 
 def openssl(folder: Path, command: str) -> bytes:
@@ -223,7 +263,7 @@ def check_login(programs: Path, folder: Path, what: str, settings: str, good: st
                 eventually("its bucket is up", lambda: metric(r"bucket_up (\d)"), "1")
             expect(f"{what} lets a node in", Client(broker, "c").publish("x", b"").verdict(), (PUBACK, 0))
         command = [str(programs / "topicroute-broker"), "--listen", "127.0.0.1:0", "--metrics-addr", "127.0.0.1:0"]
-        refused = subprocess.run([*command, *bad_args], capture_output=True, text=True, timeout=PATIENCE)
+        refused = subprocess.run([*command, *bad_args], check=False, capture_output=True, text=True, timeout=PATIENCE)
         expect("a wrong one exits 2, and is not shown", (refused.returncode, "sesame" in refused.stderr), (2, False))
 
 
@@ -265,8 +305,8 @@ def main() -> None:
     programs = build(is_release=False)
     # These mostly wait for timers, so more run at once than there are cores.
     tests = ["cargo", "test", "--locked", "--test", "nodes", "--", "--ignored", "--test-threads", "4"]
-    expect("the library's nodes", subprocess.run(tests, cwd=ROOT).returncode, 0)
-    for check in [check_brokers, check_logins]:
+    expect("the library's nodes", subprocess.run(tests, check=False, cwd=ROOT).returncode, 0)
+    for check in [check_brokers, check_slow_subscriber, check_logins]:
         with tempfile.TemporaryDirectory() as folder:
             check(programs, Path(folder))
 

@@ -60,7 +60,7 @@ def check_clients(broker: Server, version: str) -> None:
 def load(programs: Path, broker: Server, args: str) -> subprocess.CompletedProcess[str]:
     command = [str(programs / "topicroute-loadgen"), "run", *args.split(), "--broker", broker.url]
     command += ["--duration", "500ms", "--metrics-addr", "127.0.0.1:0", "--json", "-"]
-    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+    return subprocess.run(command, check=False, capture_output=True, text=True, timeout=PATIENCE)
 
 
 def check_load(programs: Path, name: str, broker: Server) -> None:
@@ -77,7 +77,7 @@ def check_load(programs: Path, name: str, broker: Server) -> None:
         expect(f"{name}: {args}", is_whole or run.stderr + run.stdout, True)
 
 
-HABITS = """
+BEHAVIORS = """
 traffic.rate = 1000
 parts.n = 10
 topics = [{ template = "live/{n}" }]
@@ -92,17 +92,17 @@ subscribers = [
 """
 
 
-def check_habits(programs: Path, name: str, broker: Server) -> None:
+def check_behaviors(programs: Path, name: str, broker: Server) -> None:
     with tempfile.NamedTemporaryFile("w", suffix=".toml") as scenario:
-        scenario.write(HABITS)
+        scenario.write(BEHAVIORS)
         scenario.flush()
         for args in ["--qos 1", "--qos 2", "--qos 1 --protocol 3.1.1"]:
             run = load(programs, broker, f"{scenario.name} {args}")
             report = json.loads(run.stdout or "{}")
             is_whole = run.returncode == 0 and all(report[key] > 0 for key in ["replays", "resubscribes", "reconnects"])
-            expect(f"{name}: subscribers with habits, {args}", is_whole or run.stderr + run.stdout, True)
+            expect(f"{name}: subscribers that churn, reconnect and lag, {args}", is_whole or run.stderr + run.stdout, True)
     listen = ["mosquitto_sub", "-h", "127.0.0.1", "-p", str(broker.port), "-t", "kept/#", "-W", "1"]
-    expect(f"{name}: no retained message is left", subprocess.run(listen, capture_output=True).stdout, b"")
+    expect(f"{name}: no retained message is left", subprocess.run(listen, check=False, capture_output=True).stdout, b"")
 
 
 def check_failures(programs: Path) -> None:
@@ -129,10 +129,10 @@ def main() -> None:
             check_clients(broker, version)
     with topicroute(programs) as broker:
         check_load(programs, "topicroute", broker)
-        check_habits(programs, "topicroute", broker)
+        check_behaviors(programs, "topicroute", broker)
     with mosquitto("allow_anonymous true") as broker:
         check_load(programs, "mosquitto", broker)
-        check_habits(programs, "mosquitto", broker)
+        check_behaviors(programs, "mosquitto", broker)
     check_failures(programs)
 
 

@@ -8,7 +8,7 @@ from servers import ROOT
 
 LATENCY = "delivery_latency_seconds"
 REACHED = f"1 - {rate('unmatched_publishes_total')} / {rate('publishes_total')}"
-BUDGET_USED = f"max({selector('queued_bytes')} / {selector('memory_budget_bytes')})"
+BUDGET_USED = f"max({selector('memory_used_bytes')} / {selector('memory_budget_bytes')})"
 HITS = rate("cache_lookups_total", 'result="hit"')
 
 ROUTER = {
@@ -19,7 +19,7 @@ ROUTER = {
         Panel("Latency p99", "From publish to receipt. Red from 100 ms.", "s", {"p99": quantile(0.99, LATENCY)}, "stat", alarm=0.1),
         Panel("Drops", "Copies that never reached their subscriber. The reasons are below.", "cps",
               {"drops": rate("dropped_total")}, "stat", alarm=0.001),
-        Panel("Memory budget", "The share in use, on the fullest instance. At 100% the largest inboxes lose copies.",
+        Panel("Memory budget", "The share in use, on the fullest instance. Near 100%, copies are shed and publishers wait.",
               "percentunit", {"used": BUDGET_USED}, "stat", alarm=0.8),
     ],
     "Traffic": [
@@ -41,16 +41,18 @@ ROUTER = {
               percentiles("match_duration_seconds"), is_logarithmic=True),
     ],
     "Drops": [
-        Panel("Drops by reason", "inbox_full is a slow subscriber, and memory_budget is all inboxes together.", "cps",
+        Panel("Drops by reason", "inbox_full is a stalled or absent subscriber, or QoS 0, and memory_budget is all inboxes together.", "cps",
               {"{{reason}}": rate("dropped_total", by="reason")}),
         Panel("Refused publishes", "Messages that were neither routed nor stored.", "cps",
               {"{{reason}}": rate("refused_publishes_total", by="reason")}),
-        Panel("Pushback", "What full inboxes do under the policies that do more than drop.", "cps",
-              {"publishers asked to wait": rate("backpressured_publishes_total"), "disconnects": rate("overflow_disconnects_total")}),
+        Panel("Pushback", "A slow subscriber makes publishers wait. One that stalls does not, and loses copies.", "cps",
+              {"publishers asked to wait": rate("backpressured_publishes_total"), "stalls": rate("stalls_total"),
+               "disconnects": rate("overflow_disconnects_total")}),
     ],
     "Queues": [
         Panel("Queued copies", "In all inboxes, waiting or unacknowledged.", "short", {"copies": total("queued_messages")}),
-        Panel("Queued memory", "What those count for against the memory budget.", "bytes", {"queued": total("queued_bytes")}),
+        Panel("Queued memory", "What those count for against the memory budget, beside all that it counts.", "bytes",
+              {"queued": total("queued_bytes"), "all": total("memory_used_bytes")}),
         Panel("Inbox depth", "Copies in an inbox as one of them is received, from a sample.", "short", percentiles("inbox_depth")),
     ],
     "Sessions and churn": [
@@ -59,6 +61,7 @@ ROUTER = {
         Panel("Subscriptions", "Plain and shared.", "short", {"subscriptions": total("subscriptions")}),
         Panel("Churn", "A session that ends counts an unsubscribe for each of its filters.", "cps",
               {"subscribes": rate("subscribes_total"), "unsubscribes": rate("unsubscribes_total"),
+               "sessions expired": rate("sessions_expired_total"),
                "waits for a writer's lock": rate("trie_contended_locks_total")}),
     ],
     "Shared groups": [
@@ -134,6 +137,8 @@ BROKER = {
         Panel("Connects", "CONNECT packets accepted. A spike is a reconnect storm.", "cps", {"connects": rate("broker_connects_total")}),
         Panel("Disconnects by reason", "All but normal and shutdown are worth a look.", "cps",
               {"{{reason}}": rate("broker_disconnects_total", by="reason")}),
+        Panel("Never routed", "Messages that were parked when their connection closed, and wills that were refused.", "cps",
+              {"{{reason}}": rate("broker_dropped_total", by="reason")}),
     ],
     "Cluster": [
         Panel("Link and bucket", "The share of nodes that forward through NATS, and that follow the bucket of retained messages.",

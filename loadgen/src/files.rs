@@ -28,7 +28,7 @@ fn read(subscriptions: &Path, topics: &Path) -> Result<Workload, document::Input
     let (mut workload, mut names, mut first_line) =
         (Workload::default(), workload::Lines::default(), None);
     let mut lines = Lines::open(subscriptions, "Reading")?;
-    let doubts = list::subscriptions(&mut lines, Limits::new(), |line, name, filter| {
+    let warnings = list::subscriptions(&mut lines, Limits::new(), |line, name, filter| {
         if name.is_some_and(|name| name.trim().is_empty()) {
             return Err("no subscriber stands before the tab".to_owned());
         }
@@ -59,7 +59,7 @@ fn read(subscriptions: &Path, topics: &Path) -> Result<Workload, document::Input
     let more = list::topics(&mut Lines::open(topics, "Reading")?, Limits::new(), |topic| {
         workload.topics.push(topic.as_str())
     })?;
-    workload.warnings.extend(doubts.into_warnings().chain(nothing).chain(more.into_warnings()));
+    workload.warnings.extend(warnings.into_warnings().chain(nothing).chain(more.into_warnings()));
     let (mut numbers, mut count) = (AHashMap::with_capacity(names.len()), 0);
     workload.subscribers.extend(names.iter().map(|name| {
         let number = if name.is_empty() { count } else { *numbers.entry(name).or_insert(count) };

@@ -9,6 +9,8 @@
 //! ```
 
 #![forbid(unsafe_code)]
+// These macros panic on a closed stream.
+#![deny(clippy::print_stderr, clippy::print_stdout)]
 
 mod check;
 mod command;
@@ -22,11 +24,7 @@ mod run;
 mod scenario;
 mod workload;
 
-#[doc(hidden)]
 pub use command::main;
-#[doc(hidden)]
 pub use files::InputError;
-#[doc(hidden)]
 pub use scenario::Scenario;
-#[doc(hidden)]
 pub use workload::Workload;

@@ -21,14 +21,15 @@
 //! since any broker may be audited. The default feature `command` is only for the command.
 
 #![forbid(unsafe_code)]
+// These macros panic on a closed stream.
+#![deny(clippy::print_stderr, clippy::print_stdout)]
 // What only the command uses is checked with the command.
 #![cfg_attr(not(feature = "command"), allow(dead_code))]
 
 mod boundary;
 mod check;
 #[cfg(feature = "command")]
-#[doc(hidden)]
-pub mod command;
+mod command;
 mod contract;
 mod coverage;
 mod nearest;
@@ -38,6 +39,8 @@ mod wording;
 
 pub use boundary::{Boundary, boundary_topics};
 pub use check::{CheckReport, Finding, FindingKind};
+#[cfg(feature = "command")]
+pub use command::main as run_command;
 pub use contract::{Contract, ContractError};
 pub use coverage::{Coverage, CoverageError};
 pub use nearest::Slip;

@@ -3,5 +3,5 @@
 #![forbid(unsafe_code)]
 
 fn main() -> std::process::ExitCode {
-    topicroute_audit::command::main()
+    topicroute_audit::run_command()
 }

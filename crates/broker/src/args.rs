@@ -3,10 +3,13 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use bytesize::ByteSize;
 use clap::builder::RangedU64ValueParser;
-use clap::{Parser, value_parser};
+use clap::{Parser, ValueEnum, value_parser};
 use topicroute::TopicFilterBuf;
 use topicroute_common::wire::LARGEST_PACKET;
+
+use crate::expiry::SessionExpiry;
 
 /// A reference MQTT 5.0 and 3.1.1 broker over TCP, around the topicroute router.
 ///
@@ -36,17 +39,39 @@ pub(crate) struct Args {
     /// The most sessions, connected or not
     #[arg(long, value_name = "N", default_value_t = 1_000_000, value_parser = between(1, 1 << 30))]
     pub(crate) max_sessions: usize,
-    /// The most messages for one session, within 64 MiB. Then the oldest are dropped, QoS 0 first
+    /// The longest that a session outlives its connection, such as 90s, 12h or never
+    #[arg(long, value_name = "DURATION", default_value = "30d")]
+    pub(crate) max_session_expiry: SessionExpiry,
+    /// The memory for queues, retained messages, subscriptions, clients and buffers, such as 268435456
+    /// or 256MiB [default: a share of what the machine, the cgroup or the process's limit allows]
+    #[arg(long, value_name = "BYTES", value_parser = memory_budget)]
+    pub(crate) memory_budget: Option<usize>,
+    /// What a subscriber that falls behind on QoS 1 or 2 messages causes
+    #[arg(long, value_name = "POLICY", default_value = "wait")]
+    pub(crate) slow_subscribers: SlowSubscribers,
+    /// The most messages for one session, within 64 MiB. Publishers wait before that, and an absent
+    /// or stalled session loses the oldest, QoS 0 first
     #[arg(long, value_name = "N", default_value_t = 65_536, value_parser = between(1, 1 << 31))]
     pub(crate) max_queued: usize,
     /// How long a new connection has to send CONNECT
     #[arg(long, value_name = "SECONDS", default_value_t = 10, value_parser = value_parser!(u16).range(1..))]
     pub(crate) connect_timeout: u16,
+    /// Accept control characters and non-characters in topics, which some clients cannot receive
+    #[arg(long)]
+    pub(crate) allow_control_characters: bool,
     /// Say on standard error why each connection closes
     #[arg(long, short)]
     pub(crate) verbose: bool,
     #[command(flatten)]
     pub(crate) nats: NatsArgs,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum SlowSubscribers {
+    /// Its publishers are slowed, and it loses nothing unless it stalls
+    Wait,
+    /// Nobody is slowed, and it loses the oldest messages once its queue is full
+    Drop,
 }
 
 #[derive(clap::Args)]
@@ -86,6 +111,15 @@ pub(crate) struct NatsArgs {
 }
 
 const AFTER_HELP: &str = "MQTT clients have no authentication or TLS, and sessions are in memory.";
+
+fn memory_budget(text: &str) -> Result<usize, String> {
+    const LEAST: u64 = 64 << 10;
+    match text.parse() {
+        Ok(ByteSize(bytes @ LEAST..)) => Ok(bytes.try_into().unwrap_or(usize::MAX)),
+        Ok(_) => Err(format!("the least is {LEAST} bytes")),
+        Err(_) => Err("give a number of bytes, or a size such as 256MiB".to_owned()),
+    }
+}
 
 fn between(least: u64, most: usize) -> RangedU64ValueParser<usize> {
     (least..=most as u64).into()

@@ -2,17 +2,21 @@
 
 use std::cell::{RefCell, RefMut};
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Instant;
 
-use parking_lot::Mutex;
 use thread_local::ThreadLocal;
-use topicroute::{Clock, Message, Overflow, Publisher, Router, SessionOptions, TopicFilterBuf};
-use topicroute_cluster::{Cluster, ClusterPublisher};
+use topicroute::{Clock, Message, PublishError, Publisher, Router, SessionOptions, TopicFilterBuf};
+use topicroute_cluster::{Cluster, ClusterPublisher, ForwardError};
 
-use crate::args::Args;
+use crate::args::{Args, SlowSubscribers};
+use crate::buffers::Buffers;
 use crate::clients::Clients;
 use crate::content::Content;
+use crate::log::Log;
+use crate::metrics::{self, Dropped};
+use crate::topics::TopicRules;
+use crate::wills::{Attempt, Step, Will, Wills};
 
 /// Each group is a NATS subscription, which cannot be widened.
 const GROUPS_IN_A_CLUSTER: usize = 100_000;
@@ -22,8 +26,14 @@ pub(crate) struct Broker {
     pub(crate) router: Router<Content>,
     /// With `--nats`.
     pub(crate) cluster: Option<Cluster<Content>>,
-    pub(crate) clients: Mutex<Clients>,
-    /// Connections whose CONNECT has been accepted.
+    pub(crate) clients: Arc<Clients>,
+    pub(crate) wills: Wills,
+    pub(crate) buffers: Buffers,
+    pub(crate) topics: TopicRules,
+    pub(crate) log: Arc<Log>,
+    /// Connections so far, which gives each its number.
+    pub(crate) accepted: AtomicU64,
+    /// Open connections whose CONNECT has been accepted.
     pub(crate) connected: AtomicUsize,
     pub(crate) started: Instant,
     publishers: ThreadLocal<RefCell<Publisher<Content>>>,
@@ -31,9 +41,19 @@ pub(crate) struct Broker {
 }
 
 impl Broker {
-    pub(crate) fn new(args: Args, clock: impl Clock) -> Self {
-        let started = clock.now();
-        let mut router = Router::builder().max_sessions(args.max_sessions).clock(clock);
+    pub(crate) fn new(args: Args, clock: impl Clock, log: Arc<Log>) -> Self {
+        let (started, clients) = (clock.now(), Arc::new(Clients::new()));
+        let (expiring, warnings) = (Arc::downgrade(&clients), Arc::clone(&log));
+        let mut router = Router::builder()
+            .max_sessions(args.max_sessions)
+            .clock(clock)
+            .on_missed(move |client_id, copies| warnings.missed(client_id, copies))
+            .on_session_expired(move |client_id, key| {
+                expiring.upgrade().inspect(|clients| clients.forget(client_id, key));
+            });
+        if let Some(bytes) = args.memory_budget {
+            router = router.memory_budget(bytes);
+        }
         if args.nats.nats.is_some() {
             router = router.max_groups(GROUPS_IN_A_CLUSTER);
         }
@@ -48,11 +68,17 @@ impl Broker {
                     !hidden.iter().any(|rule| rule.matches(copy.topic))
                 });
         }
+        let router = router.build();
         Self {
+            buffers: Buffers::new(&router),
+            topics: TopicRules { allows_control_characters: args.allow_control_characters },
             args,
-            router: router.build(),
+            router,
             cluster: None,
-            clients: Mutex::default(),
+            clients,
+            wills: Wills::default(),
+            log,
+            accepted: AtomicU64::new(0),
             connected: AtomicUsize::new(0),
             started,
             publishers: ThreadLocal::new(),
@@ -60,12 +86,10 @@ impl Broker {
         }
     }
 
-    /// A full inbox gives up QoS 0 first. Backpressure would let one client that never reads stall
-    /// everyone who publishes to it.
     pub(crate) fn session_options(&self) -> SessionOptions {
         SessionOptions::new()
             .max_inbox_messages(self.args.max_queued)
-            .overflow(Overflow::DropOldest)
+            .slow_publishers(self.args.slow_subscribers == SlowSubscribers::Wait)
             .hold_until_settled(true)
             .max_subscriptions(1 << 16)
             .max_filter_bytes(8 << 20)
@@ -82,16 +106,50 @@ impl Broker {
         Some(self.forwarders.get_or(|| cluster.publisher().into()).borrow_mut())
     }
 
-    /// A refusal is counted, and there is nobody left to tell.
-    pub(crate) fn publish_will(&self, will: Message<'_, Content>) {
-        match &self.cluster {
-            Some(cluster) => _ = cluster.publish(will),
-            None => _ = self.router.publish(will),
-        }
+    /// To be called several times a second.
+    pub(crate) fn tick(&self, now: Instant) {
+        self.router.maintain();
+        self.wills.tick();
+        self.log.tick(now);
     }
 
-    /// Runs the sessions' timers.
-    pub(crate) fn tick(&self, now: Instant) {
-        self.clients.lock().tick(self, now);
+    pub(crate) fn publish_next_will(&self, now: Instant) -> Step {
+        self.wills.publish_next(now, |will| self.publish_will(will))
+    }
+
+    /// For a connection that has just made a will fall due.
+    pub(crate) fn publish_will_soon(&self, now: Instant) {
+        self.wills.publish_inline(now, |will| self.publish_will(will));
+    }
+
+    /// A will does not wait for a slow subscriber, since all others would wait behind it.
+    fn publish_will(&self, will: &Will) -> Attempt {
+        if self.cluster.as_ref().is_some_and(|cluster| cluster.backpressure().is_some()) {
+            return Attempt::Retry(None);
+        }
+        // If the store has no room for it, those who are watching still learn of it.
+        let unstored = will.retain.then(|| will.message().retain(false));
+        let outcome = self.try_publish(will.message()).or_else(|| self.try_publish(unstored?));
+        outcome.unwrap_or_else(|| {
+            metrics::count_dropped(Dropped::WillRefused, 1);
+            Attempt::Done(0)
+        })
+    }
+
+    /// `None` if it is refused for good.
+    fn try_publish(&self, message: Message<'_, Content>) -> Option<Attempt> {
+        let published = match &self.cluster {
+            Some(cluster) => cluster.publish(message).map(|forwarded| forwarded.local),
+            None => self.router.publish(message).map_err(ForwardError::Refused),
+        };
+        match published {
+            Ok(published) => Some(Attempt::Done(published.matches)),
+            // It is kept for the other nodes.
+            Err(ForwardError::Refused(PublishError::ShutDown)) => Some(Attempt::Retry(None)),
+            Err(ForwardError::Refused(cause)) => Some(Attempt::Retry(Some(cause.backpressure()?))),
+            // It was routed here, and the cluster has counted it.
+            Err(ForwardError::BufferFull { .. }) => Some(Attempt::Done(0)),
+            Err(_) => None,
+        }
     }
 }

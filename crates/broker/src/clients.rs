@@ -1,191 +1,171 @@
-//! What the broker keeps for each session beside the router's: its handshakes, its will, and the
-//! timer that runs while it has no connection.
+//! Which connection has each client id, and what passes from one connection to the next.
+//!
+//! Connections with one id queue for it. The one in front learns that another waits, handles what
+//! has arrived on its socket, and closes. So two connections never work on one session at once.
 
-use std::collections::BTreeMap;
+use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::task::Context;
 
-use ahash::AHashMap;
-use parking_lot::Mutex;
-use topicroute::{Detached, Message, OpenError, QoS, Session, SessionOptions, TopicNameBuf};
+use ahash::{AHashMap, RandomState};
+use futures_util::task::AtomicWaker;
+use parking_lot::{Mutex, MutexGuard};
+use topicroute::{Reservation, Session, SessionKey};
 
-use crate::broker::Broker;
 use crate::content::Content;
 use crate::handshakes::Handshakes;
 
-/// The Session Expiry Interval that means never.
-const FOREVER: u32 = u32::MAX;
+/// Enough that growing one shard's table is quick, even with a million clients.
+const SHARDS: usize = 64;
 
-/// The most timers that one tick runs.
-const TIMERS_A_TICK: usize = 10_000;
+type Shard = AHashMap<Arc<str>, Entry>;
 
-pub(crate) struct Will {
-    pub(crate) topic: TopicNameBuf,
-    pub(crate) content: Content,
-    pub(crate) qos: QoS,
-    pub(crate) retain: bool,
-    pub(crate) lifetime: Option<Duration>,
-    /// In seconds.
-    pub(crate) delay: u32,
-}
-
-impl Will {
-    fn publish(self, client_id: &str, broker: &Broker) {
-        let message = Message::new(&self.topic, self.content).sender(client_id).qos(self.qos);
-        broker.publish_will(message.retain(self.retain).expires_in(self.lifetime));
-    }
-}
-
-/// What a CONNECT packet asks of the session.
-pub(crate) struct Request<'a> {
-    pub(crate) client_id: &'a str,
-    pub(crate) clean_start: bool,
-    /// In seconds.
-    pub(crate) expiry: u32,
-    pub(crate) will: Option<Will>,
-}
-
-/// A connection's hold on its session.
-pub(crate) struct Tenancy {
-    pub(crate) session: Session<Content>,
-    /// A connection works under this lock and a takeover takes it, so none is caught halfway.
-    pub(crate) handshakes: Arc<Mutex<Handshakes>>,
-    pub(crate) expiry: u32,
-}
-
-struct Client {
-    handshakes: Arc<Mutex<Handshakes>>,
-    will: Option<Will>,
-    presence: Presence,
-}
-
-enum Presence {
-    Connected { expiry: u32 },
-    Away { detached: Detached, ends: Option<Instant>, timer: Option<Timer> },
-}
-
-/// When it is due, and a number to tell it from others that are due then.
-type Timer = (Instant, u64);
-
-/// Wills are published while this is locked, so that a client's will never follows what it
-/// publishes on its next connection.
-#[derive(Default)]
+/// The router is never called while a shard is locked.
 pub(crate) struct Clients {
-    clients: AHashMap<Arc<str>, Client>,
-    timers: BTreeMap<Timer, Arc<str>>,
-    timers_set: u64,
+    shards: [Mutex<Shard>; SHARDS],
+    hasher: RandomState,
+}
+
+/// There is none for an absent client with no unfinished handshake.
+#[derive(Default)]
+struct Entry {
+    queue: VecDeque<Arc<Ticket>>,
+    unfinished: Option<Box<Unfinished>>,
+    /// Kept attached between two connections, so that it does not overflow as an absent one would.
+    session: Option<Box<Session<Content>>>,
+}
+
+/// The handshakes that a lasting session's last connection left.
+pub(crate) struct Unfinished {
+    pub(crate) session: SessionKey,
+    pub(crate) handshakes: Handshakes,
+    pub(crate) _memory: Option<Reservation>,
+}
+
+/// A connection's place in a queue.
+#[derive(Default)]
+struct Ticket {
+    is_first: AtomicBool,
+    /// The number of a connection that waits behind it, or 0.
+    successor: AtomicU64,
+    waker: AtomicWaker,
+}
+
+/// A connection's claim to a client id. Dropping it lets the next one in.
+pub(crate) struct Claim {
+    clients: Arc<Clients>,
+    client_id: Arc<str>,
+    ticket: Arc<Ticket>,
+    is_takeover: bool,
 }
 
 impl Clients {
-    pub(crate) fn is_connected(&self, client_id: &str) -> bool {
-        self.clients
-            .get(client_id)
-            .is_some_and(|client| matches!(client.presence, Presence::Connected { .. }))
+    pub(crate) fn new() -> Self {
+        Self { shards: std::array::from_fn(|_| Mutex::default()), hasher: RandomState::new() }
     }
 
-    pub(crate) fn connect(
-        &mut self,
-        Request { client_id, clean_start, expiry, will }: Request<'_>,
-        options: SessionOptions,
-        broker: &Broker,
-        now: Instant,
-    ) -> Result<Tenancy, OpenError> {
-        let older = self.clients.remove(client_id);
-        let (mut resumes, mut due_will, mut handshakes) = (false, None, Arc::default());
-        if let Some(older) = older {
-            let (has_ended, is_will_due) = match older.presence {
-                Presence::Connected { expiry } => {
-                    (expiry == 0, older.will.as_ref().is_some_and(|will| will.delay == 0))
-                }
-                Presence::Away { ends, timer, .. } => {
-                    timer.map(|timer| self.timers.remove(&timer));
-                    (ends.is_some_and(|ends| ends <= now), timer.is_some_and(|(due, _)| due <= now))
-                }
-            };
-            resumes = !clean_start && !has_ended;
-            due_will = older.will.filter(|_| is_will_due || !resumes);
-            handshakes = older.handshakes;
+    /// Joins the queue for `client_id`. Connections are numbered from 1.
+    pub(crate) fn claim(self: &Arc<Self>, client_id: &str, connection: u64) -> Claim {
+        let (ticket, mut shard) = (Arc::<Ticket>::default(), self.shard(client_id));
+        let known = shard.get_key_value(client_id).map(|(known, _)| Arc::clone(known));
+        let client_id = known.unwrap_or_else(|| client_id.into());
+        let queue = &mut shard.entry(Arc::clone(&client_id)).or_default().queue;
+        let previous = queue.back().cloned();
+        match &previous {
+            Some(previous) => previous.successor.store(connection, Release),
+            None => ticket.is_first.store(true, Release),
         }
-        let session = {
-            let _not_halfway = handshakes.lock();
-            if resumes {
-                broker.router.resume(client_id, options)
-            } else {
-                broker.router.open(client_id, options)
-            }?
-        };
-        due_will.into_iter().for_each(|will| will.publish(client_id, broker));
-
-        let handshakes = if session.is_resumed() { handshakes } else { Arc::default() };
-        let client = Client {
-            handshakes: Arc::clone(&handshakes),
-            will,
-            presence: Presence::Connected { expiry },
-        };
-        self.clients.insert(client_id.into(), client);
-        Ok(Tenancy { session, handshakes, expiry })
+        queue.push_back(Arc::clone(&ticket));
+        drop(shard);
+        let is_takeover = previous.inspect(|previous| previous.waker.wake()).is_some();
+        Claim { clients: Arc::clone(self), client_id, ticket, is_takeover }
     }
 
-    pub(crate) fn disconnect(
-        &mut self,
-        tenancy: Tenancy,
-        keeps_will: bool,
-        broker: &Broker,
-        now: Instant,
-    ) {
-        let Tenancy { session, expiry, .. } = tenancy;
-        let client_id: Arc<str> = session.client_id().into();
-        // If that fails the session has been taken over, and the newer connection has seen to it.
-        let (Ok(detached), Some(client)) = (session.detach(), self.clients.get_mut(&client_id))
-        else {
-            return;
-        };
-        let after = |seconds: u32| now + Duration::from_secs(seconds.into());
-        let ends = (expiry != FOREVER).then(|| after(expiry));
-        client.will.take_if(|_| !keeps_will);
-        client.presence = Presence::Away { detached, ends, timer: None };
-        let due = client.will.iter().map(|will| after(will.delay)).chain(ends).min();
-        self.schedule(client_id, due, broker, now);
+    /// Drops what is kept for a session that has expired.
+    pub(crate) fn forget(&self, client_id: &str, session: SessionKey) {
+        let mut shard = self.shard(client_id);
+        let Some(entry) = shard.get_mut(client_id) else { return };
+        let expired = entry.unfinished.take_if(|unfinished| unfinished.session == session);
+        remove_if_unused(&mut shard, client_id);
+        drop((shard, expired));
     }
 
-    /// Publishes the wills and ends the sessions whose time has come.
-    pub(crate) fn tick(&mut self, broker: &Broker, now: Instant) {
-        for _ in 0..TIMERS_A_TICK {
-            let Some(first) = self.timers.first_entry().filter(|first| first.key().0 <= now) else {
-                return;
-            };
-            let ((due, _), client_id) = first.remove_entry();
-            self.schedule(client_id, Some(due), broker, now);
+    #[cfg(test)]
+    pub(crate) fn len(&self) -> usize {
+        self.shards.iter().map(|shard| shard.lock().len()).sum()
+    }
+
+    fn shard(&self, client_id: &str) -> MutexGuard<'_, Shard> {
+        self.shards[self.hasher.hash_one(client_id) as usize % SHARDS].lock()
+    }
+}
+
+fn remove_if_unused(shard: &mut Shard, client_id: &str) {
+    if shard.get(client_id).is_some_and(|it| it.queue.is_empty() && it.unfinished.is_none()) {
+        shard.remove(client_id);
+        if shard.capacity() > 4 * shard.len().max(16) {
+            shard.shrink_to_fit();
         }
     }
+}
 
-    /// Sets an absent client's timer, or if that is due, does what it is for.
-    fn schedule(
-        &mut self,
-        client_id: Arc<str>,
-        mut due: Option<Instant>,
-        broker: &Broker,
-        now: Instant,
-    ) {
-        let Some(Client { will, presence: Presence::Away { detached, ends, timer }, .. }) =
-            self.clients.get_mut(&client_id)
-        else {
-            return;
-        };
-        if due.is_some_and(|due| due <= now) {
-            let (will, has_ended) = (will.take(), ends.is_some_and(|ends| ends <= now));
-            if has_ended {
-                broker.router.end_detached(*detached);
-            }
-            will.into_iter().for_each(|will| will.publish(&client_id, broker));
-            if has_ended {
-                self.clients.remove(&client_id);
-                return;
-            }
-            due = *ends;
-        }
-        self.timers_set += 1;
-        *timer = due.map(|due| (due, self.timers_set));
-        self.timers.extend(timer.map(|timer| (timer, client_id)));
+impl Claim {
+    pub(crate) fn client_id(&self) -> &Arc<str> {
+        &self.client_id
+    }
+
+    /// Whether another connection had the id when this one asked for it.
+    pub(crate) fn is_takeover(&self) -> bool {
+        self.is_takeover
+    }
+
+    /// Has `context` woken when the claim is granted, or gets a successor.
+    pub(crate) fn register(&self, context: &Context<'_>) {
+        self.ticket.waker.register(context.waker());
+    }
+
+    pub(crate) fn is_granted(&self) -> bool {
+        self.ticket.is_first.load(Acquire)
+    }
+
+    /// The number of a connection that waits for this one to close.
+    pub(crate) fn successor(&self) -> Option<u64> {
+        Some(self.ticket.successor.load(Acquire)).filter(|&number| number > 0)
+    }
+
+    /// Takes what the last connection left. Call it once the session has been opened.
+    pub(crate) fn inherit(&self) -> Option<Box<Unfinished>> {
+        let (unfinished, _old_handle) =
+            self.with_entry(|entry| (entry.unfinished.take(), entry.session.take()));
+        unfinished
+    }
+
+    /// Leaves a lasting session to the next connection. It is detached if none waits.
+    pub(crate) fn leave(self, session: Session<Content>, unfinished: Option<Unfinished>) {
+        self.with_entry(|entry| {
+            (entry.session, entry.unfinished) = (Some(session.into()), unfinished.map(Box::new));
+        });
+    }
+
+    fn with_entry<T>(&self, act: impl FnOnce(&mut Entry) -> T) -> T {
+        let mut shard = self.clients.shard(&self.client_id);
+        act(shard.get_mut(&self.client_id).expect("a claim keeps its entry"))
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        let mut shard = self.clients.shard(&self.client_id);
+        let Some(Entry { queue, session, .. }) = shard.get_mut(&self.client_id) else { return };
+        let position = queue.iter().position(|ticket| Arc::ptr_eq(ticket, &self.ticket));
+        position.map(|position| queue.remove(position));
+        queue.back().inspect(|last| last.successor.store(0, Release));
+        let next = queue.front().cloned().inspect(|next| next.is_first.store(true, Release));
+        let unclaimed = session.take_if(|_| next.is_none());
+        remove_if_unused(&mut shard, &self.client_id);
+        drop((shard, unclaimed));
+        next.inspect(|next| next.waker.wake());
     }
 }

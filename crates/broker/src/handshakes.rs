@@ -11,6 +11,9 @@ use topicroute::{QoS, Receipt};
 /// How many different packet ids there are.
 const IDS: u64 = u16::MAX as u64;
 
+/// Room for more handshakes than this is freed when none is unfinished.
+const KEPT_CAPACITY: usize = 64;
+
 #[derive(Default)]
 pub(crate) struct Handshakes {
     /// QoS 2 messages from the client that have been routed, and whose PUBREL has yet to come.
@@ -45,6 +48,25 @@ fn packet_id(serial: u64) -> NonZeroU16 {
 impl Handshakes {
     pub(crate) fn in_flight(&self) -> usize {
         self.in_flight
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.incoming.is_empty() && self.outgoing.is_empty()
+    }
+
+    /// Its heap memory.
+    pub(crate) fn bytes(&self) -> usize {
+        self.incoming.capacity() * 4 + self.outgoing.capacity() * size_of::<Flight>()
+    }
+
+    /// Frees what a burst has left.
+    pub(crate) fn shrink(&mut self) {
+        if self.incoming.is_empty() && self.incoming.capacity() > KEPT_CAPACITY {
+            self.incoming = AHashSet::new();
+        }
+        if self.outgoing.is_empty() && self.outgoing.capacity() > KEPT_CAPACITY {
+            self.outgoing = VecDeque::new();
+        }
     }
 
     /// Starts a new connection, and gives the packet ids whose PUBREL has to be sent again.

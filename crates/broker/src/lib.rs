@@ -1,33 +1,45 @@
 //! A reference MQTT broker. All routing is left to the public API of `topicroute`.
 //!
 //! It is a command, and promises no API. `server` has the sockets and the timers. Everything else is
-//! given bytes and the time: a `connection` speaks the protocol, and `broker` is what they share.
+//! given a transport and the time: a `connection` speaks the protocol, and `broker` is what they share.
 
 #![forbid(unsafe_code)]
+// These macros panic on a closed stream.
+#![deny(clippy::print_stderr, clippy::print_stdout)]
 
 mod args;
 mod broker;
+mod buffers;
 mod clients;
 mod connection;
 mod content;
+mod expiry;
 mod handshakes;
+mod input;
+mod log;
+mod metrics;
 mod nats;
-#[doc(hidden)]
 pub mod offline;
 mod output;
 mod server;
 mod status;
+#[cfg(test)]
+mod tests;
+mod topics;
+mod transport;
+mod wills;
 
 use std::process::ExitCode;
 
 use clap::Parser;
+use topicroute_common::note;
 
-#[doc(hidden)]
+/// Runs `topicroute-broker` with this process's arguments.
 pub fn main() -> ExitCode {
     match server::run(args::Args::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            note!("error: {error:#}");
             ExitCode::from(2)
         }
     }

@@ -2,6 +2,7 @@
 
 use std::env;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use topicroute::Router;
@@ -11,19 +12,21 @@ use topicroute_common::text::escaped;
 
 use crate::args::NatsArgs;
 use crate::content::Content;
+use crate::log::Log;
 
 pub(crate) async fn join(
     args: &NatsArgs,
     router: &Router<Content>,
+    log: Arc<Log>,
 ) -> Result<Option<Cluster<Content>>> {
     let Some(urls) = &args.nats else { return Ok(None) };
     let mut builder = ClusterBuilder::new(urls)
         .prefix(&args.nats_prefix)
         .subscription_budget(args.nats_budget)
         .max_buffered_bytes(args.nats_buffer)
-        .on_event(|event| match event {
-            Event::LinkUp | Event::BucketUp => eprintln!("note: {event}"),
-            _ => eprintln!("warning: {event}"),
+        .on_event(move |event| match event {
+            Event::LinkUp | Event::BucketUp => log.line(format_args!("note: {event}")),
+            _ => log.line(format_args!("warning: {event}")),
         });
     if let Some(servers) = args.nats_replicas {
         builder = builder.replicas(servers);

@@ -2,21 +2,34 @@
 
 use std::collections::VecDeque;
 use std::io::IoSlice;
+use std::sync::Arc;
 
 use bytes::{Buf, Bytes, BytesMut};
+
+use crate::buffers::{Buffers, Charge, PinnedPayload, SMALL_BUFFER};
 
 /// A message of this many bytes is shared with the other subscribers, and not copied.
 const SHARED: usize = 1024;
 
-/// A buffer that has grown past this is freed once it is written.
-const KEPT_CAPACITY: usize = 16 << 10;
+/// One of this many bytes is also counted once for all of them.
+const PINNED: usize = 64 << 10;
 
 #[derive(Default)]
 pub(crate) struct Output {
     /// What comes before the tail: each shared payload, and what led up to it.
-    chunks: VecDeque<Bytes>,
+    chunks: VecDeque<Chunk>,
     chunk_bytes: usize,
     tail: BytesMut,
+    /// For all but the pinned payloads, while the socket takes no more.
+    charge: Option<Box<Charge>>,
+}
+
+struct Chunk {
+    /// Declared first, so that it goes before the payload's address can be used again.
+    pin: Option<Arc<PinnedPayload>>,
+    bytes: Bytes,
+    /// The memory that it keeps alive, however much of it has been written.
+    size: usize,
 }
 
 impl Output {
@@ -36,7 +49,40 @@ impl Output {
             return self.tail.extend_from_slice(&bytes[start..]);
         }
         self.chunk_bytes += self.tail.len() + bytes.len() - start;
-        self.chunks.extend([self.tail.split().freeze(), bytes.slice(start..)]);
+        let head = Chunk { pin: None, size: self.tail.len(), bytes: self.tail.split().freeze() };
+        let payload = Chunk { pin: None, size: bytes.len(), bytes: bytes.slice(start..) };
+        self.chunks.extend([head, payload]);
+    }
+
+    /// Counts what a write has left against the budget, and gives its bytes. With nothing left it
+    /// frees the buffers, unless the connection is busy and will fill them again at once.
+    pub(crate) fn account(&mut self, is_busy: bool, buffers: &Buffers) -> usize {
+        if !self.has_remaining() {
+            self.charge = None;
+            // The capacity leaves out what has been written, which only reclaiming reveals.
+            if !is_busy && self.tail.try_reclaim(SMALL_BUFFER + 1) {
+                self.tail = BytesMut::new();
+            }
+            if !is_busy {
+                self.chunks = VecDeque::new();
+            }
+            return 0;
+        }
+        let (mut own, mut pinned) = (self.tail.capacity(), 0);
+        own += self.chunks.capacity() * size_of::<Chunk>();
+        for Chunk { pin, bytes, size } in &mut self.chunks {
+            if *size < PINNED {
+                own += *size;
+            } else {
+                pin.get_or_insert_with(|| buffers.pin(bytes.as_ptr_range().end.addr(), *size));
+                pinned += *size;
+            }
+        }
+        let own = if own > SMALL_BUFFER { own } else { 0 };
+        if self.charge.as_ref().map_or(0, |charge| charge.bytes()) != own {
+            self.charge = Some(buffers.charge_output(own).into());
+        }
+        own + pinned
     }
 }
 
@@ -46,17 +92,17 @@ impl Buf for Output {
     }
 
     fn chunk(&self) -> &[u8] {
-        self.chunks.front().map_or(&self.tail, |first| first)
+        self.chunks.front().map_or(&self.tail, |first| &first.bytes)
     }
 
     fn chunks_vectored<'a>(&'a self, slices: &mut [IoSlice<'a>]) -> usize {
-        let chunks = self.chunks.iter().map(|chunk| &chunk[..]).chain([&self.tail[..]]);
+        let chunks = self.chunks.iter().map(|chunk| &chunk.bytes[..]).chain([&self.tail[..]]);
         let chunks = chunks.filter(|chunk| !chunk.is_empty());
         slices.iter_mut().zip(chunks).map(|(slice, chunk)| *slice = IoSlice::new(chunk)).count()
     }
 
     fn advance(&mut self, mut count: usize) {
-        while let Some(first) = self.chunks.front_mut() {
+        while let Some(Chunk { bytes: first, .. }) = self.chunks.front_mut() {
             let step = count.min(first.len());
             first.advance(step);
             (count, self.chunk_bytes) = (count - step, self.chunk_bytes - step);
@@ -65,12 +111,6 @@ impl Buf for Output {
             }
             self.chunks.pop_front();
         }
-        if count < self.tail.len() {
-            self.tail.advance(count);
-        } else if self.tail.capacity() > KEPT_CAPACITY {
-            self.tail = BytesMut::new();
-        } else {
-            self.tail.clear();
-        }
+        if count < self.tail.len() { self.tail.advance(count) } else { self.tail.clear() }
     }
 }

@@ -1,56 +1,18 @@
-//! What the broker says of itself: `$SYS` topics, and its own metrics beside the router's.
+//! What the broker says of itself, on `$SYS` topics.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use metrics::{Unit, counter, describe_counter, describe_gauge, gauge};
 use topicroute::{Message, SavedMessage, TopicName};
-use topicroute_common::wire::Reason;
 
 use crate::broker::Broker;
 use crate::content::Content;
-
-const CONNECTED: &str = "topicroute_broker_connections";
-const ACCEPTED: &str = "topicroute_broker_connects_total";
-const CLOSED: &str = "topicroute_broker_disconnects_total";
-
-pub(crate) fn describe_metrics() {
-    describe_gauge!(CONNECTED, Unit::Count, "Clients that are connected.");
-    describe_counter!(ACCEPTED, Unit::Count, "CONNECT packets accepted.");
-    describe_counter!(CLOSED, Unit::Count, "Connections closed, accepted or not.");
-    counter!(ACCEPTED).increment(0);
-    counter!(CLOSED, "reason" => label(Some(Reason::NormalDisconnection))).increment(0);
-}
-
-pub(crate) fn count_connect() {
-    counter!(ACCEPTED).increment(1);
-}
-
-/// With no reason, the network closed it.
-pub(crate) fn count_close(reason: Option<Reason>) {
-    counter!(CLOSED, "reason" => label(reason)).increment(1);
-}
-
-fn label(reason: Option<Reason>) -> &'static str {
-    match reason {
-        None => "connection_lost",
-        Some(Reason::NormalDisconnection) => "normal",
-        Some(Reason::KeepAliveTimeout | Reason::MaximumConnectTime) => "timeout",
-        Some(Reason::SessionTakenOver) => "taken_over",
-        Some(Reason::ServerShuttingDown) => "shutdown",
-        Some(Reason::PacketTooLarge | Reason::QuotaExceeded | Reason::ReceiveMaximumExceeded) => {
-            "over_limit"
-        }
-        Some(Reason::UnspecifiedError) => "link_lost",
-        Some(_) => "protocol_error",
-    }
-}
+use crate::metrics;
 
 /// To be called once a second.
 pub(crate) fn report(broker: &Broker, now: Instant) {
     let (router, connected) = (&broker.router, broker.connected.load(Relaxed));
-    router.maintain();
-    gauge!(CONNECTED).set(connected as f64);
+    metrics::set_connected(connected);
 
     let stats = router.stats();
     for (topic, value) in [

@@ -75,6 +75,12 @@ impl<P: Portable> Cluster<P> {
         self.node.publish(message, &mut Vec::new(), |message| self.node.router.publish(message))
     }
 
+    /// Sends `message` to the other nodes, and gives it to no subscriber here. A retained one is
+    /// still stored. It is for the wills of a node whose router has [shut down](Router::shut_down).
+    pub fn forward(&self, message: Message<'_, P>) -> Result<Forwarded, ForwardError> {
+        self.node.forward(message)
+    }
+
     /// A handle for one worker that publishes often.
     pub fn publisher(&self) -> ClusterPublisher<P> {
         ClusterPublisher::new(self.clone())

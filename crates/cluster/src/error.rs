@@ -18,7 +18,8 @@ pub enum JoinError {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ForwardError {
-    /// This node's router refused it.
+    /// This node's router refused it, and nobody gets it. If the cause has
+    /// [backpressure](PublishError::backpressure), wait for that and publish again.
     #[error(transparent)]
     Refused(#[from] PublishError),
     /// Its name does not fit in a NATS subject. Nobody gets it, here or elsewhere (0x90).

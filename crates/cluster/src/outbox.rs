@@ -21,7 +21,7 @@ const BEHIND: usize = 4 << 20;
 pub(crate) struct Outbox {
     /// `None` once the link's thread has ended.
     batches: Mutex<Option<VecDeque<Batch>>>,
-    pub(crate) news: Notify,
+    pub(crate) has_work: Notify,
     /// Those of the batches here, and of those that the server has not confirmed.
     bytes: AtomicUsize,
     pub(crate) limit: usize,
@@ -52,7 +52,7 @@ impl Outbox {
     pub(crate) fn new(limit: usize) -> Self {
         Self {
             batches: Mutex::new(Some(VecDeque::new())),
-            news: Notify::new(),
+            has_work: Notify::new(),
             bytes: AtomicUsize::new(0),
             limit,
             is_up: AtomicBool::new(false),
@@ -148,7 +148,7 @@ impl Outbox {
         };
         drop(guard);
         if was_empty {
-            self.news.notify_one();
+            self.has_work.notify_one();
         }
         Some(result)
     }

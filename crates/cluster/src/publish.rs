@@ -11,6 +11,7 @@ use crate::cluster::Node;
 use crate::frame::Head;
 use crate::groups::{self, GroupId};
 use crate::outbox::{BATCH_BYTES, Item};
+use crate::retained::saved;
 use crate::subject::{self, LONGEST_LEVELS, Lane};
 use crate::{Cluster, Confirmation, ForwardError, LinkBackpressure, Loss, Portable};
 
@@ -18,7 +19,8 @@ use crate::{Cluster, Confirmation, ForwardError, LinkBackpressure, Loss, Portabl
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Forwarded {
-    /// What this node's plain subscribers got. No match here says nothing of other nodes.
+    /// What this node's plain subscribers got, and the backpressure of those that are behind. No
+    /// match here says nothing of other nodes.
     pub local: Published,
     /// What to wait for before acknowledging it. For a retained message that includes the write to
     /// the bucket, unless the bucket is down: it is then written later.
@@ -78,8 +80,8 @@ impl<P: Portable> Node<P> {
         };
         let mut head = Head::new(self.id, &parts);
         (head.groups, head.is_only) = (only.as_slice(), parts.audience != Audience::Everyone);
-        let mut turn = (lane == Lane::Retained).then(|| self.retained.turn(self.id, &parts));
-        head.version = turn.as_ref().map(|turn| turn.version.time);
+        let mut guard = (lane == Lane::Retained).then(|| self.retained.lock_topic(self.id, &parts));
+        head.version = guard.as_ref().map(|guard| guard.version.time);
 
         let is_full = self.outbox.is_full();
         let is_cut_off = is_full || !self.outbox.is_up();
@@ -87,7 +89,7 @@ impl<P: Portable> Node<P> {
         here.retain(|(id, _)| head.is_for(id));
         let (local, item) = if here.is_empty() {
             let item = self.encode(lane, parts.topic, &head, parts.payload, scratch)?;
-            (route(for_plain_subscribers(message, lane))?, item)
+            (self.route_plain(message, lane, &mut route)?, item)
         } else {
             // The frame names the groups that are served here, so that no other node serves them.
             let mut encode = |served: &[GroupId]| {
@@ -95,24 +97,52 @@ impl<P: Portable> Node<P> {
                 self.encode(lane, parts.topic, &Head { groups, ..head }, parts.payload, scratch)
             };
             encode(&Vec::from_iter(here.iter().map(|(id, _)| *id)))?;
-            let local = route(for_plain_subscribers(message.clone(), lane))?;
+            let mut local = self.route_plain(message.clone(), lane, &mut route)?;
             here.retain(|(_, name)| {
                 let copy = message.clone().by_broker().audience(Audience::Group(name));
-                route(copy).is_ok_and(|published| published.reached > 0)
+                route(copy).is_ok_and(|published| {
+                    local.backpressure = published.backpressure.or(local.backpressure.take());
+                    published.reached > 0
+                })
             });
             (local, encode(&Vec::from_iter(here.iter().map(|(id, _)| *id)))?)
         };
 
-        let stored = turn.as_mut().and_then(|turn| turn.commit());
+        let stored = guard.as_mut().and_then(|guard| guard.commit());
         if is_full {
             self.count_loss(Loss::BufferFull, 1);
             return Err(ForwardError::BufferFull { limit: self.outbox.limit });
         }
-        let confirmation = self.forward(scratch, item).and_after(stored);
+        let confirmation = self.buffer(scratch, item).and_after(stored);
         Ok(Forwarded { local, confirmation, backpressure: self.outbox.backpressure() })
     }
 
-    fn forward(&self, bytes: &[u8], item: Item) -> Confirmation {
+    /// A message for one group has no plain subscribers, but the router must still admit it.
+    fn route_plain(
+        &self,
+        message: Message<'_, P>,
+        lane: Lane,
+        route: impl FnOnce(Message<'_, P>) -> Result<Published, PublishError>,
+    ) -> Result<Published, PublishError> {
+        match lane {
+            Lane::Group => self.router.admit(&message).map(|()| Published::default()),
+            _ => route(message.audience(Audience::Plain)),
+        }
+    }
+
+    /// Does all of a publish but routing it to this node's subscribers.
+    pub(crate) fn forward(&self, message: Message<'_, P>) -> Result<Forwarded, ForwardError> {
+        self.publish(message, &mut Vec::new(), |message| {
+            self.router.admit(&message)?;
+            let parts = message.parts();
+            if parts.retain && !matches!(parts.audience, Audience::Group(_)) {
+                self.router.store_retained(&saved(&parts))?;
+            }
+            Ok(Published::default())
+        })
+    }
+
+    fn buffer(&self, bytes: &[u8], item: Item) -> Confirmation {
         self.outbox.push(bytes, item).unwrap_or_else(|| {
             self.count_loss(Loss::LinkLost, 1);
             Confirmation::failed()
@@ -128,12 +158,12 @@ impl<P: Portable> Node<P> {
         let mut bytes = Vec::new();
         if let Ok(item) = self.encode(Lane::Group, topic, &head, payload, &mut bytes) {
             self.stats.lock().passed_on += 1;
-            self.forward(&bytes, item);
+            self.buffer(&bytes, item);
         }
     }
 
-    /// For the router's hook.
-    pub(crate) fn pass_on_stranded(&self, copy: &MessageParts<'_, P>) {
+    /// For the router's hook on a copy that no member here can take.
+    pub(crate) fn pass_on_unserved(&self, copy: &MessageParts<'_, P>) {
         if let Audience::Group(group) = copy.audience
             && !subject::is_local(copy.topic.as_str())
         {
@@ -169,9 +199,3 @@ impl<P: Portable> Node<P> {
     }
 }
 
-/// A message for one group has no plain subscribers, but the router must still admit it.
-fn for_plain_subscribers<P>(message: Message<'_, P>, lane: Lane) -> Message<'_, P> {
-    // No group has this name, which lacks `$share/`.
-    let nobody = || topicroute::SubscriptionFilter::new("-").expect("it is valid");
-    message.audience(if lane == Lane::Group { Audience::Group(nobody()) } else { Audience::Plain })
-}

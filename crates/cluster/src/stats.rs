@@ -33,6 +33,8 @@ reasons! {
         NoMember = "no_member",
         /// It was retained on another node, and this node's store is full.
         RetainedFull = "retained_full",
+        /// It came for a subscriber that is behind, and this node's memory budget stayed spent.
+        OverBudget = "over_budget",
     }
 }
 

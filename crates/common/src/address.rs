@@ -9,7 +9,9 @@ use anyhow::{Context, Result, bail, ensure};
 pub struct BrokerAddress {
     /// An IPv6 address keeps its brackets.
     pub host: String,
+    /// 1883 by default, or 8883 with TLS.
     pub port: u16,
+    /// Whether the scheme is `mqtts`.
     pub is_tls: bool,
 }
 

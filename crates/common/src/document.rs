@@ -22,6 +22,7 @@ pub struct Document {
 }
 
 impl Document {
+    /// Text that is in memory already.
     pub fn new(name: &str, text: impl Into<String>) -> Self {
         let mut text = text.into();
         if text.starts_with('\u{feff}') {
@@ -47,6 +48,7 @@ impl Document {
         Ok(Self::new(&name, text))
     }
 
+    /// The whole text.
     pub fn text(&self) -> &str {
         &self.text
     }
@@ -64,14 +66,17 @@ impl Document {
         line_at(self.text.as_bytes(), offset)
     }
 
+    /// An error about the whole file.
     pub fn error(&self, cause: impl Display) -> InputError {
         InputError(format!("{}: {}", self.name, escaped(&cause.to_string())))
     }
 
+    /// An error on a line, counted from 1.
     pub fn error_on(&self, line: usize, cause: impl Display) -> InputError {
         InputError(format!("{}:{line}: {}", self.name, escaped(&cause.to_string())))
     }
 
+    /// An error on the line that has the byte at `offset`.
     pub fn error_at(&self, offset: usize, cause: impl Display) -> InputError {
         self.error_on(self.line_at(offset), cause)
     }

@@ -2,6 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 
+use crate::note;
 use anyhow::{Context, Result};
 use metrics_exporter_prometheus::{Matcher, PrometheusBuilder};
 use topicroute::HISTOGRAM_BUCKETS;
@@ -10,8 +11,8 @@ use topicroute::HISTOGRAM_BUCKETS;
 pub fn serve(chosen: Option<SocketAddr>, default_port: u16) -> Result<()> {
     let address = chosen.unwrap_or((Ipv4Addr::LOCALHOST, default_port).into());
     match listen(address).with_context(|| format!("cannot serve metrics on {address}")) {
-        Ok(address) => eprintln!("Metrics at http://{address}/metrics"),
-        Err(error) if chosen.is_none() => eprintln!("warning: {error:#}; see --metrics-addr"),
+        Ok(address) => note!("Metrics at http://{address}/metrics"),
+        Err(error) if chosen.is_none() => note!("warning: {error:#}; see --metrics-addr"),
         Err(error) => return Err(error),
     }
     Ok(())

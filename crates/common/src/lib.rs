@@ -1,22 +1,19 @@
-//! What topicroute's commands share. It has no API of its own: depend on `topicroute` instead.
+//! What topicroute's commands share. Its API may change with any release: depend on `topicroute`
+//! instead.
 
 #![forbid(unsafe_code)]
+// These macros panic on a closed stream.
+#![deny(clippy::print_stderr, clippy::print_stdout)]
 
-#[doc(hidden)]
 pub mod address;
-#[doc(hidden)]
 pub mod document;
 #[cfg(feature = "exporter")]
-#[doc(hidden)]
 pub mod exporter;
-#[doc(hidden)]
 pub mod list;
-#[doc(hidden)]
 pub mod output;
-#[doc(hidden)]
 pub mod progress;
-#[doc(hidden)]
+#[cfg(feature = "signals")]
+pub mod signals;
 pub mod text;
 #[cfg(feature = "wire")]
-#[doc(hidden)]
 pub mod wire;

@@ -12,12 +12,16 @@ use crate::text::is_active;
 
 /// What `--json FILE|-` asks for.
 pub enum Output {
+    /// A summary on standard output.
     Summary,
+    /// JSON on standard output.
     Json,
+    /// A summary on standard output, and JSON in a file.
     SummaryAndFile(OutputFile),
 }
 
 impl Output {
+    /// Takes the flag's value, and checks that a file can be written.
     pub fn prepare(json: Option<PathBuf>) -> Result<Self> {
         match json {
             None => Ok(Self::Summary),
@@ -26,6 +30,7 @@ impl Output {
         }
     }
 
+    /// Writes the report in each form that was asked for.
     pub fn write(&self, report: &(impl Serialize + Display)) -> Result<()> {
         let json = || to_json(report);
         let printed = print(if let Self::Json = self { json()? } else { report.to_string() });
@@ -49,6 +54,7 @@ fn to_json(value: &impl Serialize) -> Result<String> {
     Ok(json + "\n")
 }
 
+/// Fails if `output` is the same file as one of `inputs`.
 pub fn ensure_not_an_input(output: &Path, inputs: &[&Path]) -> Result<()> {
     let is_same = |input: &&Path| {
         input.canonicalize().is_ok_and(|input| Some(input) == output.canonicalize().ok())
@@ -61,6 +67,7 @@ pub fn ensure_not_an_input(output: &Path, inputs: &[&Path]) -> Result<()> {
 pub struct OutputFile(PathBuf);
 
 impl OutputFile {
+    /// Checks that the file can be written, without changing it.
     pub fn prepare(path: PathBuf) -> Result<Self> {
         let is_new = !path.exists();
         OpenOptions::new().create(true).append(true).open(&path).with_context(|| failure(&path))?;
@@ -70,6 +77,7 @@ impl OutputFile {
         Ok(Self(path))
     }
 
+    /// Replaces the file's contents.
     pub fn write(&self, contents: &str) -> Result<()> {
         fs::write(&self.0, contents).with_context(|| failure(&self.0))
     }
@@ -77,6 +85,18 @@ impl OutputFile {
 
 fn failure(path: &Path) -> String {
     format!("cannot write {}", path.display())
+}
+
+/// Like `eprintln!`, but it carries on when standard error is closed or full.
+#[macro_export]
+macro_rules! note {
+    ($($format:tt)*) => { $crate::output::print_note(format_args!($($format)*)) };
+}
+
+/// Writes one line to standard error, in one call so that lines from several threads do not mix.
+pub fn print_note(line: impl Display) {
+    // There is nowhere left to report a failure.
+    _ = io::stderr().write_all(format!("{line}\n").as_bytes());
 }
 
 /// Writes to standard output, whose reader is free to stop early.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use topicroute::QoS;
+use topicroute_common::note;
 use topicroute_common::output::{Output, OutputFile, ensure_not_an_input};
 use topicroute_common::text::quoted;
 use topicroute_common::{exporter, progress};
@@ -49,7 +50,7 @@ fn scenario(setup: Setup, mut phase: Phase, rate: Option<Rate>, is_sweep: bool) 
         setup.scale.unwrap_or(1.0)
     };
     if scale != setup.scale.unwrap_or(1.0) {
-        eprintln!("Scaled to {scale}, for fewer sockets; see --scale");
+        note!("Scaled to {scale}, for fewer sockets; see --scale");
     }
     phase.rate = rate.map_or_else(|| recipe.rate(scale), |rate| rate.0);
     ensure!(phase.messages() > 0, "no message is due in that time; raise --rate or --duration");
@@ -67,7 +68,7 @@ fn scenario(setup: Setup, mut phase: Phase, rate: Option<Rate>, is_sweep: bool) 
     exporter::serve(setup.common.metrics_addr, METRICS_PORT)?;
     let workload = &progress::during("Generating", || recipe.generate(scale, seed))?;
     if workload.time_for_habits() >= phase.duration {
-        eprintln!(
+        note!(
             "warning: the run is over before some subscribers first leave, at {:?}",
             workload.time_for_habits()
         );
@@ -97,7 +98,7 @@ pub(super) fn replay(
     Replay { subscriptions, topics, match_only, rate, batch, common }: Replay,
 ) -> Result<Report> {
     let workload = &Workload::read(&subscriptions, &topics)?;
-    workload.warnings().for_each(|warning| eprintln!("warning: {warning}"));
+    workload.warnings().for_each(|warning| note!("warning: {warning}"));
     let (settings, mut size) = (common.settings(batch), workload.size());
     if match_only {
         size.subscribers = 0.0;

@@ -8,6 +8,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
+use topicroute_common::note;
 use topicroute_common::output::print;
 use topicroute_common::text::escaped;
 
@@ -17,17 +18,16 @@ use crate::Scenario;
 use crate::report::Report;
 use crate::report::compare::Comparison;
 
-/// The whole of the `topicroute-loadgen` command. It is no part of the library's API.
-#[doc(hidden)]
+/// Runs `topicroute-loadgen` with this process's arguments.
 pub fn main() -> ExitCode {
     match execute(Args::parse().into_command()) {
         Ok(Some(report)) if !report.failures().is_empty() => {
-            report.failures().iter().for_each(|failure| eprintln!("failed: {}", escaped(failure)));
+            report.failures().iter().for_each(|failure| note!("failed: {}", escaped(failure)));
             ExitCode::from(1)
         }
         Ok(_) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {}", escaped(&format!("{error:#}")));
+            note!("error: {}", escaped(&format!("{error:#}")));
             ExitCode::from(2)
         }
     }

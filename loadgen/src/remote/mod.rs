@@ -19,6 +19,7 @@ use tokio::sync::mpsc::Sender;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use topicroute::{QoS, RouterStats};
+use topicroute_common::note;
 use topicroute_common::progress;
 use topicroute_common::wire::Version;
 
@@ -115,7 +116,7 @@ impl<'a> Remote<'a> {
             remote.watching(remote.set_retained(Content::Store))
         })?;
         ensure!(!run::is_interrupted(), "interrupted before the run began");
-        eprintln!("Connected {} clients", HumanCount(remote.clients.len() as u64));
+        note!("Connected {} clients", HumanCount(remote.clients.len() as u64));
         Ok(remote)
     }
 
@@ -151,12 +152,12 @@ impl<'a> Remote<'a> {
 impl Drop for Remote<'_> {
     fn drop(&mut self) {
         if !self.running.get_mut().is_empty() {
-            eprintln!("Disconnecting");
+            note!("Disconnecting");
         }
         self.shared.season.end();
         self.shared.ledgers.close();
         if let Err(error) = self.runtime.block_on(self.set_retained(Content::Clear)) {
-            eprintln!("warning: retained messages may be left on the broker: {error:#}");
+            note!("warning: retained messages may be left on the broker: {error:#}");
         }
         self.clients.clear();
         let all_gone = async { while self.running.get_mut().join_next().await.is_some() {} };

@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use topicroute::{
     Message, Router, Session, SessionOptions, SubscriptionFilter, SubscriptionOptions, TopicName,
 };
+use topicroute_common::note;
 
 use super::Remote;
 use super::connect::Role;
@@ -109,7 +110,7 @@ impl Remote<'_> {
         shared.ledger().last_publish = shared.ledgers.now();
         shared.season.end();
         if !(is_moving && self.await_progress(0).await) {
-            eprintln!("warning: the broker made no progress for {:?}", shared.settings.patience);
+            note!("warning: the broker made no progress for {:?}", shared.settings.patience);
         }
         sleep(AFTERMATH).await;
         let unfinished = shared.unfinished.load(Relaxed);

@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use topicroute::{QoS, RouterStats};
+use topicroute_common::note;
 
 use self::monitor::Monitor;
 pub(crate) use self::outcome::{KEEPING_UP, Outcome, Thresholds, describe};
@@ -93,7 +94,7 @@ pub(crate) fn conduct(rig: &impl Rig, topics: usize, plan: &Plan) -> Result<Find
     let mut findings = match warm_up {
         // There is nothing else to report, or no sense in going on.
         Some(warm_up) if is_interrupted() || warm_up.is_fatal(plan) => {
-            eprintln!("warning: the run ended during its warm-up, so these figures are of that");
+            note!("warning: the run ended during its warm-up, so these figures are of that");
             return Ok(Findings::new(warm_up, &plan.thresholds));
         }
         _ if plan.is_sweep => sweep::run(&mut conductor, plan)?,

@@ -15,8 +15,8 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 /// From now on, Ctrl-C ends the publishing, and only a second one ends the process.
-pub(crate) fn catch_interrupts() -> Result<(), ctrlc::Error> {
-    ctrlc::set_handler(|| {
+pub(crate) fn catch_interrupts() -> std::io::Result<()> {
+    topicroute_common::signals::on_stop(|| {
         if INTERRUPTED.swap(true, Relaxed) {
             std::process::exit(130);
         }

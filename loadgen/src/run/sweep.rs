@@ -4,6 +4,7 @@ use anyhow::Result;
 use indicatif::HumanCount;
 use serde::{Deserialize, Serialize};
 use topicroute::DropReason;
+use topicroute_common::note;
 
 use super::{Conductor, Findings, Outcome, Phase, Plan, Rig, is_interrupted};
 use crate::check::nanos;
@@ -64,7 +65,7 @@ pub(super) fn run(conductor: &mut Conductor<'_, impl Rig>, plan: &Plan) -> Resul
         if outcome.is_fatal(plan) { outcome.discrepancies.clone() } else { Vec::new() }
     };
     let (flat_out_rate, mut failures) = (measured.rate(), fatal(&measured));
-    eprintln!("Flat out: {} a second", HumanCount(flat_out_rate as u64));
+    note!("Flat out: {} a second", HumanCount(flat_out_rate as u64));
     let least = FEWEST_MESSAGES / plan.phase.duration.as_secs_f64();
     let (mut search, mut steps) =
         (Search { start: flat_out_rate, least, held: None, failed: None }, Vec::new());
@@ -78,7 +79,7 @@ pub(super) fn run(conductor: &mut Conductor<'_, impl Rig>, plan: &Plan) -> Resul
         let verdict = shortfall
             .clone()
             .unwrap_or_else(|| format!("holds, p99 {:.1?}", p99.unwrap_or_default()));
-        eprintln!("{:>12} a second: {verdict}", HumanCount(rate.round() as u64).to_string());
+        note!("{:>12} a second: {verdict}", HumanCount(rate.round() as u64).to_string());
         search.learn(rate, shortfall.is_none());
         steps.push(Step {
             requested_rate: rate,

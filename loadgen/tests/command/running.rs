@@ -310,3 +310,11 @@ fn metrics_are_served_during_a_run_and_ctrl_c_still_reports() {
     };
     assert_eq!(page.lines().filter(|line| line.starts_with("# TYPE")).find(undocumented), None);
 }
+
+#[test]
+fn a_run_carries_on_when_nobody_reads_standard_error() {
+    let (_, closed) = std::io::pipe().unwrap();
+    let args = "run wild --scale 0.001 --duration 100ms --warmup 0s --json -";
+    let output = loadgen().args(args.split(' ')).args(ANY_PORT).stderr(closed).output().unwrap();
+    assert!(number(&report(&output), "publishes") > 0.0);
+}

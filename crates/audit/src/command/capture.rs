@@ -5,7 +5,8 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use serde::Serialize;
 use topicroute::{Limits, TopicName};
-use topicroute_common::list::{self, Doubts, Lines};
+use topicroute_common::list::{self, InputWarnings, Lines};
+use topicroute_common::note;
 
 use crate::Traffic;
 use crate::wording::counted;
@@ -25,12 +26,12 @@ pub(super) struct Oddities {
 }
 
 pub(super) fn read(path: &Path, has_payloads: bool, traffic: &mut Traffic) -> Result<Oddities> {
-    let (mut lines, mut doubts) = (Lines::open(path, "Matching")?, Doubts::default());
+    let (mut lines, mut warnings) = (Lines::open(path, "Matching")?, InputWarnings::default());
     let (mut oddities, mut first_skipped, mut has_topics) = (Oddities::default(), None, false);
     while lines.advance()? {
         let topic = match has_payloads {
             true => before_payload(lines.line(), traffic).map_err(String::from),
-            false => list::topic(&lines, Limits::PROTOCOL, &mut doubts),
+            false => list::topic(&lines, Limits::PROTOCOL, &mut warnings),
         };
         match topic {
             Ok(topic) => {
@@ -50,15 +51,12 @@ pub(super) fn read(path: &Path, has_payloads: bool, traffic: &mut Traffic) -> Re
     }
     drop(lines);
 
-    doubts.print();
+    warnings.print();
     if let Some(first) = first_skipped {
-        eprintln!(
-            "warning: skipped {}, the first at {first}",
-            counted(oddities.skipped_lines, "line")
-        );
+        note!("warning: skipped {}, the first at {first}", counted(oddities.skipped_lines, "line"));
     }
     if oddities.topics_with_spaces > 0 {
-        eprintln!(
+        note!(
             "warning: on {} the topic was read past a space, since it then matches a filter; \
              mosquitto_sub -F %t leaves no doubt",
             counted(oddities.topics_with_spaces, "line"),

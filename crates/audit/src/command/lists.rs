@@ -17,21 +17,21 @@ pub(super) fn filters(args: &Filters, topics: Option<&Path>) -> Result<Vec<Subsc
     ensure!(path != "-" || topics != Some(path), "only one file can be standard input");
 
     let mut lines = Lines::open(path, "Reading")?;
-    let doubts = list::subscriptions(&mut lines, Limits::PROTOCOL, |_, _, filter| {
+    let warnings = list::subscriptions(&mut lines, Limits::PROTOCOL, |_, _, filter| {
         filters.push(filter.to_owned());
         Ok(())
     })?;
     ensure!(filters.len() > args.filter.len(), lines.place.error("there is no filter"));
     drop(lines);
-    doubts.print();
+    warnings.print();
     Ok(filters)
 }
 
 pub(super) fn topics(path: &Path) -> Result<Vec<TopicNameBuf>> {
     let mut topics = Vec::new();
-    let doubts = list::topics(&mut Lines::open(path, "Reading")?, Limits::PROTOCOL, |topic| {
+    let warnings = list::topics(&mut Lines::open(path, "Reading")?, Limits::PROTOCOL, |topic| {
         topics.push(topic.into())
     })?;
-    doubts.print();
+    warnings.print();
     Ok(topics)
 }

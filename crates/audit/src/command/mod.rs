@@ -1,4 +1,4 @@
-//! The command. It is no part of the library's API, and is here to share the library's internals.
+//! The command, which is in the library to share its internals.
 
 mod args;
 mod capture;
@@ -13,6 +13,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use topicroute_common::note;
 use topicroute_common::output::{Output, ensure_not_an_input};
 
 use self::args::Command;
@@ -31,7 +32,7 @@ pub fn main() -> ExitCode {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::from(1),
         Err(error) => {
-            eprintln!("error: {error:#}");
+            note!("error: {error:#}");
             ExitCode::from(2)
         }
     }

@@ -4,6 +4,7 @@ use std::ffi::{OsStr, OsString};
 
 use anyhow::{Result, anyhow};
 use topicroute::{Limits, SubscriptionFilter, TopicError, TopicName};
+use topicroute_common::note;
 use topicroute_common::output::print;
 use unicode_width::UnicodeWidthStr;
 
@@ -58,7 +59,7 @@ pub(super) fn validate(as_filter: Option<OsString>, as_topic: Option<OsString>) 
         Ok((sentence, beyond_defaults)) => {
             print(format_args!("{sentence}\n"))?;
             if let Some(cause) = beyond_defaults {
-                eprintln!("warning: MQTT allows it, but by default topicroute does not: {cause}");
+                note!("warning: MQTT allows it, but by default topicroute does not: {cause}");
             }
         }
         Err(fault) => print(format_args!("{fault}\n"))?,

@@ -1,3 +1,5 @@
+use std::process::Command;
+
 use crate::{audit, audit_with_input};
 
 #[test]
@@ -62,4 +64,16 @@ fn bytes_that_are_not_utf8_are_invalid_and_no_usage_error() {
     assert!(validated.status == 1 && validated.out.contains("UTF-8 (at byte 3)"), "{validated:?}");
     run([b"match", b"-\xff", b"a"]).assert_refused("not valid UTF-8");
     run([b"covers", b"#", b"--\xff"]).assert_refused("not valid UTF-8");
+}
+
+#[test]
+fn the_exit_status_stands_when_nobody_reads_standard_error() {
+    let too_deep = "a/".repeat(200);
+    for (args, status) in [(&["validate", "--topic", &too_deep][..], 0), (&["check", "absent"], 2)]
+    {
+        assert!(!audit(args).err.is_empty());
+        let (_, closed) = std::io::pipe().unwrap();
+        let mut command = Command::new(env!("CARGO_BIN_EXE_topicroute-audit"));
+        assert_eq!(command.args(args).stderr(closed).output().unwrap().status.code(), Some(status));
+    }
 }

@@ -9,28 +9,36 @@ use topicroute::{Alias, Delivery, Payload};
 use topicroute_common::wire::{Control, Outbound, v5};
 
 use super::publish::second_ack;
-use super::{Ending, Turn};
+use super::state::{Ending, PacketContext};
 use crate::content::Content;
 use crate::handshakes::Awaits;
 
 /// Copies stay in the inbox, where they are counted and can expire, while this much is unwritten.
 const ENOUGH_OUTPUT: usize = 64 << 10;
 
+/// The same, while unwritten output crowds the memory budget.
+const SCARCE_OUTPUT: usize = 4 << 10;
+
 /// The most copies taken from the inbox at once.
 const BATCH: usize = 64;
 
-impl Turn<'_> {
+impl PacketContext<'_> {
+    /// Moves copies from the inbox to the output. Says whether there may be more when that has
+    /// been written; if not, `context` is woken for the next.
     pub(super) fn deliver(
         &mut self,
         context: &mut Context<'_>,
         now: Instant,
     ) -> Result<bool, Ending> {
         let mut batch = Vec::new();
+        let enough = if self.broker.buffers.is_exhausted_by_output() { SCARCE_OUTPUT } else { ENOUGH_OUTPUT };
+        // What a closing connection took would be lost, or sent twice.
+        let is_closing = self.client.takeover.is_some();
         loop {
-            let is_full = self.peer.output.remaining() >= ENOUGH_OUTPUT || self.work >= super::TURN;
-            let window = self.client.window.saturating_sub(self.handshakes.in_flight());
-            let credit = if is_full { 0 } else { window.min(self.client.batch) };
-            let session = &mut self.client.tenancy.session;
+            let is_full = self.peer.output.remaining() >= enough || self.work >= super::TURN;
+            let window = self.client.window.saturating_sub(self.client.handshakes.in_flight());
+            let credit = if is_full || is_closing { 0 } else { window.min(self.client.batch) };
+            let session = &mut self.client.session;
             let Poll::Ready(received) = session.poll_recv_batch(context, &mut batch, credit) else {
                 return Ok(is_full);
             };
@@ -38,7 +46,7 @@ impl Turn<'_> {
             // The next batch is sized for copies like these, so that large ones go few at a time.
             let sizes =
                 batch.iter().map(|copy| copy.topic().as_str().len() + copy.payload().size());
-            self.client.batch = (ENOUGH_OUTPUT / sizes.max().unwrap_or(1)).clamp(1, BATCH);
+            self.client.batch = (enough / sizes.max().unwrap_or(1)).clamp(1, BATCH);
             for delivery in batch.drain(..) {
                 self.send_publish(delivery, now)?;
             }
@@ -47,7 +55,11 @@ impl Turn<'_> {
 
     fn send_publish(&mut self, delivery: Delivery<Content>, now: Instant) -> Result<(), Ending> {
         if !delivery.is_redelivery() {
-            self.handshakes.abandon_unsent().into_iter().for_each(|id| self.send_release(id, true));
+            self.client
+                .handshakes
+                .abandon_unsent()
+                .into_iter()
+                .for_each(|id| self.send_release(id, true));
         }
         let (content, version, largest) =
             (delivery.payload(), self.peer.version, self.peer.largest_packet);
@@ -62,11 +74,14 @@ impl Turn<'_> {
             payload_size: content.payload_size(),
             ..Outbound::default()
         };
-        if packet.size(version) > largest {
+        // Another node, or the bucket, may have accepted a name that this broker would not.
+        let is_refused = self.broker.cluster.is_some() && !self.broker.topics.allows(packet.topic);
+        if is_refused {
+            return Ok(self.client.session.discard(delivery)?);
+        } else if packet.size(version) > largest {
             // Another member of its group may take larger packets [MQTT-3.1.2-25].
             let unmoved = self.broker.router.hand_back(delivery).err();
-            return Ok(unmoved
-                .map_or(Ok(()), |error| self.client.tenancy.session.discard(error.delivery))?);
+            return Ok(unmoved.map_or(Ok(()), |error| self.client.session.discard(error.delivery))?);
         }
         // Nothing can drop the packet from here on, so the client is sure to learn a new alias.
         if (Outbound { alias: Some(1), ..packet }).size(version) <= largest {
@@ -77,7 +92,7 @@ impl Turn<'_> {
             }
         }
         if let Some(receipt) = delivery.receipt() {
-            packet.packet_id = self.handshakes.send(receipt, packet.qos).get();
+            packet.packet_id = self.client.handshakes.send(receipt, packet.qos).get();
         }
         packet.write(version, self.peer.output.tail());
         self.peer.output.put(content.for_version(version));
@@ -86,8 +101,8 @@ impl Turn<'_> {
 
     /// PUBACK.
     pub(super) fn acknowledged(&mut self, packet_id: NonZeroU16) -> Result<(), Ending> {
-        if let Some(receipt) = self.handshakes.finish(packet_id, Awaits::Ack) {
-            self.client.tenancy.session.settle(receipt)?;
+        if let Some(receipt) = self.client.handshakes.finish(packet_id, Awaits::Ack) {
+            self.client.session.settle(receipt)?;
         }
         Ok(())
     }
@@ -95,21 +110,21 @@ impl Turn<'_> {
     /// PUBREC, which ends the handshake if it is a refusal.
     pub(super) fn received(&mut self, ack: &v5::PublishAck) -> Result<(), Ending> {
         let receipt = if u8::from(ack.reason_code) >= 0x80 {
-            self.handshakes.finish(ack.packet_id, Awaits::Rec)
+            self.client.handshakes.finish(ack.packet_id, Awaits::Rec)
         } else {
-            let receipt = self.handshakes.release(ack.packet_id);
+            let receipt = self.client.handshakes.release(ack.packet_id);
             self.send_release(ack.packet_id, receipt.is_some());
             receipt
         };
         if let Some(receipt) = receipt {
-            self.client.tenancy.session.settle(receipt)?;
+            self.client.session.settle(receipt)?;
         }
         Ok(())
     }
 
     /// PUBCOMP.
     pub(super) fn completed(&mut self, packet_id: NonZeroU16) {
-        self.handshakes.finish(packet_id, Awaits::Comp);
+        self.client.handshakes.finish(packet_id, Awaits::Comp);
     }
 
     pub(super) fn send_release(&mut self, packet_id: NonZeroU16, is_known: bool) {

@@ -9,10 +9,11 @@ use topicroute_common::wire::v5::{
 };
 use topicroute_common::wire::{self, Fault};
 
-use super::forward::Reply;
-use super::{Ending, Turn, refuse_nul, texts};
+use super::receive::{refuse_nul, texts};
+use super::state::{Ending, PacketContext};
+use super::waits::Reply;
 
-impl Turn<'_> {
+impl PacketContext<'_> {
     pub(super) fn subscribe(&mut self, subscribe: v5::Subscribe) -> Result<(), Ending> {
         let v5::Subscribe { packet_id, id, user_properties, topic_filters } = subscribe;
         refuse_nul(topic_filters.iter().map(|(text, _)| &**text).chain(texts(&user_properties)))?;
@@ -33,17 +34,19 @@ impl Turn<'_> {
         let ack =
             v5::SubscribeAck { packet_id, status, properties: Vec::new(), reason_string: None };
         match &self.broker.cluster {
-            Some(cluster) => self.peer.hold(cluster.round_trip(), Reply::Subscribed(ack.into())),
+            Some(cluster) => {
+                self.peer.waits().hold(Some(cluster.round_trip()), Reply::Subscribed(ack.into()))
+            }
             None => self.peer.send(ack),
         }
         Ok(())
     }
 
     fn subscribe_one(&self, text: &str, options: SubscriptionOptions) -> Result<Granted, Ending> {
-        let Ok(filter) = SubscriptionFilter::new(text) else {
+        let Some(filter) = self.broker.topics.filter(text) else {
             return Ok(Granted::TopicFilterInvalid);
         };
-        match self.client.tenancy.session.subscribe(filter, options) {
+        match self.client.session.subscribe(filter, options) {
             Ok(_) => Ok([Granted::GrantedQos0, Granted::GrantedQos1, Granted::GrantedQos2]
                 [options.qos as usize]),
             Err(SubscribeError::Ended(ended)) => Err(ended.into()),
@@ -64,7 +67,7 @@ impl Turn<'_> {
             let Ok(filter) = SubscriptionFilter::new(text) else {
                 return Ok(Removed::TopicFilterInvalid);
             };
-            self.client.tenancy.session.unsubscribe(filter).map(|outcome| match outcome {
+            self.client.session.unsubscribe(filter).map(|outcome| match outcome {
                 Unsubscribed::Removed => Removed::Success,
                 _ => Removed::NoSubscriptionExisted,
             })

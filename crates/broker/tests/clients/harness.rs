@@ -24,7 +24,7 @@ pub(crate) struct Broker {
     pub(crate) process: Child,
     pub(crate) address: String,
     metrics: String,
-    _stderr: BufReader<ChildStderr>,
+    pub(crate) stderr: Option<BufReader<ChildStderr>>,
 }
 
 pub(crate) fn command() -> Command {
@@ -33,8 +33,12 @@ pub(crate) fn command() -> Command {
 
 impl Broker {
     pub(crate) fn start(args: &[&str]) -> Self {
+        Self::start_as(command(), args)
+    }
+
+    pub(crate) fn start_as(mut command: Command, args: &[&str]) -> Self {
         let ports = ["--listen", "127.0.0.1:0", "--metrics-addr", "127.0.0.1:0"];
-        let mut process = command().args(ports).args(args).stderr(Stdio::piped()).spawn().unwrap();
+        let mut process = command.args(ports).args(args).stderr(Stdio::piped()).spawn().unwrap();
         let mut stderr = BufReader::new(process.stderr.take().unwrap());
         let [metrics, address] = [(); 2].map(|()| {
             let mut line = String::new();
@@ -45,7 +49,13 @@ impl Broker {
                 .unwrap_or_else(|| panic!("no address in {line}"))
                 .to_owned()
         });
-        Self { process, address, metrics, _stderr: stderr }
+        Self { process, address, metrics, stderr: Some(stderr) }
+    }
+
+    #[cfg(unix)]
+    pub(crate) fn signal(&self, name: &str) {
+        let kill = format!("kill -{name} {}", self.process.id());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
     }
 
     /// A socket on which nothing has been sent.

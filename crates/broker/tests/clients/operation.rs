@@ -1,7 +1,5 @@
 //! Starting, watching and stopping.
 
-use std::process::Command;
-
 use super::*;
 
 #[test]
@@ -27,10 +25,40 @@ fn the_metrics_page_has_the_routers_counts_and_the_connections() {
 fn ctrl_c_closes_connections_properly() {
     let mut broker = Broker::start(&[]);
     let clients = BOTH.map(|version| broker.connect(version, &format!("{version:?}")));
-    let interrupt = format!("kill -INT {}", broker.process.id());
-    assert!(Command::new("sh").args(["-c", &interrupt]).status().unwrap().success());
+    broker.signal("INT");
     clients.into_iter().for_each(|mut client| client.expect_close(Reason::ServerShuttingDown));
     assert!(broker.process.wait().unwrap().success());
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn under_nohup_a_hangup_is_ignored() {
+    let mut nohup = std::process::Command::new("nohup");
+    nohup.arg(command().get_program());
+    nohup.stdin(std::process::Stdio::null()).stdout(std::process::Stdio::null());
+    let broker = Broker::start_as(nohup, &[]);
+    let mut client = broker.connect(V5, "a");
+    broker.signal("HUP");
+    // Two more reports show that the timers have gone on well past the signal.
+    client.subscribe("$SYS/broker/uptime", AtMostOnce);
+    (0..3).for_each(|_| _ = client.take());
+}
+
+#[cfg(unix)]
+#[test]
+fn a_standard_error_that_is_closed_or_never_read_stops_nothing() {
+    for is_closed in [true, false] {
+        let mut broker = Broker::start(&["--verbose"]);
+        broker.stderr.take_if(|_| is_closed);
+        // These lines are more than a pipe holds.
+        (0..1000).for_each(|_| broker.connect(V5, &"a".repeat(80)).disconnect());
+        let mut client = broker.connect(V5, "b");
+        client.expect_nothing();
+        broker.signal("TERM");
+        client.expect_close(Reason::ServerShuttingDown);
+        drop(client);
+        assert!(broker.process.wait().unwrap().success());
+    }
 }
 
 #[test]
@@ -40,6 +68,10 @@ fn bad_usage_exits_2_with_the_cause() {
         (["--listen", &taken.address], "cannot listen on"),
         (["--deny-subscribe", "a/#/b"], "'#' must be the last level"),
         (["--max-keep-alive", "0"], "--max-keep-alive"),
+        (["--memory-budget", "256"], "the least is"),
+        (["--memory-budget", "lots"], "256MiB"),
+        (["--max-session-expiry", "soon"], "30d"),
+        (["--slow-subscribers", "block"], "wait, drop"),
     ] {
         let output = command().args(args).output().unwrap();
         assert!(

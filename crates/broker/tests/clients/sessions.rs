@@ -63,6 +63,22 @@ fn a_takeover_resumes_or_starts_clean_and_closes_the_older_connection() {
 }
 
 #[test]
+fn a_client_that_reconnects_with_no_pause_loses_nothing_and_leaves_no_will() {
+    for version in BOTH {
+        let broker = Broker::start(&[]);
+        let mut watcher = watcher(&broker);
+        for number in 0..1000 {
+            let mut client = broker.connect_with(version, connect("a"), will(0)).0;
+            client.send(Packet::Publish(message("status", &number.to_string(), AtMostOnce)));
+            client.send(Packet::Disconnect(Disconnect::new(Reason::NormalDisconnection)));
+        }
+        (0..1000).for_each(|number| assert_eq!(watcher.take().payload, number.to_string()));
+        broker.connect(version, "a").expect_nothing();
+        watcher.expect_nothing();
+    }
+}
+
+#[test]
 fn a_session_expires_and_disconnect_can_change_when() {
     let broker = Broker::start(&[]);
     let goodbye = |seconds| {

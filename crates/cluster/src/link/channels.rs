@@ -51,9 +51,9 @@ struct Ready {
     any: Notify,
 }
 
-struct Bell(u64, Arc<Ready>);
+struct ChannelWaker(u64, Arc<Ready>);
 
-impl Wake for Bell {
+impl Wake for ChannelWaker {
     fn wake(self: Arc<Self>) {
         self.1.keys.lock().push(self.0);
         self.1.any.notify_one();
@@ -64,7 +64,7 @@ impl Channels {
     pub(super) fn add(&self, subscriber: Subscriber, source: Source) -> u64 {
         let key = self.last_key.get() + 1;
         self.last_key.set(key);
-        let waker = Waker::from(Arc::new(Bell(key, Arc::clone(&self.ready))));
+        let waker = Waker::from(Arc::new(ChannelWaker(key, Arc::clone(&self.ready))));
         waker.wake_by_ref();
         self.open.borrow_mut().insert(key, Channel { subscriber, source, waker });
         key

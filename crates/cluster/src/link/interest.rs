@@ -73,14 +73,14 @@ impl<P: Payload> Interest<P> {
     /// Waits for a change of filters, and takes it in.
     pub(super) async fn changed(&mut self) {
         let event = self.feed.recv().await;
-        self.hear(event);
+        self.apply(event);
     }
 
     /// Takes in at least every change that was made before this call.
     pub(super) async fn catch_up(&mut self) {
         for count in 1..=FEED_CAPACITY + 1 {
             let Some(event) = self.feed.try_recv().transpose() else { break };
-            self.hear(event);
+            self.apply(event);
             if count % TURN == 0 {
                 yield_now().await;
             }
@@ -148,7 +148,7 @@ impl<P: Payload> Interest<P> {
         Some(self.channels.add(subscriber.ok()?, source))
     }
 
-    fn hear(&mut self, event: Result<topicroute::Interest, FeedEnded>) {
+    fn apply(&mut self, event: Result<topicroute::Interest, FeedEnded>) {
         match event {
             Ok(topicroute::Interest::First(filter)) => self.note(filter, true),
             Ok(topicroute::Interest::Last(filter)) => self.note(filter, false),

@@ -85,7 +85,7 @@ pub(crate) async fn start<P: Portable>(
 
     let weak = Arc::downgrade(&node);
     node.router.on_no_member(move |copy| {
-        weak.upgrade().inspect(|node| node.pass_on_stranded(&copy));
+        weak.upgrade().inspect(|node| node.pass_on_unserved(&copy));
     });
     Ok(Cluster { node, _stops_when_dropped: Arc::new(stop) })
 }
@@ -106,7 +106,7 @@ impl<P> Drop for Leaving<P> {
 
 /// What the client has said of its connection.
 #[derive(Default)]
-struct News {
+struct ClientEvents {
     changed: Notify,
     /// The last error told, and when.
     error: Mutex<Option<(String, Instant)>>,
@@ -119,13 +119,13 @@ async fn run<P: Portable>(
     options: ConnectOptions,
     joined: oneshot::Sender<Result<(), JoinError>>,
 ) {
-    let news = Arc::<News>::default();
+    let events = Arc::<ClientEvents>::default();
     let (channels, (pongs, pong)) = (Rc::new(Channels::default()), watch::channel(0));
     let interest =
         Interest::new(Arc::clone(node), Rc::clone(&channels), settings.subscription_budget);
     node.adopt_retained();
     let connected = async {
-        let client = configure(options, node, &news).connect(servers).await?;
+        let client = configure(options, node, &events).connect(servers).await?;
         let own = client.new_inbox();
         channels.add(client.subscribe(own.clone()).await?, Source::Pong);
         channels.add(client.subscribe(node.subjects.all_retained()).await?, Source::Plain);
@@ -161,7 +161,7 @@ async fn run<P: Portable>(
     };
     tokio::select! {
         () = join => {}
-        () = stay_linked(node, &client, &news, sender, &bucket) => {}
+        () = stay_linked(node, &client, &events, sender, &bucket) => {}
         _ = &mut receiver => {}
     }
 }
@@ -170,17 +170,17 @@ async fn run<P: Portable>(
 async fn stay_linked<P: Portable>(
     node: &Node<P>,
     client: &Client,
-    news: &News,
+    events: &ClientEvents,
     mut sender: Sender<P>,
     bucket: &Rc<Bucket<P>>,
 ) {
     let mut grace = Duration::ZERO;
     loop {
-        let connection = sender.await_connection(&news.changed).await;
+        let connection = sender.await_connection(&events.changed).await;
         let mut follower = spawn_local(Rc::clone(bucket).follow());
         let lost = async {
             while connection.is_current(client) {
-                _ = timeout(UPKEEP_INTERVAL, news.changed.notified()).await;
+                _ = timeout(UPKEEP_INTERVAL, events.changed.notified()).await;
             }
         };
         tokio::select! {
@@ -204,9 +204,9 @@ async fn stay_linked<P: Portable>(
 fn configure<P: Portable>(
     options: ConnectOptions,
     node: &Arc<Node<P>>,
-    news: &Arc<News>,
+    events: &Arc<ClientEvents>,
 ) -> ConnectOptions {
-    let (inboxes, node, news) = (node.subjects.inboxes(), Arc::clone(node), Arc::clone(news));
+    let (inboxes, node, events) = (node.subjects.inboxes(), Arc::clone(node), Arc::clone(events));
     options
         .name(format!("{}-{:016x}", node.subjects.prefix, node.id))
         .custom_inbox_prefix(inboxes)
@@ -217,13 +217,13 @@ fn configure<P: Portable>(
             Duration::from_millis((25 * (attempt as u64).saturating_sub(1)).min(LONGEST_RETRY))
         })
         .event_callback(move |event| {
-            news.hear(&event, &node);
+            events.record(&event, &node);
             std::future::ready(())
         })
 }
 
-impl News {
-    fn hear<P>(&self, event: &async_nats::Event, node: &Node<P>) {
+impl ClientEvents {
+    fn record<P>(&self, event: &async_nats::Event, node: &Node<P>) {
         let cause = match event {
             async_nats::Event::ServerError(error) => {
                 node.stats.lock().server_errors += 1;

@@ -7,15 +7,16 @@
 use std::cmp::Ordering;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ahash::AHashMap;
 use tokio::sync::watch;
-use topicroute::{Audience, Publisher};
+use topicroute::{Audience, OverBudget, PublishError, Publisher};
 
 use super::channels::{Arrival, Channels, Source};
 use crate::cluster::Node;
 use crate::frame::{self, Head};
+use crate::retained::Refusal;
 use crate::{Loss, Portable, Surplus};
 
 /// The most nodes whose last stamp is remembered. Then all are forgotten.
@@ -31,10 +32,28 @@ const CLOCK_SLACK: Duration = Duration::from_secs(5);
 /// Room for more messages than this is freed once it has been used.
 const KEPT_MESSAGES: usize = 1 << 16;
 
+/// The longest that one batch of arrivals waits for room in the memory budget. Any longer, and the
+/// server could take this node for dead.
+const BUDGET_PATIENCE: Duration = Duration::from_secs(2);
+
 /// Why a copy was not routed.
 enum Unused {
     Surplus(Surplus),
     Lost(Loss),
+}
+
+/// How much longer a batch may wait for the memory budget.
+struct Patience(Duration);
+
+impl Patience {
+    /// Says whether to try again. It blocks the thread, so that the client stops reading and the
+    /// server holds the senders back: awaiting would only move the backlog into the channels.
+    fn wait(&mut self, cause: &OverBudget) -> bool {
+        let began = Instant::now();
+        let has_room = !self.0.is_zero() && cause.backpressure().blocking_wait(self.0);
+        self.0 = self.0.saturating_sub(began.elapsed());
+        has_room
+    }
 }
 
 struct Receiver<P> {
@@ -59,8 +78,9 @@ pub(super) async fn run<P: Portable>(
             arrivals.sort_by_cached_key(|arrival| frame::stamp(&arrival.body));
         }
         let (received, mut surpluses) = (arrivals.len() as u64, [0; Surplus::LABELS.len()]);
+        let mut patience = Patience(BUDGET_PATIENCE);
         for arrival in arrivals.drain(..) {
-            match receiver.route(&arrival) {
+            match receiver.route(&arrival, &mut patience) {
                 Ok(()) => {}
                 Err(Unused::Surplus(reason)) => surpluses[reason as usize] += 1,
                 Err(Unused::Lost(reason)) => receiver.node.count_loss(reason, 1),
@@ -75,7 +95,7 @@ pub(super) async fn run<P: Portable>(
 }
 
 impl<P: Portable> Receiver<P> {
-    fn route(&mut self, Arrival { subject, body, source }: &Arrival) -> Result<(), Unused> {
+    fn route(&mut self, Arrival { subject, body, source }: &Arrival, patience: &mut Patience) -> Result<(), Unused> {
         const MALFORMED: Unused = Unused::Lost(Loss::Malformed);
         const UNMATCHED: Unused = Unused::Surplus(Surplus::Unmatched);
         let (head, bytes) = Head::parse(body).ok_or(MALFORMED)?;
@@ -88,11 +108,16 @@ impl<P: Portable> Receiver<P> {
         let Self { node, publisher, scratch, .. } = self;
         let topic = node.subjects.name(subject, scratch).ok_or(MALFORMED)?;
         let payload = || P::decode(bytes).ok_or(MALFORMED);
-        let message = head.message(topic, payload()?);
-        let mut is_matched =
-            |message| publisher.publish(message).is_ok_and(|done| done.matches > 0);
+        let message = || Ok(head.message(topic, payload()?));
+        let mut is_matched = |audience| loop {
+            match publisher.publish(message()?.audience(audience).retain(head.retain && audience != Audience::Plain)) {
+                Err(PublishError::OverBudget(cause)) if patience.wait(&cause) => {}
+                Err(PublishError::OverBudget(_)) => return Err(Unused::Lost(Loss::OverBudget)),
+                outcome => return Ok(outcome.is_ok_and(|done| done.matches > 0)),
+            }
+        };
         if let Source::Group(group) = source {
-            if !is_matched(message.audience(Audience::Group(&group.1))) {
+            if !is_matched(Audience::Group(&group.1))? {
                 if head.hops >= MOST_HOPS {
                     return Err(Unused::Lost(Loss::NoMember));
                 }
@@ -100,9 +125,19 @@ impl<P: Portable> Receiver<P> {
             }
             Ok(())
         } else if head.version.is_some() {
-            node.retain_live(&head, message).map_err(Unused::Lost)
+            loop {
+                match node.retain_live(&head, message()?) {
+                    Ok(()) => return Ok(()),
+                    Err(Refusal::OverBudget(cause)) if patience.wait(&cause) => {}
+                    Err(Refusal::OverBudget(_)) => {
+                        node.retain_unrouted(&head, &message()?.parts());
+                        return Err(Unused::Lost(Loss::OverBudget));
+                    }
+                    Err(Refusal::Lost(reason)) => return Err(Unused::Lost(reason)),
+                }
+            }
         } else {
-            is_matched(message.retain(false)).then_some(()).ok_or(UNMATCHED)
+            is_matched(Audience::Plain)?.then_some(()).ok_or(UNMATCHED)
         }
     }
 

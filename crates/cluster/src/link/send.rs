@@ -146,7 +146,7 @@ impl<P: Portable> Sender<P> {
                     is_trip_due = self.next.bytes > 0 || !self.next.retired.is_empty();
                 }
                 () = std::future::ready(()), if is_busy => {}
-                () = self.node.outbox.news.notified() => {}
+                () = self.node.outbox.has_work.notified() => {}
                 () = self.interest.changed() => {}
                 _ = self.pong.changed() => {}
             }
@@ -164,7 +164,7 @@ impl<P: Portable> Sender<P> {
         }
     }
 
-    /// Puts a batch in the books, and gives the subject and the frame of each of its messages.
+    /// Adds a batch to the next round trip, and gives the subject and the frame of each of its messages.
     fn enter(&mut self, batch: Batch) -> impl Iterator<Item = (Bytes, Bytes)> + use<P> {
         let Batch { mut bytes, items, sent, synced } = batch;
         self.next.messages += items.len();

@@ -96,7 +96,7 @@ impl<P: Portable> Bucket<P> {
 
     async fn session(&self) -> Result<Infallible, Error> {
         let stream = self.open().await?;
-        self.node.retained.ledger.lock().doubt_all();
+        self.node.retained.ledger.lock().mark_all_unstored();
         let deliver_subject = self.client.new_inbox();
         let records = self.client.subscribe(deliver_subject.clone()).await?;
         let consumer = push::Config {
@@ -159,11 +159,11 @@ impl<P: Portable> Bucket<P> {
             }
             let chunk = tokio::task::coop::unconstrained(timeout(PATIENCE, chunks.next())).await;
             let chunk = chunk.ok().flatten().ok_or("it has gone silent")?;
-            let is_news = |message| {
+            let is_newer = |message| {
                 let record = self.parse(message, &mut scratch);
-                record.is_some_and(|(topic, head, _)| self.node.is_news(topic, &head))
+                record.is_some_and(|(topic, head, _)| self.node.is_newer(topic, &head))
             };
-            if *self.is_settled.borrow() && chunk.iter().any(is_news) {
+            if *self.is_settled.borrow() && chunk.iter().any(is_newer) {
                 sleep(HEAD_START).await;
             }
             for message in chunk {

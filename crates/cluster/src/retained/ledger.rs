@@ -59,7 +59,7 @@ pub(super) struct Ledger {
     endings: BTreeSet<(u64, TopicNameBuf)>,
     ending_bytes: usize,
     /// The entries that the bucket has not shown, and when to write each.
-    doubted: AHashMap<TopicNameBuf, Instant>,
+    unstored: AHashMap<TopicNameBuf, Instant>,
     /// Those to write now.
     pub(super) due: AHashSet<TopicNameBuf>,
     /// Forgotten deletions to take out of the bucket, each up to a revision.
@@ -77,13 +77,13 @@ impl Ledger {
         let old = self.entries.insert(topic.to_owned(), entry);
         self.remove_ending(topic, old);
         self.expiries.extend(entry.ends.map(|ends| (ends, topic.to_owned())));
-        self.doubted.insert(topic.to_owned(), Instant::now() + PATIENCE);
+        self.unstored.insert(topic.to_owned(), Instant::now() + PATIENCE);
     }
 
     pub(super) fn remove(&mut self, topic: &TopicName) -> Option<Entry> {
         let old = self.entries.remove(topic);
         self.remove_ending(topic, old);
-        self.doubted.remove(topic);
+        self.unstored.remove(topic);
         self.due.remove(topic);
         old
     }
@@ -91,30 +91,30 @@ impl Ledger {
     /// The bucket has the topic's entry, at this revision.
     pub(super) fn found(&mut self, topic: &TopicName, revision: u64) {
         self.entries.get_mut(topic).into_iter().for_each(|entry| entry.revision = revision);
-        self.doubted.remove(topic);
+        self.unstored.remove(topic);
     }
 
     /// The bucket has something older.
-    pub(super) fn doubt(&mut self, topic: &TopicName) {
-        self.doubted.entry(topic.to_owned()).or_insert_with(|| Instant::now() + PATIENCE);
+    pub(super) fn mark_unstored(&mut self, topic: &TopicName) {
+        self.unstored.entry(topic.to_owned()).or_insert_with(|| Instant::now() + PATIENCE);
     }
 
     /// For a bucket that is about to be read from the start, and may be a new one.
-    pub(super) fn doubt_all(&mut self) {
+    pub(super) fn mark_all_unstored(&mut self) {
         let now = Instant::now();
         self.purges.clear();
         for (topic, entry) in &mut self.entries {
             entry.revision = 0;
-            self.doubted.insert(topic.clone(), now);
+            self.unstored.insert(topic.clone(), now);
         }
     }
 
-    pub(super) fn is_doubted(&self, topic: &TopicName) -> bool {
-        self.doubted.contains_key(topic)
+    pub(super) fn is_unstored(&self, topic: &TopicName) -> bool {
+        self.unstored.contains_key(topic)
     }
 
-    pub(super) fn doubts(&self) -> usize {
-        self.doubted.len()
+    pub(super) fn unstored_count(&self) -> usize {
+        self.unstored.len()
     }
 
     pub(super) fn write_soon(&mut self, topic: &TopicName) {
@@ -124,12 +124,12 @@ impl Ledger {
     }
 
     /// Makes due what the bucket has had long enough to show.
-    pub(super) fn raise_doubts(&mut self, now: Instant) {
-        if self.doubted.len() * 8 < self.doubted.capacity() {
-            self.doubted.shrink_to_fit();
+    pub(super) fn schedule_overdue(&mut self, now: Instant) {
+        if self.unstored.len() * 8 < self.unstored.capacity() {
+            self.unstored.shrink_to_fit();
         }
         if self.written.is_some() {
-            for (topic, due) in self.doubted.iter_mut().filter(|(_, due)| **due <= now) {
+            for (topic, due) in self.unstored.iter_mut().filter(|(_, due)| **due <= now) {
                 self.due.insert(topic.clone());
                 *due = now + PATIENCE;
             }

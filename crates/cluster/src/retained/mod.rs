@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 use topicroute::{
-    Limits, Message, MessageParts, Payload, SavedMessage, TopicFilter, TopicName, TopicNameBuf,
+    Limits, Message, MessageParts, OverBudget, Payload, PublishError, SavedMessage, TopicFilter, TopicName, TopicNameBuf,
 };
 
 pub(crate) use self::bucket::Bucket;
@@ -35,8 +35,8 @@ pub(crate) struct Retained {
     keep_deletions: Duration,
 }
 
-/// A publisher's right to change one topic's retained message.
-pub(crate) struct Turn<'a> {
+/// Holds the ledger while a publisher changes one topic's retained message.
+pub(crate) struct TopicGuard<'a> {
     retained: &'a Retained,
     ledger: MutexGuard<'a, Ledger>,
     topic: TopicNameBuf,
@@ -50,18 +50,18 @@ impl Retained {
     }
 
     /// The version is above any that this node has seen for the topic, whatever the clocks say.
-    pub(crate) fn turn<P: Payload>(&self, node: u64, message: &MessageParts<'_, P>) -> Turn<'_> {
+    pub(crate) fn lock_topic<P: Payload>(&self, node: u64, message: &MessageParts<'_, P>) -> TopicGuard<'_> {
         let ledger = self.ledger.lock();
         let seen = ledger.get(message.topic).map_or(0, |entry| entry.version.time);
         let version = Version { time: frame::now().max(seen.saturating_add(1)), node };
         let ends = end_of(version, message);
-        Turn { retained: self, ledger, topic: message.topic.to_owned(), version, ends }
+        TopicGuard { retained: self, ledger, topic: message.topic.to_owned(), version, ends }
     }
 
     /// Whether the bucket is followed, and how many changes it is not known to have.
     pub(crate) fn state(&self) -> (bool, usize) {
         let ledger = self.ledger.lock();
-        (ledger.written.is_some(), ledger.doubts())
+        (ledger.written.is_some(), ledger.unstored_count())
     }
 
     /// Ready once each change so far has been written, or the bucket is down.
@@ -79,12 +79,12 @@ impl Retained {
         let horizon = frame::now().saturating_sub(frame::nanoseconds(self.keep_deletions));
         let mut ledger = self.ledger.lock();
         ledger.forget_ended(horizon, frame::now(), MOST_ENDING_BYTES);
-        ledger.raise_doubts(Instant::now());
+        ledger.schedule_overdue(Instant::now());
         self.work.notify_one();
     }
 }
 
-impl Turn<'_> {
+impl TopicGuard<'_> {
     /// For a message that the router has stored. Gives what ends when the bucket has been written.
     pub(crate) fn commit(&mut self) -> Option<&Promise> {
         self.ledger.set(&self.topic, Entry::new(self.version, self.ends));
@@ -100,6 +100,21 @@ fn end_of<P: Payload>(version: Version, message: &MessageParts<'_, P>) -> Option
         return Some(version.time);
     }
     message.time_left.map(|left| frame::now().saturating_add(frame::nanoseconds(left)))
+}
+
+/// A message as the router's store takes it.
+pub(crate) fn saved<P: Clone>(message: &MessageParts<'_, P>) -> SavedMessage<P> {
+    let mut saved = SavedMessage::new(message.topic.to_owned(), message.payload.clone());
+    (saved.qos, saved.retain, saved.time_left) = (message.qos, true, message.time_left);
+    saved.sender = message.sender.map(str::to_owned);
+    saved
+}
+
+/// Why another node's retained message was not both stored and routed.
+pub(crate) enum Refusal {
+    /// Nothing has changed, so it can be tried again.
+    OverBudget(OverBudget),
+    Lost(Loss),
 }
 
 impl<P: Portable> Node<P> {
@@ -119,20 +134,31 @@ impl<P: Portable> Node<P> {
     }
 
     /// Routes a retained message from another node, and stores it if it is the newest.
-    pub(crate) fn retain_live(&self, head: &Head<'_>, message: Message<'_, P>) -> Result<(), Loss> {
+    pub(crate) fn retain_live(&self, head: &Head<'_>, message: Message<'_, P>) -> Result<(), Refusal> {
         let (version, mut ledger) = (Version::of(head), self.retained.ledger.lock());
         let known = ledger.get(message.parts().topic).map(|entry| entry.version);
         match known.filter(|known| *known >= version) {
             None => self.store(&mut ledger, version, message),
             // The bucket was quicker, and subscribers have been told.
             Some(known) if known == version => Ok(()),
-            Some(known) if known.node == version.node => Err(Loss::OutOfOrder),
-            Some(_) => self.router.publish(message.retain(false)).map(drop).or(Ok(())),
+            Some(known) if known.node == version.node => Err(Refusal::Lost(Loss::OutOfOrder)),
+            Some(_) => match self.router.publish(message.retain(false)) {
+                Err(PublishError::OverBudget(cause)) => Err(Refusal::OverBudget(cause)),
+                _ => Ok(()),
+            },
         }
     }
 
-    /// Whether a record in the bucket is news to this node.
-    fn is_news(&self, topic: &TopicName, head: &Head<'_>) -> bool {
+    /// Stores a message that could not be routed, if it is the newest, so that the nodes agree.
+    pub(crate) fn retain_unrouted(&self, head: &Head<'_>, message: &MessageParts<'_, P>) {
+        let (version, mut ledger) = (Version::of(head), self.retained.ledger.lock());
+        if ledger.get(message.topic).is_none_or(|entry| entry.version < version) {
+            _ = self.store_unrouted(&mut ledger, version, message);
+        }
+    }
+
+    /// Whether a record in the bucket is newer than what this node has.
+    fn is_newer(&self, topic: &TopicName, head: &Head<'_>) -> bool {
         self.retained.ledger.lock().get(topic).is_none_or(|entry| entry.version < Version::of(head))
     }
 
@@ -148,7 +174,7 @@ impl<P: Portable> Node<P> {
         let order = ledger.get(topic).map(|entry| version.cmp(&entry.version));
         match order {
             Some(Ordering::Less) => {
-                ledger.doubt(topic);
+                ledger.mark_unstored(topic);
                 return Ok(());
             }
             Some(Ordering::Equal) => {}
@@ -162,7 +188,15 @@ impl<P: Portable> Node<P> {
                         head.lifetime.map(|it| head.stamp.saturating_add(frame::nanoseconds(it)));
                     ledger.set(topic, Entry::new(version, expired.or(Some(version.time))));
                 } else {
-                    self.store(&mut ledger, version, message)?;
+                    match self.store(&mut ledger, version, message.clone()) {
+                        Ok(()) => {}
+                        Err(Refusal::Lost(reason)) => return Err(reason),
+                        // The bucket shows a record only once, and the store must still converge.
+                        Err(Refusal::OverBudget(_)) => {
+                            self.store_unrouted(&mut ledger, version, &message.parts())?;
+                            self.count_loss(Loss::OverBudget, 1);
+                        }
+                    }
                 }
             }
         }
@@ -170,30 +204,58 @@ impl<P: Portable> Node<P> {
         Ok(())
     }
 
-    /// With no room for the message, this node keeps none for its topic, and not a stale one.
+    /// Stores and routes a message. If the store is full, subscribers still get it.
     fn store(
         &self,
         ledger: &mut Ledger,
         version: Version,
         message: Message<'_, P>,
-    ) -> Result<(), Loss> {
+    ) -> Result<(), Refusal> {
         let parts = message.parts();
-        if self.router.publish(message.clone()).is_ok() {
-            ledger.set(parts.topic, Entry::new(version, end_of(version, &parts)));
-            return Ok(());
+        match self.router.publish(message.clone()) {
+            Ok(_) => {
+                ledger.set(parts.topic, Entry::new(version, end_of(version, &parts)));
+                Ok(())
+            }
+            Err(PublishError::OverBudget(cause)) => Err(Refusal::OverBudget(cause)),
+            Err(PublishError::ShutDown) => {
+                self.store_unrouted(ledger, version, &parts).map_err(Refusal::Lost)
+            }
+            Err(_) => {
+                if let Err(PublishError::OverBudget(cause)) = self.router.publish(message.clone().retain(false)) {
+                    return Err(Refusal::OverBudget(cause));
+                }
+                Err(Refusal::Lost(self.store_nothing(ledger, version, parts.topic)))
+            }
         }
+    }
+
+    fn store_unrouted(
+        &self,
+        ledger: &mut Ledger,
+        version: Version,
+        message: &MessageParts<'_, P>,
+    ) -> Result<(), Loss> {
+        if self.router.store_retained(&saved(message)).is_err() {
+            return Err(self.store_nothing(ledger, version, message.topic));
+        }
+        ledger.set(message.topic, Entry::new(version, end_of(version, message)));
+        Ok(())
+    }
+
+    /// With no room for a message, this node keeps none for its topic, and not a stale one.
+    fn store_nothing(&self, ledger: &mut Ledger, version: Version, topic: &TopicName) -> Loss {
         // Its version is kept like a deletion's, so that the bucket's copy is not delivered too.
-        ledger.set(parts.topic, Entry::without_message(version));
-        _ = self.router.store_retained(&SavedMessage::new(parts.topic.to_owned(), P::empty()));
-        _ = self.router.publish(message.retain(false));
-        Err(Loss::RetainedFull)
+        ledger.set(topic, Entry::without_message(version));
+        _ = self.router.store_retained(&SavedMessage::new(topic.to_owned(), P::empty()));
+        Loss::RetainedFull
     }
 
     /// What to write to the bucket for a topic, unless it has that already.
     fn record(&self, topic: &TopicName) -> Option<Vec<u8>> {
         let mut ledger = self.retained.ledger.lock();
         let Entry { version, ends, is_kept, .. } =
-            ledger.get(topic).filter(|_| ledger.is_doubted(topic))?;
+            ledger.get(topic).filter(|_| ledger.is_unstored(topic))?;
         if !is_kept {
             ledger.found(topic, 0);
             return None;

@@ -189,6 +189,57 @@ async fn a_publisher_that_heeds_backpressure_is_never_refused() {
 
 #[tokio::test]
 #[ignore = "needs nats-server"]
+async fn a_subscriber_that_is_behind_slows_publishers_on_its_node() {
+    let server = server();
+    let a = Node::on(&server).await;
+    let session = a.router.open("slow", SessionOptions::new().max_inbox_messages(10)).unwrap();
+    session.subscribe(filter("feed"), PLAIN.qos(QoS::AtLeastOnce)).unwrap();
+    let publish = |number| a.cluster.publish(message("feed", number).qos(QoS::AtLeastOnce)).unwrap();
+    assert_eq!((0..10).position(|number| publish(number).local.backpressure.is_some()), Some(5));
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn what_comes_while_the_budget_stays_spent_is_counted_and_retained_values_converge() {
+    let server = server();
+    let small = Router::builder().memory_budget(1 << 20).build();
+    let (a, b) =
+        (Node::on(&server).await, Node::join_with(ClusterBuilder::new(server.url()), small).await);
+    let options = SessionOptions::new().overflow(Overflow::Backpressure);
+    let mut session = b.router.open("stuck", options).unwrap();
+    session.subscribe(filter("feed"), PLAIN).unwrap();
+    settle([&b]).await;
+    (0..20).for_each(|number| drop(a.send("feed", format!("{number:<100000}"))));
+    settle([&a, &b]).await;
+    let lost = b.stats().dropped_for(Loss::OverBudget) as usize;
+    assert!(lost > 0 && b.router.stats().queued + lost == 20);
+
+    let last = format!("{:<100000}", 20);
+    a.retain("feed", &last).await.unwrap();
+    settle([&b]).await;
+    assert!(b.retained().get("feed") == Some(&last));
+    assert!(payloads(&mut session).iter().map(|it| it.trim().parse::<usize>().unwrap()).take(20 - lost).eq(0..20 - lost));
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn a_node_that_has_shut_down_still_forwards_and_passes_on_its_groups_copies() {
+    let server = server();
+    let (a, b) = (Node::on(&server).await, Node::on(&server).await);
+    let member = a.subscriber("member", &["$share/g/jobs"]).await;
+    a.send("jobs", 1).await.unwrap();
+    let mut far = b.subscriber("far", &["will", "$share/g/jobs"]).await;
+    a.router.shut_down();
+    member.end();
+    a.cluster.drain().await.unwrap();
+    a.cluster.forward(message("will", 2).retain(true)).unwrap().confirmation.await.unwrap();
+    settle([&b]).await;
+    assert_eq!(numbers(&mut far), [1, 2]);
+    assert_eq!(Node::on(&server).await.retained()["will"], "2");
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
 async fn sys_topics_other_clusters_and_strangers_stay_out() {
     let server = server();
     let stranger = async_nats::connect(server.url()).await.unwrap();

@@ -11,6 +11,7 @@ use crate::progress;
 /// More of a line than this is not kept. It is room for the longest topic and another column.
 const LONGEST: u64 = 128 << 10;
 
+/// A cursor over the lines of a list.
 pub struct Lines {
     /// Has no text: it words the errors.
     pub place: Document,
@@ -82,6 +83,7 @@ impl Lines {
         }
     }
 
+    /// An error on the current line.
     pub fn error(&self, cause: impl Display) -> InputError {
         self.place.error_on(self.number, cause)
     }

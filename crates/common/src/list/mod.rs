@@ -3,16 +3,16 @@
 //! A byte-order mark, CRLF, blank rows, and the title and header of two columns belong to the file.
 //! All else belongs to a topic, which is never trimmed: what looks like a slip gets a warning.
 
-mod doubts;
 mod lines;
+mod warnings;
 
 use std::fmt::Display;
 
 use topicroute::{Limits, SubscriptionFilter, TopicName};
 
-pub use self::doubts::Doubts;
-use self::doubts::{SUBSCRIBER_HEADINGS, TITLE, TOPIC_HEADINGS, is_heading};
 pub use self::lines::Lines;
+pub use self::warnings::InputWarnings;
+use self::warnings::{SUBSCRIBER_HEADINGS, TITLE, TOPIC_HEADINGS, is_heading};
 use crate::document::InputError;
 use crate::text::quoted;
 
@@ -31,8 +31,8 @@ pub fn subscriptions(
     lines: &mut Lines,
     limits: Limits,
     mut visit: impl FnMut(usize, Option<&str>, &SubscriptionFilter) -> Result<(), String>,
-) -> Result<Doubts, InputError> {
-    let (mut top, mut doubts) = (Vec::new(), Doubts::default());
+) -> Result<InputWarnings, InputError> {
+    let (mut top, mut warnings) = (Vec::new(), InputWarnings::default());
     // A title has no columns, so the first row that has them is the only one that can be a header.
     let mut has_columns = false;
     while !has_columns && top.len() <= TITLE_ROWS && advance(lines)? {
@@ -40,14 +40,14 @@ pub fn subscriptions(
         has_columns = columns(row).0.is_some();
         top.push((lines.number, row.to_owned()));
     }
-    let has_header = is_header(&top, lines, &mut doubts);
+    let has_header = is_header(&top, lines, &mut warnings);
 
     let mut take = |lines: &Lines, line, row: &str| {
         let (subscriber, text) = columns(row);
         if let Some(oddity) = misplacement(row, has_header) {
-            doubts.keep(lines, line, text, oddity);
+            warnings.keep(lines, line, text, oddity);
         }
-        doubts.look_at(lines, line, text);
+        warnings.check(lines, line, text);
         let filter = SubscriptionFilter::new_within(text, limits);
         let taken = match filter {
             _ if text.contains('\t') => {
@@ -62,7 +62,7 @@ pub fn subscriptions(
     while advance(lines)? {
         take(lines, lines.number, lines.row().map_err(|cause| lines.error(cause))?)?;
     }
-    Ok(doubts)
+    Ok(warnings)
 }
 
 /// Reads one topic name a row. There must be some.
@@ -70,24 +70,24 @@ pub fn topics(
     lines: &mut Lines,
     limits: Limits,
     mut visit: impl FnMut(&TopicName),
-) -> Result<Doubts, InputError> {
-    let mut doubts = Doubts::default();
+) -> Result<InputWarnings, InputError> {
+    let mut warnings = InputWarnings::default();
     while advance(lines)? {
-        visit(topic(lines, limits, &mut doubts).map_err(|cause| lines.error(cause))?);
+        visit(topic(lines, limits, &mut warnings).map_err(|cause| lines.error(cause))?);
     }
-    if lines.rows == 0 { Err(lines.place.error("there is no topic")) } else { Ok(doubts) }
+    if lines.rows == 0 { Err(lines.place.error("there is no topic")) } else { Ok(warnings) }
 }
 
 /// The current line as a topic, or why it is none.
 pub fn topic<'a>(
     lines: &'a Lines,
     limits: Limits,
-    doubts: &mut Doubts,
+    warnings: &mut InputWarnings,
 ) -> Result<&'a TopicName, String> {
     let text = lines.row()?;
     let topic =
         TopicName::new_within(text, limits).map_err(|cause| invalid("topic name", text, cause))?;
-    doubts.look_at(lines, lines.number, text);
+    warnings.check(lines, lines.number, text);
     Ok(topic)
 }
 
@@ -106,7 +106,7 @@ fn columns(row: &str) -> (Option<&str>, &str) {
 }
 
 /// Whether the last of the top rows is a header, and so the others a title.
-fn is_header(top: &[(usize, String)], lines: &Lines, doubts: &mut Doubts) -> bool {
+fn is_header(top: &[(usize, String)], lines: &Lines, warnings: &mut InputWarnings) -> bool {
     let Some(((line, row), title)) = top.split_last() else { return false };
     match columns(row) {
         (None, _) => false,
@@ -114,7 +114,7 @@ fn is_header(top: &[(usize, String)], lines: &Lines, doubts: &mut Doubts) -> boo
         (Some(subscriber), _) if is_heading(subscriber, SUBSCRIBER_HEADINGS) => true,
         _ if title.iter().any(|(_, row)| row.contains(FILTER_MARKS)) => false,
         _ => {
-            doubts.note(lines, *line, row, TITLE, "is left out with any row above it");
+            warnings.note(lines, *line, row, TITLE, "is left out with any row above it");
             true
         }
     }

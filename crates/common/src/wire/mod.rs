@@ -4,6 +4,7 @@
 
 mod legacy;
 mod publish;
+mod will;
 
 use std::borrow::Cow;
 
@@ -14,14 +15,18 @@ pub use rmqtt_codec::v5::{self, DisconnectReasonCode as Reason, Packet as Contro
 use tokio_util::codec::{Decoder, Encoder};
 use topicroute::QoS;
 
-pub use self::publish::{Outbound, Publish, will_properties};
+pub use self::publish::{Outbound, Publish};
+pub use self::will::will_properties;
 
 /// The largest packet that MQTT can express.
 pub const LARGEST_PACKET: usize = 268_435_460;
 
+/// A version of the protocol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Version {
+    /// MQTT 3.1.1.
     V311,
+    /// MQTT 5.0.
     V5,
 }
 
@@ -29,27 +34,35 @@ pub enum Version {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{detail}")]
 pub struct Fault {
+    /// The reason code for DISCONNECT or CONNACK.
     pub reason: Reason,
+    /// The cause in words.
     pub detail: Cow<'static, str>,
 }
 
 impl Fault {
+    /// A fault with any reason code.
     pub fn new(reason: Reason, detail: impl Into<Cow<'static, str>>) -> Self {
         Self { reason, detail: detail.into() }
     }
 
+    /// A Malformed Packet (0x81).
     pub fn malformed(detail: impl Into<Cow<'static, str>>) -> Self {
         Self::new(Reason::MalformedPacket, detail)
     }
 
+    /// A Protocol Error (0x82).
     pub fn protocol(detail: impl Into<Cow<'static, str>>) -> Self {
         Self::new(Reason::ProtocolError, detail)
     }
 }
 
+/// A packet that has been read.
 #[derive(Debug)]
 pub enum Packet<'a> {
+    /// PUBLISH.
     Publish(Publish<'a>),
+    /// Any other.
     Control(Control),
 }
 
@@ -64,6 +77,14 @@ impl<'a> Frame<'a> {
     /// The packet at the start of `input`, once all of it is there. One of over `limit` bytes is
     /// refused as soon as its header is.
     pub fn first(input: &'a [u8], limit: usize) -> Result<Option<Self>, Fault> {
+        let Some((header, size)) = Self::measure(input, limit)? else { return Ok(None) };
+        Ok(input.get(..size).map(|whole| Self { whole, body: &whole[header..] }))
+    }
+
+    /// The sizes of the fixed header and of the whole packet at the start of `input`, once the
+    /// header is there.
+    #[inline]
+    pub fn measure(input: &[u8], limit: usize) -> Result<Option<(usize, usize)>, Fault> {
         let Some((length, width)) = variable_integer(input.get(1..).unwrap_or_default())? else {
             return Ok(None);
         };
@@ -72,9 +93,15 @@ impl<'a> Frame<'a> {
             let detail = format!("a packet of {size} bytes is over the limit of {limit}");
             return Err(Fault::new(Reason::PacketTooLarge, detail));
         }
-        Ok(input.get(..size).map(|whole| Self { whole, body: &whole[1 + width..] }))
+        Ok(Some((1 + width, size)))
     }
 
+    /// The MQTT Control Packet type: 1 for CONNECT, up to 15 for AUTH.
+    pub fn packet_type(&self) -> u8 {
+        self.whole[0] >> 4
+    }
+
+    /// Its bytes, the fixed header included.
     pub fn size(&self) -> usize {
         self.whole.len()
     }
@@ -88,6 +115,7 @@ impl<'a> Frame<'a> {
         }
     }
 
+    /// Parses and checks the packet.
     pub fn decode(&self, version: Version) -> Result<Packet<'a>, Fault> {
         if self.whole[0] >> 4 == 3 {
             return Publish::parse(self.whole[0], self.body, version).map(Packet::Publish);
@@ -98,6 +126,10 @@ impl<'a> Frame<'a> {
         // The codec has 3.1.1's rule for 5.0 too. An assigned id has no session, so both starts are one.
         if version == Version::V5 && self.has_empty_client_id() {
             bytes[self.size() - self.body.len() + 7] |= 0x02;
+        }
+        // The codec refuses a will's expiry of 0. `will_expiry` gives the true value.
+        if let Some(at) = self.will_expiry_offset() {
+            bytes[at + 3] |= u8::from(self.will_expiry() == Some(0));
         }
         let packet = match version {
             Version::V5 => {
@@ -119,6 +151,18 @@ impl<'a> Frame<'a> {
                 Err(Fault::malformed(format!("packet type {}: {cause}", self.whole[0] >> 4)))
             }
         }
+    }
+
+    /// The Message Expiry Interval of a CONNECT packet's will, in seconds. The decoded packet
+    /// cannot hold 0, so read it here.
+    pub fn will_expiry(&self) -> Option<u32> {
+        self.whole[self.will_expiry_offset()?..].first_chunk().copied().map(u32::from_be_bytes)
+    }
+
+    fn will_expiry_offset(&self) -> Option<usize> {
+        let is_connect = self.whole[0] == 0x10 && self.version() == Some(Version::V5);
+        let offset = is_connect.then(|| will::expiry_offset(self.body))??;
+        Some(self.size() - self.body.len() + offset)
     }
 
     /// For MQTT 5.0.
@@ -155,10 +199,12 @@ pub fn encode(packet: Control, version: Version, out: &mut BytesMut) -> Result<(
     written.map_err(|cause| Fault::new(Reason::ImplementationSpecificError, cause.to_string()))
 }
 
+/// The router's type for the codec's QoS.
 pub fn qos_from_codec(qos: v5::QoS) -> QoS {
     QoS::new(qos.value()).expect("both have the same three")
 }
 
+/// The codec's type for the router's QoS.
 pub fn qos_for_codec(qos: QoS) -> v5::QoS {
     v5::QoS::try_from(qos as u8).expect("both have the same three")
 }

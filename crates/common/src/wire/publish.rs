@@ -6,13 +6,12 @@
 use std::num::NonZeroU16;
 
 use bytes::{BufMut, BytesMut};
-use rmqtt_codec::types;
 use topicroute::{Limits, QoS, SubscriptionId, TopicName};
 
-use super::{Fault, Frame, LARGEST_PACKET, Packet, Version, v5, variable_integer};
+use super::{Fault, Version, variable_integer};
 
 const PAYLOAD_FORMAT: u8 = 0x01;
-const EXPIRY: u8 = 0x02;
+pub(super) const EXPIRY: u8 = 0x02;
 const CONTENT_TYPE: u8 = 0x03;
 const RESPONSE_TOPIC: u8 = 0x08;
 const CORRELATION_DATA: u8 = 0x09;
@@ -25,30 +24,38 @@ const USER_PROPERTY: u8 = 0x26;
 pub struct Publish<'a> {
     /// Empty where an alias stands for it.
     pub topic: &'a str,
+    /// Its QoS.
     pub qos: QoS,
+    /// The RETAIN flag.
     pub retain: bool,
+    /// `None` at QoS 0.
     pub packet_id: Option<NonZeroU16>,
+    /// The Topic Alias, unchecked.
     pub alias: Option<u16>,
     /// In seconds.
     pub expiry: Option<u32>,
+    /// Whether it has a Subscription Identifier, which only a server may send.
     pub has_subscription_ids: bool,
+    /// The Response Topic, which is among the forwarded properties too.
+    pub response_topic: Option<&'a str>,
     /// The other properties, as they were written.
     pub forwarded: Vec<u8>,
+    /// The application message.
     pub payload: &'a [u8],
 }
 
-struct Reader<'a>(&'a [u8]);
+pub(super) struct Reader<'a>(pub(super) &'a [u8]);
 
 impl<'a> Reader<'a> {
-    fn bytes(&mut self, count: usize) -> Result<&'a [u8], Fault> {
+    pub(super) fn bytes(&mut self, count: usize) -> Result<&'a [u8], Fault> {
         self.0.split_off(..count).ok_or_else(Self::too_short)
     }
 
-    fn array<const N: usize>(&mut self) -> Result<[u8; N], Fault> {
+    pub(super) fn array<const N: usize>(&mut self) -> Result<[u8; N], Fault> {
         Ok(self.bytes(N)?.try_into().expect("it has that many"))
     }
 
-    fn binary(&mut self) -> Result<&'a [u8], Fault> {
+    pub(super) fn binary(&mut self) -> Result<&'a [u8], Fault> {
         let length = u16::from_be_bytes(self.array()?);
         self.bytes(length.into())
     }
@@ -58,7 +65,7 @@ impl<'a> Reader<'a> {
         text.ok_or_else(|| Fault::malformed("a string in PUBLISH is not UTF-8, or holds U+0000"))
     }
 
-    fn variable(&mut self) -> Result<usize, Fault> {
+    pub(super) fn variable(&mut self) -> Result<usize, Fault> {
         let (value, width) = variable_integer(self.0)?.ok_or_else(Self::too_short)?;
         self.bytes(width).map(|_| value)
     }
@@ -87,7 +94,7 @@ impl<'a> Publish<'a> {
         Ok(Self { payload: body.0, ..publish })
     }
 
-    fn read_properties(&mut self, mut rest: Reader<'_>) -> Result<(), Fault> {
+    fn read_properties(&mut self, mut rest: Reader<'a>) -> Result<(), Fault> {
         let mut seen = 0_u64;
         while let whole @ [id, value @ ..] = rest.0 {
             rest.0 = value;
@@ -96,7 +103,10 @@ impl<'a> Publish<'a> {
                 TOPIC_ALIAS => self.alias = Some(u16::from_be_bytes(rest.array()?)),
                 SUBSCRIPTION_ID => self.has_subscription_ids = rest.variable().map(|_| true)?,
                 id => {
-                    pass_over(id, &mut rest)?;
+                    check_forwarded(id, &mut rest)?;
+                    if id == RESPONSE_TOPIC {
+                        self.response_topic = Some(Reader(value).text()?);
+                    }
                     self.forwarded.extend_from_slice(&whole[..whole.len() - rest.0.len()]);
                 }
             }
@@ -110,7 +120,7 @@ impl<'a> Publish<'a> {
 }
 
 /// Checks the value of a property that is forwarded.
-fn pass_over(id: u8, rest: &mut Reader<'_>) -> Result<(), Fault> {
+pub(super) fn check_forwarded(id: u8, rest: &mut Reader<'_>) -> Result<(), Fault> {
     match id {
         PAYLOAD_FORMAT => match rest.array()? {
             [0 | 1] => Ok(()),
@@ -127,50 +137,28 @@ fn pass_over(id: u8, rest: &mut Reader<'_>) -> Result<(), Fault> {
     }
 }
 
-/// The properties of a will that are forwarded, checked and written as a PUBLISH would have them.
-pub fn will_properties(will: &v5::LastWill) -> Result<Vec<u8>, Fault> {
-    let properties = v5::PublishProperties {
-        correlation_data: will.correlation_data.clone(),
-        content_type: will.content_type.clone(),
-        user_properties: will.user_properties.clone(),
-        is_utf8_payload: will.is_utf8_payload == Some(true),
-        response_topic: will.response_topic.clone(),
-        ..Default::default()
-    };
-    let publish = types::Publish {
-        dup: false,
-        retain: false,
-        qos: v5::QoS::AtMostOnce,
-        topic: Default::default(),
-        packet_id: None,
-        payload: Default::default(),
-        properties: Some(properties),
-    };
-    let mut bytes = BytesMut::new();
-    super::encode(publish.into(), Version::V5, &mut bytes)?;
-    match Frame::first(&bytes, LARGEST_PACKET)?
-        .map(|frame| frame.decode(Version::V5))
-        .transpose()?
-    {
-        Some(Packet::Publish(publish)) => Ok(publish.forwarded),
-        _ => unreachable!("a whole PUBLISH was written"),
-    }
-}
-
 /// A PUBLISH packet to write, up to its forwarded properties and its payload.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Outbound<'a> {
+    /// Empty where an alias stands for it.
     pub topic: &'a str,
+    /// Its QoS.
     pub qos: QoS,
+    /// The RETAIN flag.
     pub retain: bool,
+    /// The DUP flag.
     pub is_duplicate: bool,
     /// Left out at QoS 0.
     pub packet_id: u16,
+    /// The Topic Alias.
     pub alias: Option<u16>,
+    /// The Message Expiry Interval, in seconds.
     pub expiry: Option<u32>,
+    /// The Subscription Identifiers.
     pub subscription_ids: &'a [SubscriptionId],
     /// Left out of MQTT 3.1.1.
     pub forwarded_size: usize,
+    /// The bytes of the payload.
     pub payload_size: usize,
 }
 
@@ -181,7 +169,7 @@ impl Outbound<'_> {
         1 + width(remaining) + remaining
     }
 
-    /// For a packet whose [size](Self::size) is at most [`LARGEST_PACKET`].
+    /// For a packet whose [size](Self::size) is at most [`LARGEST_PACKET`](super::LARGEST_PACKET).
     pub fn write(&self, version: Version, out: &mut BytesMut) {
         out.put_u8(
             0x30 | u8::from(self.is_duplicate) << 3 | (self.qos as u8) << 1 | u8::from(self.retain),

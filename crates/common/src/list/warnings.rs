@@ -1,6 +1,7 @@
 //! Valid text that is more likely a slip in its file.
 
 use super::Lines;
+use crate::note;
 use crate::text::quoted;
 
 /// Each may also be a plural.
@@ -23,13 +24,13 @@ pub(super) const TITLE: &str = "looks like a header or title";
 
 /// A warning for the first of each kind.
 #[derive(Default)]
-pub struct Doubts {
+pub struct InputWarnings {
     rows: u64,
     warnings: Vec<(&'static str, String)>,
 }
 
-impl Doubts {
-    pub(super) fn look_at(&mut self, lines: &Lines, line: usize, text: &str) {
+impl InputWarnings {
+    pub(super) fn check(&mut self, lines: &Lines, line: usize, text: &str) {
         self.rows += 1;
         let is_first = self.rows == 1;
         let oddity = match text {
@@ -61,16 +62,18 @@ impl Doubts {
         outcome: &str,
     ) {
         if self.warnings.iter().all(|&(known, _)| known != oddity) {
-            let doubt = format_args!("{} {oddity}, and {outcome}", quoted(text));
-            self.warnings.push((oddity, lines.place.error_on(line, doubt).to_string()));
+            let warning = format_args!("{} {oddity}, and {outcome}", quoted(text));
+            self.warnings.push((oddity, lines.place.error_on(line, warning).to_string()));
         }
     }
 
+    /// Each warning, with its file and line.
     pub fn into_warnings(self) -> impl Iterator<Item = String> {
         self.warnings.into_iter().map(|(_, warning)| warning)
     }
 
+    /// Prints them on standard error.
     pub fn print(self) {
-        self.into_warnings().for_each(|warning| eprintln!("warning: {warning}"));
+        self.into_warnings().for_each(|warning| note!("warning: {warning}"));
     }
 }

@@ -1,0 +1,124 @@
+//! The end of a connection: takeover, the session's fate, and the will.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Waker};
+use std::time::{Duration, Instant};
+
+use topicroute::SessionEnded;
+use topicroute_common::wire::Reason;
+
+use super::Connection;
+use super::state::{Client, Ending, State, Takeover};
+use crate::clients::Unfinished;
+use crate::metrics::{self, Dropped};
+use crate::transport::Transport;
+
+/// The most that a connection reads, and the longest that it takes, once a newer one wants its
+/// client id. That is more than a socket's buffer holds.
+const TAKEOVER_BYTES: usize = 16 << 20;
+const TAKEOVER_TIME: Duration = Duration::from_secs(5);
+
+/// A client that does not wait for CONNACK can have two sockets' CONNECTs read out of order. The
+/// newer socket may then be in mid-conversation, and gets this long to finish.
+const REORDERING_GRACE: Duration = Duration::from_millis(250);
+
+/// What an absent client's entry costs, besides its id and its handshakes.
+const ENTRY_BYTES: usize = 384;
+
+impl Connection {
+    pub(super) fn notice_takeover(&mut self, context: &Context<'_>, now: Instant) {
+        let State::Connected(client) = &mut self.state else { return };
+        client.claim.register(context);
+        let Some(successor) = client.claim.successor() else { return client.takeover = None };
+        let grace = if successor < self.number { REORDERING_GRACE } else { Duration::ZERO };
+        client.takeover.get_or_insert_with(|| {
+            let (not_before, deadline) = (now + grace, now + TAKEOVER_TIME);
+            Takeover { not_before, deadline, bytes_left: TAKEOVER_BYTES }.into()
+        });
+    }
+
+    /// Ends the connection once all that it is going to read has been handled.
+    pub(super) fn check_end_of_input(
+        &self,
+        transport: &impl Transport,
+        now: Instant,
+    ) -> Result<(), Ending> {
+        let is_closing = || self.peer.waits.as_ref().is_some_and(|waits| waits.is_closing());
+        let is_handled = || !self.input.has_packet() || is_closing();
+        if self.input.has_ended() && is_handled() {
+            return Err(Ending::Lost);
+        }
+        let Some(takeover) = self.state.client().and_then(|client| client.takeover.as_deref())
+        else {
+            return Ok(());
+        };
+        let is_read = || takeover.bytes_left == 0 || is_closing() || !transport.has_input();
+        let is_done = takeover.not_before <= now && is_handled() && is_read();
+        if is_done || takeover.deadline <= now {
+            Err(SessionEnded::TakenOver.into())
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(crate) fn close(&mut self, ending: Ending, now: Instant) {
+        if self.ending().is_some() {
+            return;
+        }
+        // Their messages have been routed, and the client would otherwise send them again.
+        if let Some((mut packets, _)) = self.packet_context()
+            && let Some(waits) = &mut packets.peer.waits
+        {
+            waits.stop_waiting_for_subscribers();
+            _ = packets.poll_waits(&mut Context::from_waker(Waker::noop()));
+        }
+        (self.peer.waits, self.progress) = (None, None);
+        if let unrouted @ 1.. = self.input.close() {
+            metrics::count_dropped(Dropped::ConnectionClosed, unrouted);
+        }
+        let mut client_id = None;
+        if let State::Connected(client) = std::mem::replace(&mut self.state, State::Connecting) {
+            if let Ending::Fault(fault) = &ending {
+                self.peer.send_disconnect(fault);
+            }
+            client_id = Some(Arc::clone(client.claim.client_id()));
+            self.depart(*client, !matches!(ending, Ending::Goodbye { keeps_will: false }), now);
+        }
+        metrics::count_close(match &ending {
+            Ending::Goodbye { .. } => Some(Reason::NormalDisconnection),
+            Ending::Lost => None,
+            Ending::Fault(fault) => Some(fault.reason),
+        });
+        self.state = State::Closed(client_id, ending);
+    }
+
+    /// The claim goes last, so that the next connection finds the will.
+    fn depart(&mut self, client: Client, keeps_will: bool, now: Instant) {
+        let Client { session, claim, handshakes, expiry, will, .. } = client;
+        let broker = &*self.broker;
+        let expiry = broker.args.max_session_expiry.limit(expiry).duration();
+        broker.connected.fetch_sub(1, Relaxed);
+        let is_will_due = will.filter(|_| keeps_will).is_some_and(|will| {
+            let delay = will.delay.min(expiry);
+            broker.wills.schedule(will, now + delay);
+            delay.is_zero()
+        });
+        if expiry.is_zero() {
+            session.end();
+            drop(claim);
+        } else {
+            _ = session.set_expiry(expiry);
+            let unfinished = (!handshakes.is_empty()).then(|| {
+                let bytes = ENTRY_BYTES + claim.client_id().len() + handshakes.bytes();
+                let mut memory = self.memory.take();
+                memory.iter_mut().for_each(|memory| memory.force_resize(bytes));
+                Unfinished { session: session.key(), handshakes, _memory: memory }
+            });
+            claim.leave(session, unfinished);
+        }
+        if is_will_due {
+            broker.publish_will_soon(now);
+        }
+    }
+}

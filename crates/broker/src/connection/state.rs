@@ -1,0 +1,171 @@
+//! What a connection holds at each stage of its life.
+
+use std::num::NonZeroU16;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use topicroute::{InboundAliases, OutboundAliases, Session, SessionEnded};
+use topicroute_common::wire::{self, Control, Fault, LARGEST_PACKET, Reason, Version, v5};
+
+use super::waits::Waits;
+use crate::broker::Broker;
+use crate::clients::Claim;
+use crate::content::Content;
+use crate::handshakes::Handshakes;
+use crate::output::Output;
+use crate::wills::Will;
+
+pub(super) enum State {
+    /// No whole CONNECT has come.
+    Connecting,
+    /// An older connection with the same client id has yet to close.
+    Claiming(Box<Request>),
+    Connected(Box<Client>),
+    /// With the client's id if it had one, and why.
+    Closed(Option<Arc<str>>, Ending),
+}
+
+impl State {
+    pub(super) fn client(&self) -> Option<&Client> {
+        if let Self::Connected(client) = self { Some(client) } else { None }
+    }
+}
+
+/// What a valid CONNECT asks for.
+pub(super) struct Request {
+    pub(super) claim: Claim,
+    pub(super) is_id_assigned: bool,
+    pub(super) clean_start: bool,
+    /// In seconds.
+    pub(super) expiry: u32,
+    pub(super) keep_alive: u16,
+    pub(super) receive_maximum: Option<NonZeroU16>,
+    pub(super) alias_maximum: u16,
+    pub(super) will: Option<Box<Will>>,
+}
+
+/// What a connection has once its CONNECT is accepted.
+pub(super) struct Client {
+    pub(super) session: Session<Content>,
+    pub(super) claim: Claim,
+    pub(super) handshakes: Handshakes,
+    /// The Session Expiry Interval that it asked for, in seconds.
+    pub(super) expiry: u32,
+    pub(super) will: Option<Box<Will>>,
+    /// Whether the will of an earlier connection has yet to be published.
+    pub(super) awaits_will: bool,
+    pub(super) takeover: Option<Box<Takeover>>,
+    pub(super) keep_alive: Option<Duration>,
+    /// The most unacknowledged messages that it may be sent.
+    pub(super) window: usize,
+    /// How many copies to take from its inbox at once.
+    pub(super) batch: usize,
+    pub(super) inbound_aliases: InboundAliases,
+    /// The size of those when the budget last had room for them.
+    pub(super) counted_alias_bytes: usize,
+    pub(super) outbound_aliases: OutboundAliases,
+}
+
+/// The limits on a connection's last reads, while a newer one waits for its client id.
+pub(super) struct Takeover {
+    pub(super) not_before: Instant,
+    pub(super) deadline: Instant,
+    pub(super) bytes_left: usize,
+}
+
+/// The writing side.
+pub(super) struct Peer {
+    pub(super) version: Version,
+    /// The client's Maximum Packet Size.
+    pub(super) largest_packet: usize,
+    pub(super) output: Output,
+    /// Whether the last write left some of the output.
+    pub(super) is_backed_up: bool,
+    pub(super) waits: Option<Box<Waits>>,
+}
+
+/// All that handling a packet may need.
+pub(super) struct PacketContext<'a> {
+    pub(super) broker: &'a Broker,
+    pub(super) peer: &'a mut Peer,
+    pub(super) client: &'a mut Client,
+    /// The packets and copies so far in this turn.
+    pub(super) work: usize,
+}
+
+/// Why a connection closes.
+pub(crate) enum Ending {
+    /// The client sent DISCONNECT.
+    Goodbye {
+        keeps_will: bool,
+    },
+    /// The network closed it.
+    Lost,
+    Fault(Fault),
+}
+
+impl From<Fault> for Ending {
+    fn from(fault: Fault) -> Self {
+        Self::Fault(fault)
+    }
+}
+
+impl From<SessionEnded> for Ending {
+    fn from(ended: SessionEnded) -> Self {
+        fault(ended.reason_code(), ended).into()
+    }
+}
+
+/// For one of the router's errors, and its reason code.
+pub(super) fn fault(reason_code: u8, cause: impl ToString) -> Fault {
+    Fault::new(reason_code.try_into().unwrap_or(Reason::UnspecifiedError), cause.to_string())
+}
+
+impl Peer {
+    pub(super) fn new() -> Self {
+        Self {
+            version: Version::V311,
+            largest_packet: LARGEST_PACKET,
+            output: Output::default(),
+            is_backed_up: false,
+            waits: None,
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_pressed(&self) -> bool {
+        self.waits.as_deref().is_some_and(Waits::is_pressed)
+    }
+
+    #[inline]
+    pub(super) fn is_blocked(&self) -> bool {
+        self.waits.as_deref().is_some_and(Waits::is_blocked)
+    }
+
+    pub(super) fn waits(&mut self) -> &mut Waits {
+        self.waits.get_or_insert_default()
+    }
+
+    /// A packet over the client's maximum is left out [MQTT-3.1.2-24].
+    pub(super) fn send(&mut self, packet: impl Into<Control>) {
+        let tail = self.output.tail();
+        let start = tail.len();
+        if wire::encode(packet.into(), self.version, tail).is_err()
+            || tail.len() - start > self.largest_packet
+        {
+            tail.truncate(start);
+        }
+    }
+
+    pub(super) fn send_disconnect(&mut self, fault: &Fault) {
+        self.send(v5::Disconnect {
+            reason_string: self.reason_string(fault).map(Into::into),
+            ..v5::Disconnect::new(fault.reason)
+        });
+    }
+
+    /// The fault's detail, if the client's packets surely have room for it.
+    pub(super) fn reason_string<'a>(&self, fault: &'a Fault) -> Option<&'a str> {
+        Some(&*fault.detail).filter(|detail| detail.len() + 32 <= self.largest_packet)
+    }
+}

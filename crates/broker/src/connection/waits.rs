@@ -1,0 +1,125 @@
+//! What a publisher waits for, and the replies that are held back meanwhile, in order.
+
+use std::collections::VecDeque;
+use std::num::NonZeroU16;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use topicroute::{Backpressure, QoS};
+use topicroute_cluster::{Confirmation, LinkBackpressure};
+use topicroute_common::wire::Fault;
+use topicroute_common::wire::v5::{self, PublishAckReason as Verdict};
+
+/// The most bytes of held replies. Beyond it, replies that wait for subscribers go out, and a client
+/// whose replies wait for NATS is parked.
+const MOST_HELD: usize = 1 << 20;
+
+#[derive(Default)]
+pub(super) struct Waits {
+    /// Subscribers that are behind. Their message has been routed, and its reply is held.
+    subscribers: Option<Backpressure>,
+    /// Room in the memory budget, for a message that was refused and is parked.
+    budget: Option<Backpressure>,
+    link: Option<LinkBackpressure>,
+    held: VecDeque<(Option<Confirmation>, Reply)>,
+    held_bytes: usize,
+    /// How many of the held replies are older than the wait for subscribers.
+    unpressed: usize,
+    /// It is to close once the held replies have gone, so no further publish is handled.
+    is_closing: bool,
+}
+
+pub(super) enum Reply {
+    Published(QoS, NonZeroU16, Verdict),
+    Subscribed(Box<v5::SubscribeAck>),
+    /// MQTT 3.1.1 has no other way to refuse a message.
+    Close(Box<Fault>),
+}
+
+impl Reply {
+    fn size(&self) -> usize {
+        let more = if let Self::Subscribed(ack) = self { 128 + ack.status.len() } else { 0 };
+        size_of::<(Confirmation, Self)>() + more
+    }
+}
+
+impl Waits {
+    /// Whether subscribers have asked it to wait.
+    pub(super) fn is_pressed(&self) -> bool {
+        self.subscribers.is_some()
+    }
+
+    /// Whether it cannot publish, even if it has reason to pass over its subscribers' request.
+    pub(super) fn is_blocked(&self) -> bool {
+        self.budget.is_some()
+            || self.link.is_some()
+            || self.is_closing
+            || self.held_bytes >= MOST_HELD
+    }
+
+    pub(super) fn is_closing(&self) -> bool {
+        self.is_closing
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.held.is_empty() && !self.is_pressed() && !self.is_blocked()
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        size_of::<Self>() + self.held_bytes
+    }
+
+    pub(super) fn wait_for_subscribers(&mut self, backpressure: Backpressure) {
+        if self.subscribers.replace(backpressure).is_none() {
+            self.unpressed = self.held.len();
+        }
+    }
+
+    pub(super) fn stop_waiting_for_subscribers(&mut self) {
+        self.subscribers = None;
+    }
+
+    pub(super) fn wait_for_budget(&mut self, backpressure: Backpressure) {
+        self.budget = Some(backpressure);
+    }
+
+    pub(super) fn wait_for_link(&mut self, backpressure: LinkBackpressure) {
+        self.link = Some(backpressure);
+    }
+
+    /// Has `reply` wait for `confirmation`, and for the replies that are held already.
+    pub(super) fn hold(&mut self, confirmation: Option<Confirmation>, reply: Reply) {
+        self.held_bytes += reply.size();
+        self.held.push_back((confirmation, reply));
+    }
+
+    /// Closing at once would have the client send again what has been routed.
+    pub(super) fn close_after_replies(&mut self, fault: Fault) {
+        self.hold(None, Reply::Close(fault.into()));
+        self.is_closing = true;
+    }
+
+    /// Ends the waits that are over. `context` is woken for the others.
+    pub(super) fn poll(&mut self, context: &mut Context<'_>) {
+        self.subscribers.take_if(|wait| Pin::new(wait).poll(context).is_ready());
+        self.budget.take_if(|wait| Pin::new(wait).poll(context).is_ready());
+        self.link.take_if(|wait| Pin::new(wait).poll(context).is_ready());
+    }
+
+    /// The next reply that may go, and whether NATS has confirmed it if it had to.
+    pub(super) fn next_reply(&mut self, context: &mut Context<'_>) -> Option<(Reply, bool)> {
+        if self.is_pressed() && self.unpressed == 0 && self.held_bytes < MOST_HELD {
+            return None;
+        }
+        let confirmation = self.held.front_mut()?.0.as_mut();
+        let is_confirmed = match confirmation.map(|it| Pin::new(it).poll(context)) {
+            Some(Poll::Pending) => return None,
+            Some(Poll::Ready(outcome)) => outcome.is_ok(),
+            None => true,
+        };
+        let (_, reply) = self.held.pop_front()?;
+        self.held_bytes -= reply.size();
+        self.unpressed = self.unpressed.saturating_sub(1);
+        Some((reply, is_confirmed))
+    }
+}

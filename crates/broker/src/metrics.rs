@@ -1,0 +1,63 @@
+//! The broker's own metrics, beside the router's.
+
+use metrics::{Unit, counter, describe_counter, describe_gauge, gauge};
+use topicroute_common::wire::Reason;
+
+const CONNECTED: &str = "topicroute_broker_connections";
+const ACCEPTED: &str = "topicroute_broker_connects_total";
+const CLOSED: &str = "topicroute_broker_disconnects_total";
+const DROPPED: &str = "topicroute_broker_dropped_total";
+
+/// Why a message that the broker had read was never routed.
+#[derive(Clone, Copy)]
+pub(crate) enum Dropped {
+    ConnectionClosed,
+    WillRefused,
+}
+
+pub(crate) fn describe() {
+    describe_gauge!(CONNECTED, Unit::Count, "Clients that are connected.");
+    describe_counter!(ACCEPTED, Unit::Count, "CONNECT packets accepted.");
+    describe_counter!(CLOSED, Unit::Count, "Connections closed, accepted or not.");
+    describe_counter!(DROPPED, Unit::Count, "Messages read, and neither routed nor acknowledged.");
+    counter!(ACCEPTED).increment(0);
+    counter!(CLOSED, "reason" => close_label(Some(Reason::NormalDisconnection))).increment(0);
+    count_dropped(Dropped::ConnectionClosed, 0);
+    count_dropped(Dropped::WillRefused, 0);
+}
+
+pub(crate) fn set_connected(clients: usize) {
+    gauge!(CONNECTED).set(clients as f64);
+}
+
+pub(crate) fn count_connect() {
+    counter!(ACCEPTED).increment(1);
+}
+
+/// With no reason, the network closed it.
+pub(crate) fn count_close(reason: Option<Reason>) {
+    counter!(CLOSED, "reason" => close_label(reason)).increment(1);
+}
+
+pub(crate) fn count_dropped(reason: Dropped, messages: u64) {
+    let label = match reason {
+        Dropped::ConnectionClosed => "connection_closed",
+        Dropped::WillRefused => "will_refused",
+    };
+    counter!(DROPPED, "reason" => label).increment(messages);
+}
+
+fn close_label(reason: Option<Reason>) -> &'static str {
+    match reason {
+        None => "connection_lost",
+        Some(Reason::NormalDisconnection) => "normal",
+        Some(Reason::KeepAliveTimeout | Reason::MaximumConnectTime) => "timeout",
+        Some(Reason::SessionTakenOver) => "taken_over",
+        Some(Reason::ServerShuttingDown) => "shutdown",
+        Some(Reason::PacketTooLarge | Reason::QuotaExceeded | Reason::ReceiveMaximumExceeded) => {
+            "over_limit"
+        }
+        Some(Reason::UnspecifiedError) => "link_lost",
+        Some(_) => "protocol_error",
+    }
+}
