@@ -198,4 +198,3 @@ impl<P: Portable> Node<P> {
         Err(error)
     }
 }
-

@@ -142,8 +142,12 @@ fn messages_and_bytes_in_an_inbox() {
     let router = Router::new();
     let mut session = open(&router, "a");
     subscribe(&session, "t").unwrap();
-    let fits = |size| router.publish(message("t", size)).unwrap().reached == 1;
-    for sizes in [vec![1; 65_536], vec![MIB; 64], vec![1000 * MIB]] {
+    let fits = |size| {
+        let dropped = router.stats().dropped();
+        router.publish(message("t", size)).unwrap();
+        router.stats().dropped() == dropped
+    };
+    for sizes in [vec![1; 65_536], vec![MIB; 64], vec![100 * MIB]] {
         assert!(sizes.iter().all(|&size| fits(size)) && !fits(1));
         assert_eq!(drain(&mut session), sizes.len());
     }
@@ -167,27 +171,43 @@ fn backpressure_begins_past_half_and_ends_at_a_quarter() {
 
 #[test]
 fn bytes_in_all_inboxes() {
-    // A copy counts for 64 bytes besides its message.
-    let (router, size) = (Router::new(), 512 * MIB - 64);
+    let router = Router::builder().memory_budget(4096 * MIB).build();
     let sessions = Vec::from_iter((0..9).map(|n| open(&router, &n.to_string())));
     for (count, session) in (1..).zip(&sessions) {
         subscribe(session, session.client_id()).unwrap();
-        router.publish(message(session.client_id(), size)).unwrap();
+        router.publish(message(session.client_id(), 511 * MIB)).unwrap();
         let stats = router.stats();
         assert_eq!(stats.dropped_for(DropReason::MemoryBudget) > 0, count == 9);
-        assert!(stats.queued_bytes <= 4096 * MIB);
+        assert!(stats.memory_used <= 4096 * MIB);
     }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_default_budget_fits_the_machine_and_a_resource_limit() {
+    let figure = |file: &str, key: &str| {
+        let text = std::fs::read_to_string(file).unwrap();
+        let line = text.lines().find_map(|line| line.strip_prefix(key)).unwrap();
+        line.split_whitespace().next().unwrap().parse().unwrap_or(usize::MAX)
+    };
+    let (machine, process) =
+        (figure("/proc/meminfo", "MemTotal:") << 10, figure("/proc/self/limits", "Max data size"));
+    assert!((MIB..machine.min(process) / 2).contains(&Router::<Claim>::new().memory_budget()));
 }
 
 #[test]
 fn retained_messages_and_their_bytes() {
     for (router, count, size) in [
         (Router::builder().max_retained_messages(1000).build(), 1000, 10),
-        (Router::new(), 8, 512 * MIB),
+        (Router::builder().memory_budget(usize::MAX).build(), 8, 512 * MIB),
+        (Router::builder().memory_budget(1024 * MIB).build(), 8, 64 * MIB - 4096),
     ] {
         let retain = |topic: &str, size| router.publish(message(topic, size).retain(true));
         assert!((0..count).all(|n| retain(&n.to_string(), size).is_ok()));
-        assert!(matches!(retain("x", 2), Err(PublishError::RetainedFull { .. })));
+        assert!(matches!(
+            retain("x", if size < 64 * MIB { size } else { 2 }),
+            Err(PublishError::RetainedFull { .. })
+        ));
         assert!(retain("0", size).is_ok(), "a replacement takes no more");
         assert!(retain("0", 1).is_ok() && retain("x", size).is_ok(), "a deletion makes room");
     }
@@ -236,14 +256,20 @@ fn the_work_of_one_maintain() {
     // Each takes a step for its inbox, and one for its copy.
     let sessions = Vec::from_iter((0..8193).map(|n| open(&router, &n.to_string())));
     sessions.iter().for_each(|session| _ = subscribe(session, "0").unwrap());
-    for topic in (0..4097).map(|n| n.to_string()) {
+    for topic in (0..32_769).map(|n| n.to_string()) {
         router
             .publish(message(&topic, 10).retain(true).expires_in(Duration::from_secs(1)))
             .unwrap();
     }
+    // Each of these takes a step for itself, and one for its subscription.
+    for n in 0..16_385 {
+        let options = SessionOptions::new().session_expiry(Duration::from_secs(1));
+        subscribe(&router.open(&format!("absent {n}"), options).unwrap(), "quiet").unwrap();
+    }
     is_later.store(true, Relaxed);
     for left in [1, 0] {
         router.maintain();
-        assert_eq!((router.stats().queued, router.stats().retained), (left, left));
+        let stats = router.stats();
+        assert_eq!([stats.queued, stats.retained, stats.detached_sessions], [left; 3]);
     }
 }

@@ -31,7 +31,11 @@ impl PacketContext<'_> {
         now: Instant,
     ) -> Result<bool, Ending> {
         let mut batch = Vec::new();
-        let enough = if self.broker.buffers.is_exhausted_by_output() { SCARCE_OUTPUT } else { ENOUGH_OUTPUT };
+        let enough = if self.broker.buffers.is_exhausted_by_output() {
+            SCARCE_OUTPUT
+        } else {
+            ENOUGH_OUTPUT
+        };
         // What a closing connection took would be lost, or sent twice.
         let is_closing = self.client.takeover.is_some();
         loop {

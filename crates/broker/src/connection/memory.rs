@@ -46,7 +46,12 @@ impl Connection {
     }
 
     /// Otherwise a few unfinished uploads, or unread downloads, would hold up all large packets.
-    fn check_progress(&mut self, unwritten: usize, moved: usize, now: Instant) -> Result<(), Fault> {
+    fn check_progress(
+        &mut self,
+        unwritten: usize,
+        moved: usize,
+        now: Instant,
+    ) -> Result<(), Fault> {
         let (upload, buffers) = (self.input.upload_bytes(), &self.broker.buffers);
         let held = upload + unwritten;
         if held == 0 {

@@ -20,7 +20,9 @@ fn jam(world: &World, messages: u16) -> (Client<'_>, Client<'_>) {
 #[test]
 fn a_slow_subscriber_delays_acknowledgements_and_loses_nothing() {
     for version in [V5, V311] {
-        for (qos, filter) in [(AtLeastOnce, "feed"), (ExactlyOnce, "feed"), (AtLeastOnce, "$share/g/feed")] {
+        for (qos, filter) in
+            [(AtLeastOnce, "feed"), (ExactlyOnce, "feed"), (AtLeastOnce, "$share/g/feed")]
+        {
             let world = World::with_flags(&SMALL_QUEUE);
             let mut slow = world.connect(with_window("slow", 10)).subscribed(filter);
             let mut publisher = world.connect_as(version, hello("p"));
@@ -129,7 +131,10 @@ fn with_the_drop_policy_nobody_waits_and_the_oldest_are_lost() {
     assert_eq!(acknowledged(&acks), Vec::from_iter(2..=1000));
     assert_eq!(numbers(&slow.take_all()), Vec::from_iter([1].into_iter().chain(902..=1000)));
     world.advance(50);
-    assert_eq!(world.log(), ["warning: client \"slow\" missed 900 messages, dropped for lack of room"]);
+    assert_eq!(
+        world.log(),
+        ["warning: client \"slow\" missed 900 messages, dropped for lack of room"]
+    );
 }
 
 /// Each client sends while its socket has room and it has under `window` messages unacknowledged.
@@ -212,9 +217,14 @@ fn a_message_that_is_not_routed_gets_no_good_acknowledgement() {
             };
             let answers = publisher.send(&Vec::from_iter((1..=10).flat_map(retain)));
             let (good, bad) = answers.split_at(world.stats().retained);
-            assert!((1..10).contains(&good.len()) && acknowledged(good) == up_to(good.len() as u16));
+            assert!(
+                (1..10).contains(&good.len()) && acknowledged(good) == up_to(good.len() as u16)
+            );
             if version == V5 {
-                assert_eq!(bad, Vec::from_iter((good.len() as u16 + 1..=10).map(|id| Got::Ack(id, 0x97))));
+                assert_eq!(
+                    bad,
+                    Vec::from_iter((good.len() as u16 + 1..=10).map(|id| Got::Ack(id, 0x97)))
+                );
             } else {
                 assert_eq!((bad, publisher.reason()), (&[][..], Some(Reason::QuotaExceeded)));
             }

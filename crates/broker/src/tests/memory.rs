@@ -143,7 +143,11 @@ fn topic_aliases_are_counted_and_refused_beyond_the_budget() {
     for client in &mut clients {
         for alias in 1..=16 {
             let topic = &format!("{alias:60000}");
-            client.send(&publish(V5, Outbound { topic, alias: Some(alias), ..Outbound::default() }, b""));
+            client.send(&publish(
+                V5,
+                Outbound { topic, alias: Some(alias), ..Outbound::default() },
+                b"",
+            ));
         }
         assert!(world.stats().memory_used <= BUDGET);
     }

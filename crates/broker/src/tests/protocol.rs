@@ -43,7 +43,7 @@ fn each_fault_has_its_reason() {
         (b"\x80\x07\0\x01\0\0\x01#\0", MalformedPacket),    // SUBSCRIBE's flags
         (b"\xc0\x01\0", MalformedPacket),                   // PINGREQ with a body
         (b"\x82\x80\x80\x10", PacketTooLarge),              // a SUBSCRIBE of over 256 KiB
-        (&encoded(hello("a"), V5), ProtocolError), // a second CONNECT
+        (&encoded(hello("a"), V5), ProtocolError),          // a second CONNECT
     ] {
         let mut client = world.connect(hello("a"));
         assert_eq!(client.send_raw(bytes)[0], 0xe0);
@@ -58,10 +58,7 @@ fn a_refused_connect_gets_the_answer_that_its_version_allows() {
     wild.last_will.as_mut().unwrap().topic = "a/+".into();
     for (bytes, code) in [
         (&b"\x10\x0f\0\x06MQIsdp\x03\x02\0\0\0\x01a"[..], Some(1)),
-        (
-            &encoded(v5::Connect { auth_method: Some("x".into()), ..hello("a") }, V5),
-            Some(0x8c),
-        ),
+        (&encoded(v5::Connect { auth_method: Some("x".into()), ..hello("a") }, V5), Some(0x8c)),
         (&encoded(wild, V5), Some(0x90)),
         (&encoded(hello("a\0"), V5), Some(0x81)),
         (&encoded(hello("a\0"), V311), None),
@@ -74,7 +71,8 @@ fn a_refused_connect_gets_the_answer_that_its_version_allows() {
 
 #[test]
 fn control_characters_and_non_characters_are_refused_in_every_topic_unless_allowed() {
-    for character in ['\r', '\n', '\u{1}', '\u{7f}', '\u{85}', '\u{fdd0}', '\u{ffff}', '\u{1fffe}'] {
+    for character in ['\r', '\n', '\u{1}', '\u{7f}', '\u{85}', '\u{fdd0}', '\u{ffff}', '\u{1fffe}']
+    {
         let topic = &format!("z/a{character}");
         for (flags, is_allowed) in [(&[][..], false), (&["--allow-control-characters"], true)] {
             let world = World::with_flags(flags);
@@ -136,8 +134,8 @@ fn a_large_payload_is_shared_and_small_packets_are_written_together() {
     world.connect(hello("p")).send(&all);
     let [a, b] = subscribers.each_ref().map(|subscriber| {
         let mut task = subscriber.line.0.borrow_mut();
-        let mut slices = [std::io::IoSlice::new(&[]); 9];
-        assert_eq!(task.connection.output().chunks_vectored(&mut slices), 3);
+        let (output, mut slices) = (task.connection.output(), [std::io::IoSlice::new(&[]); 9]);
+        assert_eq!(output.chunks_vectored(&mut slices), 3);
         slices[1].as_ptr()
     });
     assert_eq!(a, b);

@@ -95,7 +95,11 @@ pub(super) async fn run<P: Portable>(
 }
 
 impl<P: Portable> Receiver<P> {
-    fn route(&mut self, Arrival { subject, body, source }: &Arrival, patience: &mut Patience) -> Result<(), Unused> {
+    fn route(
+        &mut self,
+        Arrival { subject, body, source }: &Arrival,
+        patience: &mut Patience,
+    ) -> Result<(), Unused> {
         const MALFORMED: Unused = Unused::Lost(Loss::Malformed);
         const UNMATCHED: Unused = Unused::Surplus(Surplus::Unmatched);
         let (head, bytes) = Head::parse(body).ok_or(MALFORMED)?;
@@ -110,7 +114,9 @@ impl<P: Portable> Receiver<P> {
         let payload = || P::decode(bytes).ok_or(MALFORMED);
         let message = || Ok(head.message(topic, payload()?));
         let mut is_matched = |audience| loop {
-            match publisher.publish(message()?.audience(audience).retain(head.retain && audience != Audience::Plain)) {
+            match publisher.publish(
+                message()?.audience(audience).retain(head.retain && audience != Audience::Plain),
+            ) {
                 Err(PublishError::OverBudget(cause)) if patience.wait(&cause) => {}
                 Err(PublishError::OverBudget(_)) => return Err(Unused::Lost(Loss::OverBudget)),
                 outcome => return Ok(outcome.is_ok_and(|done| done.matches > 0)),

@@ -13,7 +13,8 @@ use std::time::{Duration, Instant};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 use topicroute::{
-    Limits, Message, MessageParts, OverBudget, Payload, PublishError, SavedMessage, TopicFilter, TopicName, TopicNameBuf,
+    Limits, Message, MessageParts, OverBudget, Payload, PublishError, SavedMessage, TopicFilter,
+    TopicName, TopicNameBuf,
 };
 
 pub(crate) use self::bucket::Bucket;
@@ -50,7 +51,11 @@ impl Retained {
     }
 
     /// The version is above any that this node has seen for the topic, whatever the clocks say.
-    pub(crate) fn lock_topic<P: Payload>(&self, node: u64, message: &MessageParts<'_, P>) -> TopicGuard<'_> {
+    pub(crate) fn lock_topic<P: Payload>(
+        &self,
+        node: u64,
+        message: &MessageParts<'_, P>,
+    ) -> TopicGuard<'_> {
         let ledger = self.ledger.lock();
         let seen = ledger.get(message.topic).map_or(0, |entry| entry.version.time);
         let version = Version { time: frame::now().max(seen.saturating_add(1)), node };
@@ -134,7 +139,11 @@ impl<P: Portable> Node<P> {
     }
 
     /// Routes a retained message from another node, and stores it if it is the newest.
-    pub(crate) fn retain_live(&self, head: &Head<'_>, message: Message<'_, P>) -> Result<(), Refusal> {
+    pub(crate) fn retain_live(
+        &self,
+        head: &Head<'_>,
+        message: Message<'_, P>,
+    ) -> Result<(), Refusal> {
         let (version, mut ledger) = (Version::of(head), self.retained.ledger.lock());
         let known = ledger.get(message.parts().topic).map(|entry| entry.version);
         match known.filter(|known| *known >= version) {
@@ -222,7 +231,9 @@ impl<P: Portable> Node<P> {
                 self.store_unrouted(ledger, version, &parts).map_err(Refusal::Lost)
             }
             Err(_) => {
-                if let Err(PublishError::OverBudget(cause)) = self.router.publish(message.clone().retain(false)) {
+                if let Err(PublishError::OverBudget(cause)) =
+                    self.router.publish(message.clone().retain(false))
+                {
                     return Err(Refusal::OverBudget(cause));
                 }
                 Err(Refusal::Lost(self.store_nothing(ledger, version, parts.topic)))

@@ -194,7 +194,8 @@ async fn a_subscriber_that_is_behind_slows_publishers_on_its_node() {
     let a = Node::on(&server).await;
     let session = a.router.open("slow", SessionOptions::new().max_inbox_messages(10)).unwrap();
     session.subscribe(filter("feed"), PLAIN.qos(QoS::AtLeastOnce)).unwrap();
-    let publish = |number| a.cluster.publish(message("feed", number).qos(QoS::AtLeastOnce)).unwrap();
+    let publish =
+        |number| a.cluster.publish(message("feed", number).qos(QoS::AtLeastOnce)).unwrap();
     assert_eq!((0..10).position(|number| publish(number).local.backpressure.is_some()), Some(5));
 }
 
@@ -209,16 +210,23 @@ async fn what_comes_while_the_budget_stays_spent_is_counted_and_retained_values_
     let mut session = b.router.open("stuck", options).unwrap();
     session.subscribe(filter("feed"), PLAIN).unwrap();
     settle([&b]).await;
-    (0..20).for_each(|number| drop(a.send("feed", format!("{number:<100000}"))));
+    let large = |number: usize| number.to_string() + &" ".repeat(100_000);
+    (0..20).for_each(|number| drop(a.send("feed", large(number))));
     settle([&a, &b]).await;
     let lost = b.stats().dropped_for(Loss::OverBudget) as usize;
     assert!(lost > 0 && b.router.stats().queued + lost == 20);
 
-    let last = format!("{:<100000}", 20);
+    let last = large(20);
     a.retain("feed", &last).await.unwrap();
     settle([&b]).await;
     assert!(b.retained().get("feed") == Some(&last));
-    assert!(payloads(&mut session).iter().map(|it| it.trim().parse::<usize>().unwrap()).take(20 - lost).eq(0..20 - lost));
+    assert!(
+        payloads(&mut session)
+            .iter()
+            .map(|it| it.trim().parse::<usize>().unwrap())
+            .take(20 - lost)
+            .eq(0..20 - lost)
+    );
 }
 
 #[tokio::test]

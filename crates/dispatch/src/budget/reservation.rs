@@ -6,7 +6,8 @@ use std::sync::{Arc, Weak};
 use std::task::Waker;
 
 use super::ledger::{Budget, Pool};
-use crate::types::backpressure::{OverBudget, Upkeep};
+use crate::types::any_router::AnyRouter;
+use crate::types::backpressure::OverBudget;
 
 /// Bytes of the [memory budget](crate::RouterBuilder::memory_budget), held until this is dropped.
 /// It comes from [`reserve_state`](crate::Router::reserve_state) or
@@ -14,7 +15,7 @@ use crate::types::backpressure::{OverBudget, Upkeep};
 #[must_use = "dropping it gives the bytes back"]
 pub struct Reservation {
     budget: Arc<Budget>,
-    router: Weak<dyn Upkeep>,
+    router: Weak<dyn AnyRouter>,
     pool: Pool,
     bytes: usize,
 }
@@ -22,7 +23,7 @@ pub struct Reservation {
 impl Reservation {
     pub(crate) fn new(
         budget: &Arc<Budget>,
-        router: &Weak<dyn Upkeep>,
+        router: &Weak<dyn AnyRouter>,
         pool: Pool,
         bytes: usize,
     ) -> Result<Self, OverBudget> {

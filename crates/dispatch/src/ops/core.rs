@@ -15,7 +15,7 @@ use crate::effects::metrics::{Report, Sampling};
 use crate::retained::Retained;
 use crate::sessions::{Ended, InboxLists, Sessions, Timers};
 use crate::subscriptions::Subscriptions;
-use crate::types::backpressure::Upkeep;
+use crate::types::any_router::AnyRouter;
 use crate::types::clock::{Nanos, Time};
 use crate::types::error::SessionEnded;
 use crate::types::hooks::Hooks;
@@ -39,7 +39,7 @@ pub(crate) struct Core<P> {
     pub(crate) counters: Counters,
     pub(crate) sampling: Sampling,
     /// This router, for the waits and reservations that it gives out.
-    pub(crate) this: Weak<dyn Upkeep>,
+    pub(crate) this: Weak<dyn AnyRouter>,
     pub(crate) is_shut_down: AtomicBool,
     /// Whether any session has ever asked that QoS 0 copies not be lost.
     pub(crate) may_protect_qos_0: AtomicBool,

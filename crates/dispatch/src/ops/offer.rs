@@ -148,8 +148,8 @@ pub(super) fn answer<P>(
     match question {
         Question::Strategy(name) => choose_strategy(core, group, &name, effects),
         Question::Pick { strategy, members, among, tier } => {
-            let queued = |session: SessionKey| core.sessions.inbox(session.slot).lock().len();
-            let pick = Pick { topic, payload, sender, members: &members[among], queued: &queued };
+            let router = core.this.upgrade().expect("the caller has a handle");
+            let pick = Pick { topic, payload, sender, members: &members[among], router: &*router };
             let index = effects.call(|| strategy.choose(&pick)).unwrap_or(0);
             answers.picks[tier] = Some(pick.session(index));
             // The group may have ended meanwhile, which leaves this the strategy's last owner.

@@ -7,8 +7,9 @@ use super::core::Core;
 use super::memory;
 use super::operation::Operation;
 use crate::effects::buffer::Effects;
-use crate::types::backpressure::Upkeep;
+use crate::types::any_router::AnyRouter;
 use crate::types::clock::Nanos;
+use crate::types::keys::SessionKey;
 use crate::types::message::Payload;
 
 /// However many waits are polled, they look for stalls no more often than this.
@@ -25,7 +26,7 @@ pub(super) fn review_waits<P>(core: &Core<P>, effects: &mut Effects<'_, P>) {
     }
 }
 
-impl<P: Payload> Upkeep for Core<P> {
+impl<P: Payload> AnyRouter for Core<P> {
     fn review_waits(&self) {
         let mut operation = Operation::new(self);
         let now = operation.now_in_nanos();
@@ -38,5 +39,9 @@ impl<P: Payload> Upkeep for Core<P> {
 
     fn review_budget(&self) {
         Operation::new(self).is_review_due = true;
+    }
+
+    fn queued(&self, session: SessionKey) -> usize {
+        self.sessions.inbox(session.slot).lock().len()
     }
 }

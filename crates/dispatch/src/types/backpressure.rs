@@ -7,17 +7,9 @@ use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use super::any_router::AnyRouter;
 use super::blocking::block_on_polling;
 use super::signal::{Signal, Wait};
-
-/// The router's work that a waiter or a reservation can set off. The router has no thread to do it.
-pub(crate) trait Upkeep: Send + Sync {
-    /// Ends the waits for subscribers that have stalled since the last look.
-    fn review_waits(&self);
-
-    /// Sheds copies if reservations have left them too little of the budget.
-    fn review_budget(&self);
-}
 
 /// A request that a publisher wait before it publishes again. [`Router::send`](crate::Router::send)
 /// waits for you.
@@ -40,11 +32,11 @@ pub struct Backpressure(Box<Waits>);
 
 struct Waits {
     pending: Vec<Wait>,
-    router: Weak<dyn Upkeep>,
+    router: Weak<dyn AnyRouter>,
 }
 
 impl Backpressure {
-    pub(crate) fn new(signals: Vec<Arc<Signal>>, router: Weak<dyn Upkeep>) -> Self {
+    pub(crate) fn new(signals: Vec<Arc<Signal>>, router: Weak<dyn AnyRouter>) -> Self {
         Self(Box::new(Waits { pending: signals.into_iter().map(Wait::new).collect(), router }))
     }
 
@@ -86,11 +78,11 @@ impl fmt::Debug for Backpressure {
 pub struct OverBudget {
     budget: usize,
     relief: Arc<Signal>,
-    router: Weak<dyn Upkeep>,
+    router: Weak<dyn AnyRouter>,
 }
 
 impl OverBudget {
-    pub(crate) fn new(budget: usize, relief: Arc<Signal>, router: Weak<dyn Upkeep>) -> Self {
+    pub(crate) fn new(budget: usize, relief: Arc<Signal>, router: Weak<dyn AnyRouter>) -> Self {
         Self { budget, relief, router }
     }
 

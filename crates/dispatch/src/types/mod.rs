@@ -1,6 +1,7 @@
 //! Values that the other layers pass around. None of them knows a router.
 
 pub(crate) mod alias;
+pub(crate) mod any_router;
 pub(crate) mod backpressure;
 pub(crate) mod blocking;
 pub(crate) mod clock;

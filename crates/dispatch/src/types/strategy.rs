@@ -9,6 +9,7 @@ use bytes::Bytes;
 use parking_lot::ReentrantMutex;
 use topicroute_topic::TopicName;
 
+use super::any_router::AnyRouter;
 use super::keys::SessionKey;
 use super::route::Route;
 
@@ -104,7 +105,7 @@ pub struct Pick<'a, P = Bytes> {
     pub(crate) payload: &'a P,
     pub(crate) sender: Option<&'a str>,
     pub(crate) members: &'a [Member],
-    pub(crate) queued: &'a dyn Fn(SessionKey) -> usize,
+    pub(crate) router: &'a dyn AnyRouter,
 }
 
 impl<P> Pick<'_, P> {
@@ -140,7 +141,7 @@ impl<P> Pick<'_, P> {
 
     /// The copies in a member's inbox.
     pub fn queued(&self, index: usize) -> usize {
-        (self.queued)(self.session(index))
+        self.router.queued(self.session(index))
     }
 }
 

@@ -273,7 +273,7 @@ fn an_ended_members_backlog_does_not_overflow_the_others() {
 #[test]
 fn copies_that_the_last_member_leaves_are_shown_to_the_hook() {
     let clock = TestClock::new();
-    let (router, (sender, stranded)) = (clock.builder().build(), std::sync::mpsc::channel());
+    let (router, (sender, stranded)) = (clock.builder().build(), mpsc::channel());
     router.on_no_member(move |copy| {
         assert_eq!((copy.topic, copy.audience), (name("jobs"), Audience::Group(filter(JOBS))));
         sender.send((copy.payload.0, copy.qos, copy.time_left)).unwrap();

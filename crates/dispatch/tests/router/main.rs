@@ -1,6 +1,10 @@
 //! The router through its public API.
 
 mod aliases;
+mod backpressure;
+mod budget;
+mod callbacks;
+mod expiry;
 mod groups;
 mod histories;
 mod inboxes;
@@ -8,14 +12,17 @@ mod model;
 mod operators;
 mod persistence;
 mod policy;
+mod promise;
 mod publishing;
 mod retained;
 mod sessions;
 mod stress;
 
-use std::sync::Arc;
+use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, mpsc};
+use std::task::{Context, Poll, Wake, Waker};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -128,6 +135,20 @@ fn assert_balanced(router: &Router<Number>) {
     assert_eq!((stats.queued, stats.queued_bytes == 0), (queued, queued == 0));
 }
 
+fn waker(on_wake: impl Fn() + Send + Sync + 'static) -> Waker {
+    struct Task<F>(F);
+    impl<F: Fn()> Wake for Task<F> {
+        fn wake(self: Arc<Self>) {
+            (self.0)();
+        }
+    }
+    Arc::new(Task(on_wake)).into()
+}
+
+fn poll_once<T>(future: impl Future<Output = T>, waker: &Waker) -> Poll<T> {
+    pin!(future).poll(&mut Context::from_waker(waker))
+}
+
 #[derive(Clone)]
 struct TestClock(Instant, Arc<AtomicU64>);
 
@@ -137,7 +158,11 @@ impl TestClock {
     }
 
     fn advance(&self, seconds: u64) {
-        self.1.fetch_add(seconds, Relaxed);
+        self.advance_by(Duration::from_secs(seconds));
+    }
+
+    fn advance_by(&self, time: Duration) {
+        self.1.fetch_add(time.as_millis() as u64, Relaxed);
     }
 
     fn builder(&self) -> RouterBuilder<Number> {
@@ -147,7 +172,7 @@ impl TestClock {
 
 impl Clock for TestClock {
     fn now(&self) -> Instant {
-        self.0 + seconds(self.1.load(Relaxed))
+        self.0 + Duration::from_millis(self.1.load(Relaxed))
     }
 }
 

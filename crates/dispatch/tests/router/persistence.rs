@@ -74,7 +74,7 @@ fn a_session_that_cannot_be_restored_does_not_stop_the_rest() {
 #[test]
 fn odd_records_lose_no_copy() {
     let (router, mut saved) = (Router::new(), SavedSession::new("a"));
-    for (n, receipt) in [(0, Some(9)), (1, Some(9)), (2, None), (3, Some(2))] {
+    for (n, receipt) in [(0, Some(9)), (1, Some(12)), (2, None), (3, Some(2))] {
         let mut copy = SavedCopy::new(Arc::new(SavedMessage::new(name("t").to_owned(), Number(n))));
         (copy.qos, copy.receipt) = (AtLeastOnce, receipt.and_then(Receipt::new));
         saved.copies.push(copy);
@@ -84,8 +84,78 @@ fn odd_records_lose_no_copy() {
         ["absent", "$share/g/t"].map(|text| SavedReplay::new(filter(text).to_owned())).into();
     retain(&router, "t", 7);
     restore(&router, [saved]);
-    assert_eq!(numbers(&mut router.resume("a", HOLDING).unwrap()), [0, 1, 2, 3]);
+    assert_eq!(numbers(&mut router.resume("a", HOLDING).unwrap()), [3, 0, 1, 2]);
     assert_balanced(&router);
+}
+
+#[test]
+fn receipts_are_kept_in_any_order_and_refused_if_one_comes_twice() {
+    let saved = |receipts: [u64; 2]| {
+        let mut saved = SavedSession::new("a");
+        saved.copies.extend(receipts.map(|receipt| {
+            let message = SavedMessage::new(name("t").to_owned(), Number(receipt));
+            let mut copy = SavedCopy::new(Arc::new(message));
+            (copy.qos, copy.receipt) = (AtLeastOnce, Receipt::new(receipt));
+            copy
+        }));
+        saved
+    };
+    let router = Router::new();
+    let results = restore(&router, [saved([7, 7]), saved([7, 3])]);
+    assert!(matches!(results[..], [Err(OpenError::DuplicateReceipt { receipt: 7, .. }), Ok(_)]));
+    let mut session = router.resume("a", HOLDING).unwrap();
+    for receipt in [3, 7] {
+        let copy = next(&mut session);
+        assert_eq!(
+            (copy.payload().0, copy.receipt(), copy.is_redelivery()),
+            (receipt, Receipt::new(receipt), true)
+        );
+    }
+}
+
+#[test]
+fn sessions_restored_one_by_one_share_their_messages_or_count_what_does_not_fit() {
+    let with_budget = |bytes| Router::builder().memory_budget(bytes).build();
+    let old = with_budget(250 << 20);
+    let roomy = SessionOptions::new().max_inbox_bytes(usize::MAX);
+    (0..100).for_each(|n| _ = reliable(&old, &n.to_string(), "feed", roomy.clone()).detach());
+    send(&old, "feed", [LARGE; 200], AtLeastOnce);
+    for (budget, restored) in [(250 << 20, 20_000), (100 << 20, 0)] {
+        let new = with_budget(budget);
+        let results = old.export_sessions().flat_map(|saved| restore(&new, [saved]));
+        let refused = results
+            .filter(|it| matches!(it, Err(OpenError::OverBudget { copies: 200, .. })))
+            .count();
+        assert_eq!(
+            (new.stats().queued, refused * 200, new.stats().dropped()),
+            (restored, 20_000 - restored, 0)
+        );
+    }
+}
+
+#[test]
+fn an_export_after_a_shutdown_has_every_accepted_copy_and_only_lasting_sessions() {
+    let (clock, lasting) = (TestClock::new(), HOLDING.session_expiry(seconds(60)));
+    let (old, new) = (clock.builder().build(), clock.builder().build());
+    let _clean = reliable(&old, "clean", "feed", HOLDING);
+    let session = reliable(&old, "lasting", "feed", lasting.clone().max_inbox_messages(1 << 30));
+    let accepted = thread::scope(|scope| {
+        let publish = |n: &u64| old.publish(message("feed", *n).qos(AtLeastOnce)).is_ok();
+        let publisher = scope.spawn(move || (0..).take_while(publish).count());
+        while old.stats().publishes < 100 {}
+        old.shut_down();
+        clock.advance(50);
+        assert_eq!(restore(&new, old.export_sessions()).len(), 1);
+        publisher.join().unwrap()
+    });
+    assert_eq!(session.queued(), Err(SessionEnded::ShutDown));
+    assert_eq!(old.resume("lasting", lasting).unwrap_err(), OpenError::ShutDown);
+    assert!((accepted..=accepted + 1).contains(&new.stats().queued));
+    for (wait, sessions) in [(9, 1), (1, 0)] {
+        clock.advance(wait);
+        new.maintain();
+        assert_eq!(new.stats().sessions, sessions);
+    }
 }
 
 #[test]

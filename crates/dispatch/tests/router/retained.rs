@@ -164,9 +164,12 @@ fn a_message_over_the_quota_is_refused_whole_and_a_replacement_is_not() {
 #[tokio::test]
 async fn a_long_fruitless_replay_lets_other_tasks_run() {
     let router = Router::new();
-    (0..5000).for_each(|n| retain(&router, &format!("t/{n}/state"), n));
-    retain(&router, "t/z/rare", 7);
-    let mut session = open(&router, "a", &["t/+/rare"]);
+    // Both of the filter's last levels are common, so the index cannot leap far.
+    (0..20_000).for_each(|n| {
+        retain(&router, &format!("t/{:05}/{}", n, ["a/x", "b/y"][n as usize % 2]), n)
+    });
+    retain(&router, "t/z/a/y", 7);
+    let mut session = open(&router, "a", &["t/+/a/y"]);
     let other = tokio::spawn(async {});
     assert_eq!(session.recv().await.unwrap().payload().0, 7);
     assert!(other.is_finished());
@@ -207,5 +210,19 @@ fn racing_retained_publishes_leave_a_subscriber_with_the_stored_value() {
         let publish = |from: u64| (from..from + 20).for_each(|n| retain(&router, "t", n));
         thread::scope(|scope| _ = [0, 100].map(|from| scope.spawn(move || publish(from))));
         assert_eq!(numbers(&mut session).last(), replay(&router, "t").last());
+    }
+}
+
+#[test]
+fn a_value_that_a_replay_skipped_arrives_though_the_inbox_overflows() {
+    for overflow in [Overflow::Reliable, Overflow::DropOldest, Overflow::KeepLatest] {
+        let router = Router::new();
+        (10..30).for_each(|n| retain(&router, &format!("t/{n}"), n));
+        let mut session = open_with(&router, "a", &["t/+", "other/+"], inbox_of(100, overflow));
+        session.try_recv_batch(&mut Vec::new(), 10).unwrap();
+        retain(&router, "t/29", 99);
+        (100..1000).for_each(|n| send(&router, &format!("other/{n}"), [n], AtMostOnce));
+        assert!(numbers(&mut session).into_iter().eq((20..29).chain([99]).chain(900..1000)));
+        assert_balanced(&router);
     }
 }

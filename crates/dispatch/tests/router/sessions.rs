@@ -170,3 +170,20 @@ fn a_copy_that_cannot_be_sent_is_counted() {
     );
     assert_balanced(&router);
 }
+
+#[test]
+fn a_resumed_session_outlives_a_handle_that_is_dropped() {
+    let router = Router::new();
+    for (options, survivors) in
+        [HOLDING, HOLDING.session_expiry(seconds(0)), HOLDING.detach_on_drop(false)]
+            .into_iter()
+            .zip([1, 0, 0])
+    {
+        let session = router.resume("a", options).unwrap();
+        session.subscribe(filter("feed"), PLAIN).unwrap();
+        send(&router, "feed", [1], AtMostOnce);
+        drop(session);
+        let stats = router.stats();
+        assert_eq!([stats.detached_sessions, stats.subscriptions, stats.queued], [survivors; 3]);
+    }
+}

@@ -157,8 +157,9 @@ fn every_copy_is_received_queued_or_dropped_and_none_twice_or_out_of_order() {
 #[test]
 fn the_budget_holds_and_the_books_balance_while_threads_publish_and_drain() {
     let router = &Router::builder().memory_budget(200_000).build();
-    let mut sessions =
-        Vec::from_iter((0..8).map(|n| reliable(router, &n.to_string(), "feed", HOLDING)));
+    let mut sessions = Vec::from_iter(
+        (0..8).map(|n| reliable(router, &n.to_string(), "feed", HOLDING.slow_publishers(false))),
+    );
     thread::scope(|scope| {
         let publishers =
             Vec::from_iter((0..PUBLISHERS).map(|n| scope.spawn(move || publish_all(router, n))));

@@ -1,4 +1,7 @@
 //! Random operations on the router and on a naive model of it, which must agree after each.
+//!
+//! A small inbox never has both a replay and a live retained copy, which it would keep outside its
+//! limit. That has a test of its own, as stalls and the budget have.
 
 mod naive;
 
@@ -167,6 +170,13 @@ impl World {
             Step::Subscribe(text, _) if GROUPS.contains(&text) && !MEMBERS.contains(&id) => {}
             Step::Subscribe(text, options) => {
                 let options = options.no_local(options.no_local && !GROUPS.contains(&text));
+                let may_replay =
+                    MEMBERS.contains(&id) || !self.model.clients[id].has_retained_copy();
+                let options = if may_replay {
+                    options
+                } else {
+                    options.retain_handling(RetainHandling::Never)
+                };
                 let is_new = session.subscribe(filter(text), options).unwrap() == Subscribed::New;
                 assert_eq!(is_new, self.model.subscribe(id, text, options));
             }
@@ -207,6 +217,8 @@ impl World {
     ) {
         let (mut batch, mut notes) = (Vec::new(), Vec::new());
         for &(topic, qos, retain, is_empty, lifetime) in messages {
+            let mut small = self.model.clients.iter().filter(|(id, _)| !MEMBERS.contains(id));
+            let retain = retain && !small.any(|(_, it)| it.has_replay() && it.wants(topic));
             self.model.serial += 1;
             let (serial, deadline) =
                 (self.model.serial, lifetime.map(|lifetime| self.model.now + lifetime));

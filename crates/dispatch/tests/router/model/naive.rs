@@ -88,13 +88,24 @@ impl Client {
         self.copies().count() < self.waiting.len()
     }
 
+    pub(super) fn has_retained_copy(&self) -> bool {
+        self.copies().any(|(_, note, _)| note.retain)
+    }
+
+    pub(super) fn wants(&self, topic: &str) -> bool {
+        self.subscriptions.keys().any(|text| matches(text, topic))
+    }
+
     pub(super) fn len(&self) -> usize {
         self.copies().count() + self.held.len()
     }
 
     /// Says whether the new copy stays, and how many were dropped.
     fn push(&mut self, note: &Note, seen: Seen) -> (bool, u64) {
-        if self.held.len() >= self.limit {
+        if self.overflow == Overflow::Backpressure && self.is_attached {
+            self.waiting.push(Item::Copy(note.clone(), seen));
+            return (true, 0);
+        } else if self.held.len() >= self.limit {
             self.has_overflowed |= self.overflow == Overflow::Disconnect && self.is_attached;
             return (false, 1);
         }

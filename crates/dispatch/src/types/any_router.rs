@@ -1,0 +1,15 @@
+//! The router, as the layers below it may call it.
+
+use super::keys::SessionKey;
+
+/// A router of any payload type. It has no thread, so waiters and reservations set off its upkeep.
+pub(crate) trait AnyRouter: Send + Sync {
+    /// Ends the waits for subscribers that have stalled since the last look.
+    fn review_waits(&self);
+
+    /// Sheds copies if reservations have left them too little of the budget.
+    fn review_budget(&self);
+
+    /// The copies in a session's inbox.
+    fn queued(&self, session: SessionKey) -> usize;
+}
