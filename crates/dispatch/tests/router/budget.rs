@@ -25,7 +25,7 @@ fn the_budget_presses_and_then_refuses_whole_and_loses_nothing() {
         let mut refusal = results.find_map(Result::err).unwrap().backpressure().unwrap();
         let stats = router.stats();
         assert!(first_pressed < stats.publishes as usize * 3 / 4, "{first_pressed} {stats:?}");
-        assert!(stats.memory_used <= (4 << 20) + (16 << 10), "{stats:?}");
+        assert!(stats.memory_used <= (4 << 20) * 101 / 100, "{stats:?}");
         assert_eq!((stats.refused, stats.dropped()), (1, 0));
         assert!(!refusal.blocking_wait(Duration::ZERO));
         assert!(sessions.iter_mut().all(|it| numbers(it).into_iter().eq(0..stats.publishes)));

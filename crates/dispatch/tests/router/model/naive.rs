@@ -102,10 +102,14 @@ impl Client {
 
     /// Says whether the new copy stays, and how many were dropped.
     fn push(&mut self, note: &Note, seen: Seen) -> (bool, u64) {
+        let mut staying = self.held.len();
+        if self.overflow == Overflow::DropOldest && seen.qos == AtMostOnce {
+            staying += self.copies().filter(|(.., seen)| seen.qos != AtMostOnce).count();
+        }
         if self.overflow == Overflow::Backpressure && self.is_attached {
             self.waiting.push(Item::Copy(note.clone(), seen));
             return (true, 0);
-        } else if self.held.len() >= self.limit {
+        } else if staying >= self.limit {
             self.has_overflowed |= self.overflow == Overflow::Disconnect && self.is_attached;
             return (false, 1);
         }
