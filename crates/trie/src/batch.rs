@@ -1,9 +1,8 @@
 //! Matching a group of names at once, and giving out their values name by name.
 
 use crate::index::Index;
-use crate::raw::Values;
+use crate::raw::{Split, Values};
 use crate::shapes::SLOTS;
-use crate::split::Split;
 use crate::sync;
 
 /// The most names in one search: enough to keep the memory system busy.

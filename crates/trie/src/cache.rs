@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use crate::counters::{ChangeCounters, Stamp, Watch};
 use crate::credit::Credit;
-use crate::split::Levels;
+use crate::raw::Levels;
 
 /// The share of the budget for each entry: its own size, its slots, its text and its values.
 const TEXT_BYTES: usize = 80;

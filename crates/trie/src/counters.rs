@@ -12,8 +12,7 @@ use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use triomphe::ThinArc;
 
 use crate::pattern::Pattern;
-use crate::raw::Slot;
-use crate::split::Levels;
+use crate::raw::{Levels, Slot};
 use crate::sync::{self, AtomicU64, Guard, fence};
 
 const MOST_COUNTERS: usize = if cfg!(topicroute_loom) { 4 } else { 16_384 };

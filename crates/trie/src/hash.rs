@@ -6,7 +6,7 @@
 use std::hash::Hash;
 
 use crate::raw::vector::{self, Chunk, LANES};
-use crate::raw::{Padded, Tail};
+use crate::raw::{Level, Padded, Tail};
 
 /// The bytes that take one round of the long hash.
 const BLOCK: usize = 4 * LANES;
@@ -52,6 +52,7 @@ fn fold(number: u64) -> u64 {
 }
 
 impl Keys {
+    #[cfg(not(fuzzing))]
     pub(crate) fn random() -> Self {
         Self::from_state(ahash::RandomState::new(), ahash::RandomState::new())
     }
@@ -76,14 +77,11 @@ impl Keys {
         }
     }
 
-    /// The hash of `text[start..end]` as the level at `position`.
     #[inline(always)]
-    pub(crate) fn level(&self, text: Padded<'_>, start: usize, end: usize, position: usize) -> u32 {
-        let mut mixed = match KEEP.0.get(end.wrapping_sub(start)) {
-            Some(keep) => {
-                vector::mix(text.chunk(start), keep, &self.chunks[position % KEYED_LEVELS])
-            }
-            None => self.mix_long_level(text.bytes(), start, end, position % KEYED_LEVELS),
+    pub(crate) fn level(&self, Level { text, chunk, position }: Level<'_>) -> u32 {
+        let mut mixed = match KEEP.0.get(text.len()) {
+            Some(keep) => vector::mix(chunk, keep, &self.chunks[position % KEYED_LEVELS]),
+            None => self.mix_long_level(text, position % KEYED_LEVELS),
         };
         if position >= KEYED_LEVELS {
             mixed = fold(mixed ^ self.salt).wrapping_add(position as u64);
@@ -94,7 +92,12 @@ impl Keys {
     #[inline(always)]
     pub(crate) fn text(&self, text: &[u8]) -> u32 {
         if text.len() <= LANES {
-            return self.level(Padded::new(text, &mut Tail::default()), 0, text.len(), 0);
+            let tail = &mut Tail::default();
+            return self.level(Level {
+                text,
+                chunk: Padded::new(text, tail).first_chunk(),
+                position: 0,
+            });
         }
         self.finish(self.mix_long(text, 0))
     }
@@ -107,8 +110,8 @@ impl Keys {
     /// Apart, so that it takes no registers from the loop over short levels.
     #[cold]
     #[inline(never)]
-    fn mix_long_level(&self, text: &[u8], start: usize, end: usize, position: usize) -> u64 {
-        self.mix_long(&text[start..end], position)
+    fn mix_long_level(&self, text: &[u8], position: usize) -> u64 {
+        self.mix_long(text, position)
     }
 
     /// For text of a chunk or more. Late chunks slide back to end with it: reading some bytes twice
@@ -146,9 +149,11 @@ mod tests {
     use std::collections::HashSet;
 
     use super::*;
+    use crate::raw::Split;
 
     fn level(keys: &Keys, text: &str, position: usize) -> u32 {
-        keys.level(Padded::new(text.as_bytes(), &mut Tail::default()), 0, text.len(), position)
+        let (text, tail) = (text.as_bytes(), &mut Tail::default());
+        keys.level(Level { text, chunk: Padded::new(text, tail).first_chunk(), position })
     }
 
     fn seeded(seed: u64) -> Keys {
@@ -165,13 +170,10 @@ mod tests {
                 [0, 1, 15, 16, 70].into_iter().flat_map(|n| (0..20).map(move |m| (n, m)))
             {
                 let text = format!("{}{own}{}", "/".repeat(before), "/".repeat(after));
-                let hash = keys.level(
-                    Padded::new(text.as_bytes(), &mut Tail::default()),
-                    before,
-                    before + length,
-                    3,
-                );
-                assert_eq!(hash, level(&keys, &own, 3), "{text}");
+                let hash = Split::default()
+                    .fill(text.as_bytes(), |it| keys.level(it))
+                    .hash(before, before + 1);
+                assert_eq!(hash, level(&keys, &own, before), "{text}");
             }
         }
     }

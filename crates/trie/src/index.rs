@@ -16,9 +16,8 @@ use crate::counters::ChangeCounters;
 use crate::edit::{Action, Edit, Value};
 use crate::hash::Keys;
 use crate::pattern::Pattern;
-use crate::raw::{Storage, Values};
+use crate::raw::{Split, Storage, Values};
 use crate::shapes::{Home, SLOTS, Search, Shapes};
-use crate::split::Split;
 use crate::stats::TrieStats;
 use crate::symbols::{LONG_LEVEL, Symbols};
 use crate::sync::{self, Guard};
@@ -98,8 +97,9 @@ impl<'g, V: Copy> Reader<'g, V> {
         let mut names = Storage::<_, NAMES>::new();
         let (mut names, mut slots) = (names.buffer(), [Default::default(); NAMES]);
         for ((&text, split), slots) in texts.iter().zip(&mut *splits).zip(&mut slots) {
-            *slots = index.shapes.sift(search, text, split);
-            names.push(split.levels(text));
+            let (levels, sifted) = index.shapes.sift(search, text, split);
+            names.push(levels);
+            *slots = sifted;
         }
         index.shapes.search::<LOOKUPS>(search, &names, &slots, &mut found);
         // The tree comes second, so a filter that leaves it for a table is not met in both.

@@ -6,6 +6,7 @@
 use smallvec::SmallVec;
 
 use crate::hash::Keys;
+use crate::raw::Run;
 use crate::selection::Selection;
 use crate::shape::Shape;
 use crate::symbols::{LONG_LEVEL, Symbol, Symbols};
@@ -38,8 +39,7 @@ impl<'a> Key<'a> {
     /// This goes by the bytes, since a name that was not split is all one level.
     fn is_with_symbols(self, selection: Selection<'_>) -> bool {
         let mut own = self.levels();
-        selection.runs().all(|(first, past)| {
-            let mut run = selection.levels.text(first, past);
+        selection.runs().all(|Run { text: mut run, .. }| {
             loop {
                 match own.next().and_then(|level| run.strip_prefix(level)) {
                     Some([]) => return true,
@@ -84,8 +84,8 @@ impl<const N: usize> KeyBuf<N> {
     #[inline]
     pub(crate) fn plain(selection: Selection<'_>) -> Self {
         let mut key = Self::empty();
-        for (first, past) in selection.runs() {
-            key.text.extend_from_slice(selection.levels.text(first, past));
+        for run in selection.runs() {
+            key.text.extend_from_slice(run.text);
             key.text.push(b'/');
         }
         if key.text.pop().is_none() {

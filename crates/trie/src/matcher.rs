@@ -7,7 +7,7 @@ use crate::batch::{Batch, GROUP};
 use crate::cache::Cache;
 use crate::credit::Miss;
 use crate::index::Index;
-use crate::split::Split;
+use crate::raw::Split;
 use crate::stats::CacheStats;
 use crate::sync;
 
@@ -63,7 +63,7 @@ impl<V: Copy> Matcher<V> {
     fn search_and_record(&mut self, name: &[u8], hash: u32, miss: Miss, mut visit: impl FnMut(V)) {
         let Self { index, cache, split, .. } = self;
         cache.credit.count_miss(miss);
-        let levels = split.fill(&index.keys, name, |level| level.hash());
+        let levels = split.fill(name, |level| index.keys.level(level));
         let Some(mut recording) = cache.record(name, levels, &index.counters) else {
             return self.search(name, visit);
         };

@@ -3,8 +3,8 @@
 use topicroute_topic::TopicFilter;
 
 use crate::hash::Keys;
+use crate::raw::{Levels, Split};
 use crate::shape::{MAX_DEPTH, Shape};
-use crate::split::{Levels, Split};
 use crate::symbols::LONG_LEVEL;
 
 pub(crate) struct Pattern<'a> {
@@ -23,16 +23,15 @@ impl<'a> Pattern<'a> {
         let text = filter.as_str().as_bytes();
         let (mut wildcards, mut has_long_level) = (0, false);
         let levels = split.fill(
-            keys,
             text,
             #[inline(always)]
             |level| {
-                if level.len() == 1 && matches!(level.bytes(), b"+" | b"#") {
+                if matches!(level.text, b"+" | b"#") {
                     wildcards |= 1 << level.position.min(63);
                     return 0;
                 }
-                has_long_level |= level.len() >= LONG_LEVEL;
-                level.hash()
+                has_long_level |= level.text.len() >= LONG_LEVEL;
+                keys.level(level)
             },
         );
         let ends_in_hash = text.ends_with(b"#");

@@ -1,7 +1,7 @@
 //! What is left of a filter, or of some of its levels, without the text.
 
 use crate::bits::bits;
-use crate::split::Levels;
+use crate::raw::Levels;
 
 /// The most levels in a shape, not counting a final `#`.
 pub(crate) const MAX_DEPTH: usize = if cfg!(topicroute_loom) { 4 } else { 32 };

@@ -7,8 +7,8 @@ use topicroute_topic::{TopicFilter, TopicName};
 use crate::hash::Keys;
 use crate::index::Index;
 use crate::matcher::Matcher;
+use crate::raw::Split;
 use crate::shapes::SLOTS;
-use crate::split::Split;
 use crate::stats::TrieStats;
 use crate::sync;
 

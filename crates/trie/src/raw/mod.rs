@@ -1,5 +1,5 @@
 //! All of the crate's unsafe code: the tables that readers search without a lock, the leaves in
-//! them, and vector instructions. No use of what it exports can be unsound.
+//! them, and reading text without bounds checks. No use of what it exports can be unsound.
 //!
 //! 1. A node is written whole before a `Release` store links it. After that it changes only
 //!    through atomics, or in values that its length does not yet cover.
@@ -13,22 +13,30 @@
 
 mod bucket;
 mod buffer;
+mod compare;
 mod hint;
 mod leaf;
+mod levels;
 mod locked;
 mod padded;
 mod pointer;
 mod segment;
+mod separators;
 mod slot;
+mod split;
 mod table;
 pub(crate) mod vector;
 
 pub(crate) use buffer::{Buffer, Storage};
+pub(crate) use compare::are_equal;
 pub use hint::prefetch_to_write;
 pub(crate) use leaf::{Leaf, MAX_CAPACITY, Positions, Values};
+pub(crate) use levels::{Levels, Run};
 pub(crate) use locked::{Locked, Occupied};
 pub(crate) use padded::{Padded, Tail};
 pub(crate) use pointer::{Node, Ref};
 pub(crate) use segment::{Probe, Usage};
+pub(crate) use separators::count_levels;
 pub(crate) use slot::Slot;
+pub(crate) use split::{Level, Split};
 pub(crate) use table::Table;

@@ -37,14 +37,25 @@ impl<'t> Padded<'t> {
     }
 
     #[inline(always)]
-    pub(crate) fn bytes(self) -> &'t [u8] {
+    pub(super) fn bytes(self) -> &'t [u8] {
         self.bytes
     }
 
-    /// The bytes from `start` on, and after them those of the tail, which a new one has as zeros.
+    /// The first bytes, and after them those of the tail, which a new one has as zeros.
     #[inline(always)]
-    pub(crate) fn chunk(self, start: usize) -> &'t Chunk {
-        assert!(start <= self.bytes.len());
+    pub(crate) fn first_chunk(self) -> &'t Chunk {
+        // SAFETY: no length is under zero.
+        unsafe { self.chunk(0) }
+    }
+
+    /// The same from `start` on.
+    ///
+    /// # Safety
+    ///
+    /// `start` must be at most the text's length.
+    #[inline(always)]
+    pub(super) unsafe fn chunk(self, start: usize) -> &'t Chunk {
+        debug_assert!(start <= self.bytes.len());
         let base =
             select_unpredictable(start < self.tail_start, self.bytes.as_ptr(), self.before_tail);
         // SAFETY: before `tail_start`, over a chunk of the text is left. From there to the end of

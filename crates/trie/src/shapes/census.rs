@@ -5,8 +5,8 @@
 //! change only when a shard's count leaves zero or returns to it.
 
 use super::sieve::{CLASSES, Sieve, class_of};
+use crate::raw::Levels;
 use crate::shape::Shape;
-use crate::split::Levels;
 use crate::sync::{self, Guard, Mutex};
 
 const SHARDS: usize = if cfg!(topicroute_loom) { 2 } else { 8 };

@@ -6,9 +6,8 @@ use super::{SLOTS, Shapes};
 use crate::bits::bits;
 use crate::hash::Keys;
 use crate::lookups::{self, Check, Room};
-use crate::raw::{Probe, Ref, Values};
+use crate::raw::{Levels, Probe, Ref, Split, Values};
 use crate::selection::Selection;
-use crate::split::{Levels, Split};
 use crate::sync::Guard;
 
 /// What a search needs besides its names.
@@ -53,11 +52,16 @@ impl<V> Check<ShapeLeaf<V>, Wanted> for Names<'_> {
 impl<V: Copy> Shapes<V> {
     /// Splits a name, and gives the slots of the shapes that it may match.
     #[inline(always)]
-    pub(crate) fn sift(&self, search: Search<'_>, text: &[u8], split: &mut Split) -> Sifted {
+    pub(crate) fn sift<'a>(
+        &self,
+        search: Search<'_>,
+        text: &'a [u8],
+        split: &'a mut Split,
+    ) -> (Levels<'a>, Sifted) {
         match search.walks_tree {
             true => self.sieve.sift::<true>(text, split, search.keys, search.guard),
-            false => match self.sieve.sift_whole(text, split) {
-                Some(slots) => slots,
+            false => match self.sieve.sift_whole(text) {
+                Some(slots) => (split.fill_whole(text), slots),
                 None => self.sieve.sift::<false>(text, split, search.keys, search.guard),
             },
         }

@@ -7,9 +7,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use triomphe::Arc;
 
 use crate::hash::Keys;
-use crate::raw::Slot;
+use crate::raw::{Levels, Slot, Split, count_levels};
 use crate::shape::{MAX_DEPTH, Shape};
-use crate::split::Split;
+
 use crate::sync::{AtomicU64, Guard};
 
 /// The classes that levels fall into by their hash. Few under loom, which tracks every atomic.
@@ -76,10 +76,10 @@ impl Sieve {
 
     /// If no filter has a wildcard: the slot that a name may match, found with no hash of its levels.
     #[inline(always)]
-    pub(super) fn sift_whole(&self, name: &[u8], split: &mut Split) -> Option<Sifted> {
+    pub(super) fn sift_whole(&self, name: &[u8]) -> Option<Sifted> {
         let exact = self.exact.load(Acquire);
         let slots =
-            (self.active() & !exact == 0).then(|| exact & self.fitting(split.fill_whole(name)))?;
+            (self.active() & !exact == 0).then(|| exact & self.fitting(count_levels(name)))?;
         Some(Sifted { fitting: slots, slots })
     }
 
@@ -90,34 +90,33 @@ impl Sieve {
 
     /// Splits a name. A level that no shape has a use for is hashed only if `HASH_ALL`.
     #[inline(never)]
-    pub(super) fn sift<const HASH_ALL: bool>(
+    pub(super) fn sift<'a, const HASH_ALL: bool>(
         &self,
-        name: &[u8],
-        split: &mut Split,
+        name: &'a [u8],
+        split: &'a mut Split,
         keys: &Keys,
         guard: &Guard,
-    ) -> Sifted {
+    ) -> (Levels<'a>, Sifted) {
         let mut slots = self.active();
         let levels = split.fill(
-            keys,
             name,
             #[inline(always)]
             |level| {
                 if let Some(Position { wild, row }) = self.positions.get(level.position)
                     && let Some(row) = row.load(guard)
                 {
-                    let hash = level.hash();
+                    let hash = keys.level(level);
                     slots &= row[class_of(hash)].load(Relaxed) | wild.load(Relaxed);
                     return hash;
                 }
-                if HASH_ALL { level.hash() } else { 0 }
+                if HASH_ALL { keys.level(level) } else { 0 }
             },
         );
         let fitting = self.fitting(levels.len());
         if levels.starts_with_dollar() {
             slots &= !self.positions[0].wild.load(Acquire);
         }
-        Sifted { fitting, slots: slots & fitting }
+        (levels, Sifted { fitting, slots: slots & fitting })
     }
 
     /// The slots of the shapes that compete with this one, which has a wildcard: all that end in `#`

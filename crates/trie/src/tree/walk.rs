@@ -9,11 +9,10 @@ use super::{Tree, TreeLeaf};
 use crate::bits::bits;
 use crate::key::NO_LEVELS;
 use crate::lookups::{Check, Lookups, Room};
-use crate::raw::{Node, Ref, Storage, Table, Values};
-use crate::selection::{Selection, are_equal};
+use crate::raw::{Levels, Node, Ref, Storage, Table, Values, are_equal};
+use crate::selection::Selection;
 use crate::shape::Shape;
 use crate::shapes::Search;
-use crate::split::Levels;
 use crate::sync::Guard;
 
 /// The most lookups of each kind that are under way at once.

@@ -1,7 +1,7 @@
 //! Finding where a text's levels end, 64 bytes at a time.
 
-use crate::raw::vector::{self, LANES};
-use crate::raw::{Padded, Tail};
+use super::padded::{Padded, Tail};
+use super::vector::{self, LANES};
 
 /// The bytes that one mask of separators describes.
 const BLOCK: usize = 64;
@@ -16,24 +16,23 @@ pub(crate) fn count_levels(text: &[u8]) -> usize {
     count
 }
 
-/// Gives `accept` the offset at which each level ends, for as long as it returns true.
+/// Gives `accept` the offset at which each level ends, in order, for as long as it returns true.
 #[inline(always)]
-pub(crate) fn all_level_ends(text: Padded<'_>, mut accept: impl FnMut(usize) -> bool) -> bool {
-    let length = text.bytes().len();
-    all_blocks(
+pub(super) fn all_level_ends(text: Padded<'_>, mut accept: impl FnMut(usize) -> bool) -> bool {
+    let all_but_last = all_blocks(
         text,
         #[inline(always)]
-        |block, separators| {
-            let mut ends = separators | 1_u64.unbounded_shl((length - block) as u32);
-            while ends != 0 {
-                if !accept(block + ends.trailing_zeros() as usize) {
+        |block, mut separators| {
+            while separators != 0 {
+                if !accept(block + separators.trailing_zeros() as usize) {
                     return false;
                 }
-                ends &= ends - 1;
+                separators &= separators - 1;
             }
             true
         },
-    )
+    );
+    all_but_last && accept(text.bytes().len())
 }
 
 /// Gives `accept` each block's offset and its separators, for as long as it returns true.
@@ -41,13 +40,13 @@ pub(crate) fn all_level_ends(text: Padded<'_>, mut accept: impl FnMut(usize) -> 
 fn all_blocks(text: Padded<'_>, mut accept: impl FnMut(usize, u64) -> bool) -> bool {
     let (length, mut block) = (text.bytes().len(), 0);
     let mut found = if length < LANES {
-        vector::separators(text.chunk(0)).into()
+        vector::separators(text.first_chunk()).into()
     } else {
         separators(text.bytes())
     };
     while accept(block, found) {
         block += BLOCK;
-        if block > length {
+        if block >= length {
             return true;
         }
         // The last block may have to start early, to have a whole chunk.
