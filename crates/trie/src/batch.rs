@@ -68,13 +68,25 @@ impl Batch {
         let guard = &sync::pin();
         let reader = index.reader(guard);
         let mut count = 0;
+        if let [name] = names {
+            reader.search_one(
+                name,
+                &mut self.splits[0],
+                #[inline(always)]
+                |values| {
+                    count += 1;
+                    values.for_each(|value| visit(0, value));
+                },
+            );
+            return count;
+        }
         let (mut hits, mut firsts) = (reuse(std::mem::take(&mut self.spare)), [NO_HIT; GROUP]);
         reader.search::<GROUP, { 3 * SLOTS }>(
             names,
             &mut self.splits[..names.len()],
             #[inline(always)]
             |name, values| {
-                if reader.keeps_order() || names.len() == 1 {
+                if reader.keeps_order() {
                     count += 1;
                     values.for_each(|value| visit(name, value));
                 } else {

@@ -16,30 +16,30 @@ pub(crate) trait Check<P, T>: Copy {
 /// A probe, and what it is for.
 type Lookup<'g, P, T> = (Probe<'g, P>, T);
 
-/// A node that is on its way from memory, and the index of the lookup that it may answer.
-type Guess<'g, P> = (Option<Ref<'g, P>>, usize);
+/// A node that is on its way from memory, and the lookup that it may answer.
+type Guess<'s, 'g, P, T> = (Option<Ref<'g, P>>, &'s Lookup<'g, P, T>);
 
 /// Room for `N` lookups.
-pub(crate) struct Room<'g, P, T, const N: usize>(
+pub(crate) struct Room<'s, 'g, P, T, const N: usize>(
     Storage<Lookup<'g, P, T>, N>,
-    Storage<Guess<'g, P>, N>,
+    Storage<Guess<'s, 'g, P, T>, N>,
 );
 
-impl<'g, P, T: Copy, const N: usize> Room<'g, P, T, N> {
+impl<'s, 'g, P, T: Copy, const N: usize> Room<'s, 'g, P, T, N> {
     #[inline(always)]
     pub(crate) fn new() -> Self {
         Self(Storage::new(), Storage::new())
     }
 
     #[inline(always)]
-    pub(crate) fn lookups(&mut self) -> Lookups<'_, 'g, P, T, N> {
+    pub(crate) fn lookups(&'s mut self) -> Lookups<'s, 'g, P, T, N> {
         Lookups { started: self.0.buffer(), guesses: self.1.buffer() }
     }
 }
 
 pub(crate) struct Lookups<'s, 'g, P, T, const N: usize> {
     started: Buffer<'s, Lookup<'g, P, T>, N>,
-    guesses: Buffer<'s, Guess<'g, P>, N>,
+    guesses: Buffer<'s, Guess<'s, 'g, P, T>, N>,
 }
 
 impl<'s, 'g, P: Node, T: Copy, const N: usize> Lookups<'s, 'g, P, T, N> {
@@ -55,24 +55,23 @@ impl<'s, 'g, P: Node, T: Copy, const N: usize> Lookups<'s, 'g, P, T, N> {
 
     /// Reads the buckets, and leaves out the lookups that they show to have no node.
     #[inline(always)]
-    pub(crate) fn guess(mut self) -> Guesses<'s, 'g, P, T, N> {
-        for (index, (probe, _)) in self.started.iter().enumerate() {
+    pub(crate) fn guess(mut self) -> Guesses<'s, 'g, P, T> {
+        for lookup @ (probe, _) in self.started.into_slice() {
             let (may_exist, node) = probe.guess();
-            self.guesses.push_if(may_exist, (node, index));
+            self.guesses.push_if(may_exist, (node, lookup));
         }
-        Guesses(self)
+        Guesses(self.guesses.into_slice())
     }
 }
 
 /// Lookups whose nodes are on their way.
-pub(crate) struct Guesses<'s, 'g, P, T, const N: usize>(Lookups<'s, 'g, P, T, N>);
+pub(crate) struct Guesses<'s, 'g, P, T>(&'s [Guess<'s, 'g, P, T>]);
 
-impl<'g, P: Node, T: Copy, const N: usize> Guesses<'_, 'g, P, T, N> {
+impl<'g, P: Node, T: Copy> Guesses<'_, 'g, P, T> {
     /// Gives `found` each lookup's node, in order.
     #[inline(always)]
     pub(crate) fn confirm(self, check: impl Check<P, T>, mut found: impl FnMut(&T, Ref<'g, P>)) {
-        for &(guess, index) in self.0.guesses.iter() {
-            let (probe, wanted) = &self.0.started[index];
+        for &(guess, (probe, wanted)) in self.0 {
             if let Some(node) = confirm(guess, probe, wanted, check) {
                 found(wanted, node);
             }
@@ -87,7 +86,7 @@ pub(crate) fn at_once<'g, P: Node, T: Copy>(
     wanted: T,
     check: impl Check<P, T>,
 ) -> Option<Ref<'g, P>> {
-    let (may_exist, guess) = probe.guess();
+    let (may_exist, guess) = probe.guess_alone();
     if may_exist { confirm(guess, &probe, &wanted, check) } else { None }
 }
 

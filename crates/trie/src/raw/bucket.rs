@@ -12,15 +12,13 @@ use crate::sync::{AtomicPtr, AtomicU64};
 /// Few under loom, so that its small models still overflow buckets.
 pub(super) const SLOTS: usize = if cfg!(topicroute_loom) { 2 } else { 7 };
 
-/// One more in the count of nodes that passed a bucket, which is the top byte of its tags.
-const PASSED: u64 = 1 << 56;
-
-/// A count that reaches this stays there until the bucket is next copied.
-const SATURATED: u64 = 0xff * PASSED;
+/// The byte of a bucket's tags that counts the nodes that passed it. A count that fills the byte
+/// stays until the bucket is next copied.
+const PASSED: u64 = 0xff;
 
 #[repr(align(64))]
 pub(super) struct Bucket {
-    /// A byte for each slot, zero when it is free, and then the count.
+    /// The count, and then a byte for each slot, zero when it is free.
     tags: AtomicU64,
     slots: [AtomicPtr<()>; SLOTS],
 }
@@ -39,7 +37,7 @@ impl Tags {
     /// The slots with this tag, and rarely a later one too.
     #[inline(always)]
     pub(super) fn matching(self, tag: u8) -> Matches {
-        const ONES: u64 = (u64::MAX / 0xff) >> (8 * (8 - SLOTS));
+        const ONES: u64 = (u64::MAX / 0xff) >> (8 * (8 - SLOTS)) << 8;
         let difference = self.0 ^ (ONES * u64::from(tag));
         Matches(difference.wrapping_sub(ONES) & !difference & (ONES << 7))
     }
@@ -47,7 +45,7 @@ impl Tags {
     /// Whether a node that belongs here or earlier is in a later bucket.
     #[inline(always)]
     pub(super) fn has_overflowed(self) -> bool {
-        self.0 >= PASSED
+        self.0 & PASSED != 0
     }
 }
 
@@ -63,7 +61,7 @@ impl Matches {
 
     #[inline(always)]
     pub(super) fn first_or_last_slot(self) -> usize {
-        (self.0 | 0x80 << (8 * (SLOTS - 1))).trailing_zeros() as usize / 8
+        (self.0 >> 8 | 0x80 << (8 * (SLOTS - 1))).trailing_zeros() as usize / 8
     }
 }
 
@@ -106,11 +104,11 @@ impl Bucket {
         let tags = self.tags.load(Relaxed);
         if let Some(slot) = Tags(tags).matching(0).next() {
             self.set(slot, node);
-            self.tags.store(tags | u64::from(tag) << (8 * slot), Release);
+            self.tags.store(tags | u64::from(tag) << (8 * (slot + 1)), Release);
             return true;
         }
-        if tags < SATURATED {
-            self.tags.store(tags + PASSED, Release);
+        if tags & PASSED != PASSED {
+            self.tags.store(tags + 1, Release);
         }
         false
     }
@@ -118,14 +116,14 @@ impl Bucket {
     #[inline]
     pub(super) fn clear(&self, slot: usize) {
         self.set(slot, ptr::null_mut());
-        self.tags.store(self.tags.load(Relaxed) & !(0xff << (8 * slot)), Release);
+        self.tags.store(self.tags.load(Relaxed) & !(0xff << (8 * (slot + 1))), Release);
     }
 
     /// For a node that passed this bucket, and has gone.
     pub(super) fn forget_passed(&self) {
         let tags = self.tags.load(Relaxed);
-        if tags < SATURATED {
-            self.tags.store(tags - PASSED, Release);
+        if tags & PASSED != PASSED {
+            self.tags.store(tags - 1, Release);
         }
     }
 }

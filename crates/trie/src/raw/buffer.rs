@@ -24,7 +24,7 @@ pub(crate) struct Buffer<'s, T, const N: usize> {
     length: usize,
 }
 
-impl<T: Copy, const N: usize> Buffer<'_, T, N> {
+impl<'s, T: Copy, const N: usize> Buffer<'s, T, N> {
     /// It panics if there is no room.
     #[inline(always)]
     pub(crate) fn push(&mut self, item: T) {
@@ -36,6 +36,13 @@ impl<T: Copy, const N: usize> Buffer<'_, T, N> {
     pub(crate) fn push_if(&mut self, keep: bool, item: T) {
         self.items[self.length].write(item);
         self.length += usize::from(keep);
+    }
+
+    /// Its items, for as long as their storage lasts.
+    #[inline(always)]
+    pub(crate) fn into_slice(self) -> &'s [T] {
+        // SAFETY: the length only grows over an item that has just been written.
+        unsafe { self.items.get_unchecked(..self.length).assume_init_ref() }
     }
 }
 

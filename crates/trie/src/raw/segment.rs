@@ -265,6 +265,20 @@ impl<'g, P: Node> Probe<'g, P> {
         (matches.is_any(), unsafe { Ref::from_ptr(node) })
     }
 
+    /// The same for a search by itself, whose caller would branch on the answer at once.
+    #[inline(always)]
+    pub(crate) fn guess_alone(&self) -> (bool, Option<Ref<'g, P>>) {
+        let tags = self.bucket.tags();
+        match tags.matching(tag(self.hash)).next() {
+            Some(slot) => {
+                let node = Segment::<P>::node(self.bucket, slot);
+                (true, node.inspect(|node| prefetch_node::<P>(node.as_ptr())))
+            }
+            None if tags.has_overflowed() => self.segment.guess_further(self.hash),
+            None => (false, None),
+        }
+    }
+
     /// The first node that `accept` takes, of those that may have the hash.
     #[inline(always)]
     pub(crate) fn find(&self, accept: impl FnMut(Ref<'g, P>) -> bool) -> Option<Ref<'g, P>> {

@@ -1,7 +1,7 @@
 //! Matching names against the shapes' tables.
 
 use super::sieve::Sifted;
-use super::table::ShapeLeaf;
+use super::table::{ShapeLeaf, ShapeTable};
 use super::{SLOTS, Shapes};
 use crate::bits::bits;
 use crate::hash::Keys;
@@ -58,13 +58,12 @@ impl<V: Copy> Shapes<V> {
         text: &'a [u8],
         split: &'a mut Split,
     ) -> (Levels<'a>, Sifted) {
-        match search.walks_tree {
-            true => self.sieve.sift::<true>(text, split, search.keys, search.guard),
-            false => match self.sieve.sift_whole(text) {
-                Some(slots) => (split.fill_whole(text), slots),
-                None => self.sieve.sift::<false>(text, split, search.keys, search.guard),
-            },
+        if !search.walks_tree
+            && let Some(sifted) = self.sieve.sift_whole(text)
+        {
+            return (split.fill_whole(text), sifted);
         }
+        self.sieve.sift(search, text, split)
     }
 
     /// Gives `found` each matching filter's values and its name's index, in order of name, with up
@@ -85,23 +84,26 @@ impl<V: Copy> Shapes<V> {
             // With a branch for each shape, it can also guess which before the levels are hashed.
             for slot in bits(fitting) {
                 if slots >> slot & 1 == 1
-                    && let Some((probe, wanted)) = self.start(search, slot, names[0], 0)
-                    && let Some(leaf) = lookups::at_once(probe, wanted, Names(names))
+                    && let Some(table) = self.table_for(search, slot)
                 {
-                    found(0, leaf.values());
+                    let (probe, wanted) = table.start(search, names[0], 0);
+                    if let Some(leaf) = lookups::at_once(probe, wanted, Names(names)) {
+                        found(0, leaf.values());
+                    }
                 }
             }
             return;
         }
-        let (mut room, mut waiting) =
-            (Room::<_, _, LOOKUPS>::new(), names.iter().zip(sifted).enumerate());
+        let mut waiting = names.iter().zip(sifted).enumerate();
         while waiting.len() > 0 {
+            let mut room = Room::<_, _, LOOKUPS>::new();
             let mut lookups = room.lookups();
             while lookups.len() + SLOTS <= LOOKUPS
                 && let Some((name, (&levels, &Sifted { slots, .. }))) = waiting.next()
             {
                 for slot in bits(slots) {
-                    if let Some((probe, wanted)) = self.start(search, slot, levels, name) {
+                    if let Some(table) = self.table_for(search, slot) {
+                        let (probe, wanted) = table.start(search, levels, name);
                         lookups.start(probe, wanted);
                     }
                 }
@@ -114,25 +116,30 @@ impl<V: Copy> Shapes<V> {
         }
     }
 
-    /// Asks for the bucket of the name's filter in this slot's table, if that is old enough.
+    /// The table in this slot, if that is old enough.
+    #[inline(always)]
+    fn table_for<'g>(&'g self, search: Search<'g>, slot: usize) -> Option<&'g ShapeTable<V>> {
+        self.table(slot, search.guard).filter(|it| it.generation <= search.generation)
+    }
+}
+
+impl<V> ShapeTable<V> {
+    /// Asks for the bucket of the one filter here that the name may match.
     #[inline(always)]
     fn start<'g>(
         &'g self,
         search: Search<'g>,
-        slot: usize,
         levels: Levels<'_>,
         name: usize,
-    ) -> Option<(Probe<'g, ShapeLeaf<V>>, Wanted)> {
-        let table =
-            self.table(slot, search.guard).filter(|it| it.generation <= search.generation)?;
-        let (hash, literals) = if table.has_wildcard {
-            let literals = table.shape.literals();
+    ) -> (Probe<'g, ShapeLeaf<V>>, Wanted) {
+        let (hash, literals) = if self.has_wildcard {
+            let literals = self.shape.literals();
             (Selection { levels, literals }.hash(), literals)
         } else {
             // All its levels, or the one that stands for them if the name was not split.
             (hash_whole(levels.whole(), search.keys), u32::MAX >> (32 - levels.len()))
         };
-        Some((table.leaves.probe(hash, search.guard), Wanted { literals, name: name as u32 }))
+        (self.leaves.probe(hash, search.guard), Wanted { literals, name: name as u32 })
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use triomphe::Arc;
 
-use crate::hash::Keys;
+use super::Search;
 use crate::raw::{Levels, Slot, Split, count_levels};
 use crate::shape::{MAX_DEPTH, Shape};
 
@@ -88,14 +88,13 @@ impl Sieve {
         self.by_depth[depth.min(MAX_DEPTH + 1)].load(Acquire)
     }
 
-    /// Splits a name. A level that no shape has a use for is hashed only if `HASH_ALL`.
-    #[inline(never)]
-    pub(super) fn sift<'a, const HASH_ALL: bool>(
+    /// Splits a name. A level that no shape has a use for is hashed only for the tree.
+    #[inline(always)]
+    pub(super) fn sift<'a>(
         &self,
+        Search { keys, walks_tree, guard, .. }: Search<'_>,
         name: &'a [u8],
         split: &'a mut Split,
-        keys: &Keys,
-        guard: &Guard,
     ) -> (Levels<'a>, Sifted) {
         let mut slots = self.active();
         let levels = split.fill(
@@ -109,7 +108,7 @@ impl Sieve {
                     slots &= row[class_of(hash)].load(Relaxed) | wild.load(Relaxed);
                     return hash;
                 }
-                if HASH_ALL { keys.level(level) } else { 0 }
+                if walks_tree { keys.level(level) } else { 0 }
             },
         );
         let fitting = self.fitting(levels.len());

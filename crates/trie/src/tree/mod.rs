@@ -50,7 +50,8 @@ impl<V> Tree<V> {
 
     #[inline(always)]
     pub(crate) fn has_filters(&self) -> bool {
-        let summary = |kind| self.root.summary(kind);
+        let root: &Branch = &self.root;
+        let summary = |kind| root.summary(kind);
         summary(Kind::Branch) | summary(Kind::WithHash) | summary(Kind::WithoutHash) != 0
     }
 
