@@ -70,7 +70,7 @@ impl Iterator for Matches {
 
     #[inline(always)]
     fn next(&mut self) -> Option<usize> {
-        let slot = self.is_any().then(|| self.first_or_last_slot());
+        let slot = self.is_any().then(|| self.0.trailing_zeros() as usize / 8 - 1);
         self.0 &= self.0.wrapping_sub(1);
         slot
     }

@@ -71,10 +71,18 @@ impl<'a> Levels<'a> {
     /// The text of the levels from `first` to just before `past`, which are one or more.
     #[inline(always)]
     pub(crate) fn text(self, first: usize, past: usize) -> &'a [u8] {
-        assert!(first < past && past < self.edges.len());
-        let (start, end) = (self.edges[first].offset, self.edges[past].offset);
+        assert!(first < past);
+        // SAFETY: they are in order.
+        unsafe { self.between(self.edges[first], self.edges[past]) }
+    }
+
+    /// # Safety
+    ///
+    /// These must be two of its edges, and `start` the earlier.
+    #[inline(always)]
+    unsafe fn between(self, start: Edge, end: Edge) -> &'a [u8] {
         // SAFETY: offsets rise, and the last is at most one past the length.
-        unsafe { self.text.get_unchecked(start as usize..end as usize - 1) }
+        unsafe { self.text.get_unchecked(start.offset as usize..end.offset as usize - 1) }
     }
 
     /// The sum of the hashes of the levels from `first` to just before `past`.
@@ -97,11 +105,13 @@ impl<'a> Levels<'a> {
                 let carried = (left | (left - 1)) + 1;
                 let [first, past] = [left, carried].map(|bits| bits.trailing_zeros() as usize);
                 left &= carried;
-                assert!(past < self.edges.len());
-                // SAFETY: the carry passes the lowest bit, and stops by bit 32.
-                unsafe { std::hint::assert_unchecked(first < past && first < self.edges.len()) };
-                let (text, hash) = (self.text(first, past), self.hash(first, past));
-                Some(Run { text, hash, is_last: left == 0 })
+                let end = self.edges[past];
+                // SAFETY: the carry stops above the lowest bit, so `first` is under `past`.
+                let (start, text) = unsafe {
+                    let start = *self.edges.get_unchecked(first);
+                    (start, self.between(start, end))
+                };
+                Some(Run { text, hash: end.sum.wrapping_sub(start.sum), is_last: left == 0 })
             },
         )
     }

@@ -13,12 +13,12 @@
 
 mod bucket;
 mod buffer;
-mod compare;
 mod hint;
 mod leaf;
 mod levels;
 mod locked;
 mod padded;
+mod pieces;
 mod pointer;
 mod segment;
 mod separators;
@@ -28,12 +28,12 @@ mod table;
 pub(crate) mod vector;
 
 pub(crate) use buffer::{Buffer, Storage};
-pub(crate) use compare::are_equal;
 pub use hint::prefetch_to_write;
 pub(crate) use leaf::{Leaf, MAX_CAPACITY, Positions, Values};
 pub(crate) use levels::{Levels, Run};
 pub(crate) use locked::{Locked, Occupied};
 pub(crate) use padded::{Padded, Tail};
+pub(crate) use pieces::are_equal;
 pub(crate) use pointer::{Node, Ref};
 pub(crate) use segment::{Probe, Usage};
 pub(crate) use separators::count_levels;

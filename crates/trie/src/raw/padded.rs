@@ -7,7 +7,7 @@ use super::vector::{Chunk, LANES};
 
 /// Room for the end of a text, and then zeros.
 #[derive(Default)]
-#[repr(align(32))]
+#[repr(align(16))]
 pub(crate) struct Tail([u8; 2 * LANES]);
 
 #[derive(Clone, Copy)]

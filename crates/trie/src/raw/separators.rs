@@ -1,6 +1,7 @@
 //! Finding where a text's levels end, 64 bytes at a time.
 
 use super::padded::{Padded, Tail};
+use super::pieces::four_pieces;
 use super::vector::{self, LANES};
 
 /// The bytes that one mask of separators describes.
@@ -59,12 +60,8 @@ fn all_blocks(text: Padded<'_>, mut accept: impl FnMut(usize, u64) -> bool) -> b
 /// Sets bit `i` where `bytes[i]` is a separator, for the first block of a chunk or more.
 #[inline(always)]
 fn separators(bytes: &[u8]) -> u64 {
-    assert!(bytes.len() >= LANES);
-    let (last, mut found) = (bytes.len() - LANES, 0);
-    // Late chunks slide back to end with the text, which saves a branch for each.
-    for index in 0..BLOCK / LANES {
-        let start = last.min(index * LANES);
-        let chunk = bytes[start..].first_chunk().expect("it starts at `last` or before");
+    let mut found = 0;
+    for (start, chunk) in four_pieces(&bytes[..bytes.len().min(BLOCK)]) {
         found |= u64::from(vector::separators(chunk)) << start;
     }
     found

@@ -136,15 +136,15 @@ impl<V> ShapeTable<V> {
             let literals = self.shape.literals();
             (Selection { levels, literals }.hash(), literals)
         } else {
-            // All its levels, or the one that stands for them if the name was not split.
-            (hash_whole(levels.whole(), search.keys), u32::MAX >> (32 - levels.len()))
+            select_whole(levels.whole(), levels.len(), search.keys)
         };
         (self.leaves.probe(hash, search.guard), Wanted { literals, name: name as u32 })
     }
 }
 
-/// Apart, so that it takes no registers from the loop over shapes.
+/// The hash of a whole name, and a bit for each of its levels, or for the one that stands for them
+/// if it was not split. This is apart so that it takes no registers from the loop over shapes.
 #[inline(never)]
-fn hash_whole(text: &[u8], keys: &Keys) -> u32 {
-    keys.text(text)
+fn select_whole(text: &[u8], levels: usize, keys: &Keys) -> (u32, u32) {
+    (keys.text(text), u32::MAX >> (32 - levels))
 }

@@ -1,4 +1,4 @@
-//! Comparing short texts.
+//! Reading short text as four overlapping pieces, with no loop and no call.
 
 /// Like `==`, but for short text it makes no call, and its branches depend little on the length.
 #[inline(always)]
@@ -14,16 +14,23 @@ pub(crate) fn are_equal(one: &[u8], other: &[u8]) -> bool {
     }
 }
 
-/// Two pieces from each end cover any length from one piece to four.
 #[inline(always)]
 fn agree_in_four_pieces<const N: usize>(one: &[u8], other: &[u8]) -> bool {
-    assert!(one.len() == other.len() && one.len() >= N);
-    let (last, step) = (one.len() - N, one.len() / (2 * N) * N);
+    let (one, other) = (four_pieces::<N>(one), four_pieces::<N>(other));
+    let agree_at = |index: usize| one[index].1 == other[index].1;
+    agree_at(0) & agree_at(1) & agree_at(2) & agree_at(3)
+}
+
+/// Two pieces from each end, with their offsets. They cover any text of one piece to four, with no
+/// branch on its length.
+#[inline(always)]
+pub(super) fn four_pieces<const N: usize>(text: &[u8]) -> [(usize, &[u8; N]); 4] {
+    assert!(text.len() >= N);
+    let (last, step) = (text.len() - N, text.len() / (2 * N) * N);
     // SAFETY: the step is zero, or else from one piece to half the length, and so at most `last`.
     // Each piece thus starts at `last` or before.
-    let piece = |text: &[u8], start| unsafe { text.as_ptr().add(start).cast::<[u8; N]>().read() };
-    let agree_at = |start| piece(one, start) == piece(other, start);
-    agree_at(0) & agree_at(step) & agree_at(last - step) & agree_at(last)
+    let piece = |start| (start, unsafe { &*text.as_ptr().add(start).cast() });
+    [piece(0), piece(step), piece(last - step), piece(last)]
 }
 
 #[cfg(all(test, not(topicroute_loom)))]
