@@ -18,6 +18,7 @@ pub(crate) fn name(text: &str, limits: Limits) -> Result<(), TopicError> {
     if is_name(text, limits) { Ok(()) } else { diagnose_name(text, limits) }
 }
 
+#[inline]
 pub(crate) fn filter(text: &str, limits: Limits) -> Result<(), TopicError> {
     if is_filter(text, limits) { Ok(()) } else { diagnose_filter(text, limits) }
 }
@@ -46,28 +47,11 @@ fn is_name(text: &str, limits: Limits) -> bool {
     fits(text, limits) && !scan::has_wildcard_or_nul(text.as_bytes()) && is_shallow(text, limits)
 }
 
+#[inline(always)]
 fn is_filter(text: &str, limits: Limits) -> bool {
-    if !fits(text, limits) {
-        return false;
-    }
-    // Once a final `#` level is set aside, any other `#` is an error.
-    let bytes = match text.as_bytes() {
-        [b'#'] | [.., b'/', b'#'] => &text.as_bytes()[..text.len() - 1],
-        bytes => bytes,
-    };
-    let (mut faults, mut starts_level) = (0, 1);
-    for (index, block) in bytes.chunks(BLOCK).enumerate() {
-        let slashes = scan::positions(block, [b'/']);
-        let ends_level = bytes.get((index + 1) * BLOCK).is_none_or(|&next| next == b'/');
-        // A `+` must be both the first byte of its level and the last.
-        let firsts = slashes << 1 | starts_level;
-        let lasts = slashes >> 1 | u64::from(ends_level) << (block.len() - 1);
-        faults |= scan::positions(block, [b'+']) & !(firsts & lasts);
-        faults |= scan::positions(block, *b"\0#");
-
-        starts_level = slashes >> (BLOCK - 1);
-    }
-    faults == 0 && is_shallow(text, limits)
+    fits(text, limits)
+        && !scan::has_stray_wildcard_or_nul(text.as_bytes())
+        && is_shallow(text, limits)
 }
 
 #[inline(always)]

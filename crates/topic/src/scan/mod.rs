@@ -67,9 +67,35 @@ fn wildcard_or_nul_in_block(block: &[u8]) -> Vector {
 
 #[inline(always)]
 fn wildcard_or_nul(lanes: Vector) -> Vector {
+    wildcard(lanes).or(lanes.equals(Vector::splat(0)))
+}
+
+#[inline(always)]
+fn wildcard(lanes: Vector) -> Vector {
     // `+` is `#` with one more bit set, so setting that bit lets one comparison find both.
-    let wildcards = lanes.or(Vector::splat(b'+' ^ b'#')).equals(Vector::splat(b'+'));
-    wildcards.or(lanes.equals(Vector::splat(0)))
+    lanes.or(Vector::splat(b'+' ^ b'#')).equals(Vector::splat(b'+'))
+}
+
+/// Whether there is a zero byte, a wildcard that is not a whole level, or a `#` before the end.
+pub(crate) fn has_stray_wildcard_or_nul(bytes: &[u8]) -> bool {
+    // Each of those shows in some byte and the one after it, unless it is a final zero.
+    let faults = |bytes: Vector, next: Vector| {
+        let is = |lanes: Vector, byte| lanes.equals(Vector::splat(byte));
+        let starts_late = wildcard(next).and_not(is(bytes, b'/'));
+        let ends_early = is(bytes, b'+').and_not(is(next, b'/'));
+        starts_late.or(ends_early).or(is(bytes, b'#')).or(is(bytes, 0))
+    };
+    let [earlier @ .., last] = bytes else { return false };
+    let later = &bytes[1..];
+    let has_fault = match (earlier.last_chunk(), later.last_chunk()) {
+        (Some(one), Some(next)) => {
+            let pairs = earlier.as_chunks().0.iter().zip(later.as_chunks().0);
+            let faults = |(one, next)| faults(Vector::load(one), Vector::load(next));
+            pairs.map(faults).fold(faults((one, next)), Vector::or).any()
+        }
+        _ => short_positions(earlier, |lanes| faults(lanes, load_short(later))) != 0,
+    };
+    has_fault || *last == 0
 }
 
 /// How many times `/` occurs.
@@ -104,6 +130,12 @@ fn fold_block<T>(block: &[u8], initial: T, combine: impl Fn(T, usize, Vector) ->
 /// Sets a bit for each of fewer than 16 bytes that `find` selects.
 #[inline(always)]
 fn short_positions(bytes: &[u8], find: impl Fn(Vector) -> Vector) -> u64 {
+    u64::from(find(load_short(bytes)).mask()) & ((1 << bytes.len()) - 1)
+}
+
+/// Fewer than 16 bytes, and then zeros.
+#[inline(always)]
+fn load_short(bytes: &[u8]) -> Vector {
     let length = bytes.len();
     // Loads from both ends cover the bytes without a loop. Where they overlap, they agree.
     let padded = if let (Some(&first), Some(&last)) = (bytes.first_chunk(), bytes.last_chunk()) {
@@ -118,5 +150,5 @@ fn short_positions(bytes: &[u8], find: impl Fn(Vector) -> Vector) -> u64 {
     } else {
         0
     };
-    u64::from(find(Vector::load(&padded.to_le_bytes())).mask()) & ((1 << length) - 1)
+    Vector::load(&padded.to_le_bytes())
 }

@@ -33,6 +33,12 @@ impl Vector {
     }
 
     #[inline(always)]
+    pub(super) fn and_not(self, other: Self) -> Self {
+        // SAFETY: the build enables NEON.
+        Self(unsafe { vbicq_u8(self.0, other.0) })
+    }
+
+    #[inline(always)]
     pub(super) fn wrapping_sub(self, other: Self) -> Self {
         // SAFETY: the build enables NEON.
         Self(unsafe { vsubq_u8(self.0, other.0) })

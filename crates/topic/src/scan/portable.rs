@@ -28,6 +28,11 @@ impl Vector {
     }
 
     #[inline(always)]
+    pub(super) fn and_not(self, other: Self) -> Self {
+        self.zip(other, |one, other| one & !other)
+    }
+
+    #[inline(always)]
     pub(super) fn wrapping_sub(self, other: Self) -> Self {
         self.zip(other, u8::wrapping_sub)
     }

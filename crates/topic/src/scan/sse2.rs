@@ -33,6 +33,12 @@ impl Vector {
     }
 
     #[inline(always)]
+    pub(super) fn and_not(self, other: Self) -> Self {
+        // SAFETY: the build enables SSE2.
+        Self(unsafe { _mm_andnot_si128(other.0, self.0) })
+    }
+
+    #[inline(always)]
     pub(super) fn wrapping_sub(self, other: Self) -> Self {
         // SAFETY: the build enables SSE2.
         Self(unsafe { _mm_sub_epi8(self.0, other.0) })

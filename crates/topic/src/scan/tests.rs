@@ -13,7 +13,8 @@ fn the_native_vector_agrees_with_the_portable_one() {
             let (one, other) = (<$vector>::load($one), <$vector>::load($other));
             let equal = one.equals(other);
             let same_as_first = one.equals(<$vector>::splat($one[0]));
-            let sums = [one, equal, one.or(other), one.wrapping_sub(other)].map(<$vector>::sum);
+            let sums = [one, equal, one.or(other), one.and_not(other), one.wrapping_sub(other)];
+            let sums = sums.map(<$vector>::sum);
             (equal.mask(), equal.any(), same_as_first.mask(), sums)
         }};
     }
