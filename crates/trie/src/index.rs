@@ -130,13 +130,16 @@ impl<V: Value> Index<V> {
         self.edit(filter, |edit| {
             let action = Action::Insert(value);
             loop {
-                let (table, _directory) =
-                    match self.shapes.home(edit.pattern, || self.tree.has_filters(), edit.guard) {
-                        Home::Table(table, directory) => (table, directory),
-                        Home::Tree(_directory) => {
-                            return self.tree.insert(edit, value, self.shapes.generation());
-                        }
-                    };
+                let (table, _directory) = match self.shapes.home(
+                    edit.pattern.shape(),
+                    || self.tree.has_filters(),
+                    edit.guard,
+                ) {
+                    Home::Table(table, directory) => (table, directory),
+                    Home::Tree(_directory) => {
+                        return self.tree.insert(edit, value, self.shapes.generation());
+                    }
+                };
                 if table.may_be_in_tree
                     && let Some(old) = self.edit_in_tree(edit, action)
                 {
@@ -151,8 +154,8 @@ impl<V: Value> Index<V> {
 
     pub(crate) fn remove(&self, filter: &TopicFilter, value: V) -> Option<V> {
         self.edit(filter, |edit| {
-            let (action, table) =
-                (Action::Remove(value), self.shapes.find(edit.pattern, edit.guard));
+            let action = Action::Remove(value);
+            let table = edit.pattern.shape().and_then(|shape| self.shapes.find(shape, edit.guard));
             if table.is_none_or(|table| table.may_be_in_tree)
                 && let Some(old) = self.edit_in_tree(edit, action)
             {

@@ -1,5 +1,7 @@
 //! A filter as writers work with it.
 
+use std::ops::Range;
+
 use topicroute_topic::TopicFilter;
 
 use crate::hash::Keys;
@@ -46,19 +48,24 @@ impl<'a> Pattern<'a> {
     }
 
     /// Its shape, unless it is too deep.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn shape(&self) -> Option<Shape> {
-        self.shape_from(0)
+        self.shape_of(0..self.levels.len())
     }
 
-    /// The shape of its levels from this depth on, unless there are too many.
-    #[inline]
-    pub(crate) fn shape_from(&self, depth: usize) -> Option<Shape> {
-        if self.levels.len() > MAX_DEPTH {
-            return Shape::of(self.levels.skip(depth), self.ends_in_hash);
+    /// The shape of these levels, unless they are too many. It has the `#` if it has the last.
+    #[inline(always)]
+    pub(crate) fn shape_of(&self, Range { start, end }: Range<usize>) -> Option<Shape> {
+        let depth = end - start;
+        if depth > MAX_DEPTH {
+            return None;
         }
-        let literals = !self.wildcards & ((1 << self.levels.len()) - 1);
-        Some(Shape::new(self.levels.len() - depth, (literals >> depth) as u32, self.ends_in_hash))
+        let literals = if end < u64::BITS as usize {
+            (!self.wildcards >> start & ((1 << depth) - 1)) as u32
+        } else {
+            (0..depth).map(|at| u32::from(self.levels.get(start + at) != b"+") << at).sum()
+        };
+        Some(Shape::new(depth, literals, self.ends_in_hash && end == self.levels.len()))
     }
 
     /// The sum of its literal levels' hashes.

@@ -1,7 +1,6 @@
 //! What is left of a filter, or of some of its levels, without the text.
 
 use crate::bits::bits;
-use crate::raw::Levels;
 
 /// The most levels in a shape, not counting a final `#`.
 pub(crate) const MAX_DEPTH: usize = if cfg!(topicroute_loom) { 4 } else { 32 };
@@ -19,12 +18,6 @@ impl Shape {
     pub(crate) const fn new(depth: usize, literals: u32, ends_in_hash: bool) -> Self {
         let hash = if ends_in_hash { Self::ENDS_IN_HASH } else { 0 };
         Self(literals as u64 | (depth as u64) << Self::DEPTH_SHIFT | hash)
-    }
-
-    /// The shape of these levels of a filter, unless there are too many.
-    pub(crate) fn of(levels: Levels<'_>, ends_in_hash: bool) -> Option<Self> {
-        let literals = || (0..levels.len()).map(|at| u32::from(levels.get(at) != b"+") << at).sum();
-        (levels.len() <= MAX_DEPTH).then(|| Self::new(levels.len(), literals(), ends_in_hash))
     }
 
     /// A bit for each level that is not `+`.

@@ -14,7 +14,9 @@ mod real {
     pub(crate) use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, fence};
 
     use crossbeam_epoch::{Collector, LocalHandle};
-    pub(crate) use parking_lot::{Mutex, MutexGuard, RwLock, RwLockReadGuard, RwLockWriteGuard};
+    pub(crate) use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+    pub(crate) use crate::raw::{SpinGuard, SpinMutex};
 
     /// Not crossbeam's default one, where another crate's long pin would hold our memory.
     static COLLECTOR: LazyLock<Collector> = LazyLock::new(Collector::new);
@@ -85,8 +87,12 @@ mod model {
     use std::sync::atomic::Ordering::Relaxed;
 
     pub(crate) use loom::cell::UnsafeCell;
+    use loom::sync::MutexGuard;
     pub(crate) use loom::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, fence};
-    pub(crate) use loom::sync::{MutexGuard, RwLockReadGuard, RwLockWriteGuard};
+    pub(crate) use loom::sync::{RwLockReadGuard, RwLockWriteGuard};
+
+    pub(crate) type SpinMutex<T> = Mutex<T>;
+    pub(crate) type SpinGuard<'a, T> = MutexGuard<'a, T>;
 
     const UNPOISONED: &str = "no model panics under a lock";
 

@@ -5,7 +5,7 @@ use super::hint::prefetch;
 use super::pointer::{Node, Ref};
 use super::segment::{Position, Segment, State, Usage};
 use super::table::Table;
-use crate::sync::{Guard, MutexGuard};
+use crate::sync::{Guard, SpinGuard};
 
 /// The nodes for each bucket past which a segment must grow. One more always fits.
 const MAX_LOAD: usize = if cfg!(topicroute_loom) { 1 } else { 5 };
@@ -24,7 +24,7 @@ pub(crate) struct Locked<'g, P: Node + Send + 'static> {
     table: &'g Table<P>,
     segment: Segment<'g, P>,
     /// Taken only by `drop`.
-    state: Option<MutexGuard<'g, State>>,
+    state: Option<SpinGuard<'g, State>>,
     hash: u32,
     has_shrunk: bool,
     guard: &'g Guard,

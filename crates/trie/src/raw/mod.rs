@@ -1,5 +1,6 @@
 //! All of the crate's unsafe code: the tables that readers search without a lock, the leaves in
-//! them, and reading text without bounds checks. No use of what it exports can be unsound.
+//! them, their writers' lock, and reading text without bounds checks. No use of what it exports can
+//! be unsound.
 //!
 //! 1. A node is written whole before a `Release` store links it. After that it changes only
 //!    through atomics, or in values that its length does not yet cover.
@@ -23,6 +24,8 @@ mod pointer;
 mod segment;
 mod separators;
 mod slot;
+#[cfg(not(topicroute_loom))]
+mod spin;
 mod split;
 mod table;
 pub(crate) mod vector;
@@ -38,5 +41,7 @@ pub(crate) use pointer::{Node, Ref};
 pub(crate) use segment::{Probe, Usage};
 pub(crate) use separators::count_levels;
 pub(crate) use slot::Slot;
+#[cfg(not(topicroute_loom))]
+pub(crate) use spin::{SpinGuard, SpinMutex};
 pub(crate) use split::{Level, Split};
 pub(crate) use table::Table;

@@ -9,7 +9,7 @@ use std::ptr::{self, NonNull};
 use super::bucket::{Bucket, SLOTS, tag};
 use super::hint::{prefetch, prefetch_to_write};
 use super::pointer::{Node, Ref, prefetch_node};
-use crate::sync::{Guard, Mutex};
+use crate::sync::{Guard, SpinMutex};
 
 /// What a table holds.
 #[derive(Clone, Copy, Default)]
@@ -39,7 +39,7 @@ pub(super) struct State {
 /// In a cache line of its own, so that writers do not take the buckets' lines from readers.
 #[repr(align(64))]
 pub(super) struct Header {
-    pub(super) state: Mutex<State>,
+    pub(super) state: SpinMutex<State>,
     /// How many leading bits its nodes' hashes share.
     pub(super) depth: u32,
 }
@@ -66,7 +66,7 @@ impl<'g, P: Node> Segment<'g, P> {
     /// An empty segment. It leaks unless it is retired or freed.
     pub(super) fn new(buckets: usize, depth: u32, usage: Usage) -> Self {
         let buckets = buckets.next_power_of_two();
-        let state = Mutex::new(State { usage, is_replaced: false });
+        let state = SpinMutex::new(State { usage, is_replaced: false });
         // SAFETY: the layout is not empty, and has room for the header and then the buckets.
         let first = unsafe {
             let Some(header) = NonNull::new(alloc::alloc(layout(buckets)).cast::<Header>()) else {

@@ -13,7 +13,7 @@ use super::bucket::Bucket;
 use super::pointer::{Node, Owns, Ref};
 use super::segment::{Probe, Segment, State, Usage};
 use super::slot::Slot;
-use crate::sync::{self, AtomicPtr, Guard, Mutex, MutexGuard};
+use crate::sync::{self, AtomicPtr, Guard, Mutex, SpinGuard};
 
 /// A power of two of entries. A segment of less than the greatest depth has a run of them.
 type Directory = ThinArc<(), AtomicPtr<Bucket>>;
@@ -76,7 +76,7 @@ impl<P: Node> Table<P> {
         &'g self,
         hash: u32,
         guard: &'g Guard,
-    ) -> (Segment<'g, P>, MutexGuard<'g, State>) {
+    ) -> (Segment<'g, P>, SpinGuard<'g, State>) {
         let mut waits = 0;
         loop {
             let segment = self.segment(hash, guard);

@@ -10,7 +10,6 @@
 
 mod census;
 mod search;
-
 mod sieve;
 mod table;
 
@@ -20,13 +19,11 @@ use triomphe::Arc;
 
 use crate::bits::bits;
 use crate::edit::{Action, Edit, Value};
-use crate::pattern::Pattern;
 use crate::raw::{Slot, Table, Usage, Values};
 use crate::shape::Shape;
 use crate::sync::{self, AtomicU64, Guard, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use census::Census;
 pub(crate) use search::Search;
-
 use sieve::Sieve;
 use table::{Evicted, ShapeTable};
 
@@ -89,14 +86,9 @@ impl<V> Shapes<V> {
         self.tables[slot % SLOTS].load(guard).map(|table| table.get())
     }
 
-    /// The table of the pattern's shape, if that has one.
-    #[inline]
-    pub(crate) fn find<'g>(
-        &'g self,
-        pattern: &Pattern<'_>,
-        guard: &'g Guard,
-    ) -> Option<&'g ShapeTable<V>> {
-        let shape = pattern.shape()?;
+    /// The shape's table, if it has one.
+    #[inline(always)]
+    pub(crate) fn find<'g>(&'g self, shape: Shape, guard: &'g Guard) -> Option<&'g ShapeTable<V>> {
         let mut tables =
             bits(self.sieve.slots_like(shape)).filter_map(|slot| self.table(slot, guard));
         tables.find(|table| table.shape == shape)
@@ -113,38 +105,46 @@ impl<V> Shapes<V> {
 }
 
 impl<V: Value> Shapes<V> {
-    /// Finds the table of the pattern's shape, or makes one if a slot can be had.
-    #[inline]
+    /// Finds the table of a filter's shape, or makes one if a slot can be had.
+    #[inline(always)]
     pub(crate) fn home<'g>(
         &'g self,
-        pattern: &Pattern<'_>,
+        shape: Option<Shape>,
         tree_has_filters: impl Fn() -> bool,
         guard: &'g Guard,
     ) -> Home<'g, V> {
-        let Some(shape) = pattern.shape() else { return Home::Tree(None) };
-
-        loop {
-            if let Some(table) = self.find(pattern, guard) {
-                return Home::Table(table, None);
-            }
-            if self.allowed_slots(shape) & !self.sieve.active() != 0 {
-                let mut directory = self.directory.write();
-                if self.find(pattern, guard).is_none()
-                    && let Some(slot) =
-                        self.vacate(&mut directory, self.allowed_slots(shape), guard)
-                {
-                    let table = self.admit(&mut directory, slot, shape, tree_has_filters(), guard);
-                    return Home::Table(table, Some(directory));
-                }
-            }
-            let directory = self.directory.read();
-            if self.find(pattern, guard).is_none() {
-                return Home::Tree(Some(directory));
-            }
+        let Some(shape) = shape else { return Home::Tree(None) };
+        match self.find(shape, guard) {
+            Some(table) => Home::Table(table, None),
+            None => self.home_under_lock(shape, tree_has_filters, guard),
         }
     }
 
-    #[inline]
+    /// For a shape that had no table a moment ago.
+    #[inline(never)]
+    fn home_under_lock<'g>(
+        &'g self,
+        shape: Shape,
+        tree_has_filters: impl Fn() -> bool,
+        guard: &'g Guard,
+    ) -> Home<'g, V> {
+        if self.allowed_slots(shape) & !self.sieve.active() != 0 {
+            let mut directory = self.directory.write();
+            if self.find(shape, guard).is_none()
+                && let Some(slot) = self.vacate(&mut directory, self.allowed_slots(shape), guard)
+            {
+                let table = self.admit(&mut directory, slot, shape, tree_has_filters(), guard);
+                return Home::Table(table, Some(directory));
+            }
+        }
+        let directory = self.directory.read();
+        if let Some(table) = self.find(shape, guard) {
+            return Home::Table(table, None);
+        }
+        Home::Tree(Some(directory))
+    }
+
+    #[inline(always)]
     pub(crate) fn edit(
         &self,
         table: &ShapeTable<V>,

@@ -9,7 +9,6 @@ use triomphe::Arc;
 use super::Search;
 use crate::raw::{Levels, Slot, Split, count_levels};
 use crate::shape::{MAX_DEPTH, Shape};
-
 use crate::sync::{AtomicU64, Guard};
 
 /// The classes that levels fall into by their hash. Few under loom, which tracks every atomic.
@@ -126,15 +125,15 @@ impl Sieve {
         if shape.ends_in_hash() { with_hash } else { with_plus }
     }
 
-    /// A few slots, among which is this shape's if it has one.
-    #[inline]
+    /// The slots of the shapes that differ from this one only in where they have `+`.
+    #[inline(always)]
     pub(super) fn slots_like(&self, shape: Shape) -> u64 {
-        let mut slots = self.by_depth[shape.depth()].load(Relaxed);
-        for (index, position) in self.positions[..shape.depth()].iter().enumerate() {
-            let is_literal = u64::from(shape.literals() >> index & 1);
-            slots &= position.wild.load(Relaxed) ^ is_literal.wrapping_neg();
+        let (fitting, with_hash) = (self.fitting(shape.depth()), self.fitting(MAX_DEPTH + 1));
+        if !shape.ends_in_hash() {
+            return fitting & !with_hash;
         }
-        slots
+        let shallower = shape.depth().checked_sub(1).map_or(0, |depth| self.fitting(depth));
+        fitting & with_hash & !shallower
     }
 
     /// Enters a shape that is about to take `slot`, or erases one that has left it. One thread at

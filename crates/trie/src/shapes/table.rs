@@ -3,11 +3,9 @@
 use super::census::{Census, Shard};
 use super::sieve::Sieve;
 use crate::edit::{Action, Edit, Leaf, Value};
-
 use crate::raw::{Ref, Table, Usage, Values};
 use crate::selection::Selection;
 use crate::shape::Shape;
-
 use crate::sync::Guard;
 
 pub(super) type ShapeLeaf<V> = Leaf<Shard, V>;
@@ -18,7 +16,6 @@ pub(crate) struct ShapeTable<V> {
     pub(super) shape: Shape,
     /// If not, its filters are hashed whole, so that a name need not be split to find one.
     pub(super) has_wildcard: bool,
-
     /// Whether the tree may have filters of this shape, from before it had a table.
     pub(crate) may_be_in_tree: bool,
     /// The generation in which it took its slot.
@@ -32,7 +29,7 @@ pub(crate) struct Evicted;
 
 impl<V: Value> ShapeTable<V> {
     /// Gives the value that was replaced or removed.
-    #[inline]
+    #[inline(always)]
     pub(super) fn edit(
         &self,
         edit: &Edit<'_>,

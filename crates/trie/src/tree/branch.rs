@@ -12,7 +12,7 @@ use super::summary::{KINDS, Kind, Mark, child_hash};
 use crate::key::KeyBuf;
 use crate::raw::{Node, Ref};
 use crate::shape::Shape;
-use crate::sync::{AtomicU64, Mutex};
+use crate::sync::{AtomicU64, SpinMutex};
 
 /// What readers need comes first.
 #[repr(C)]
@@ -30,7 +30,7 @@ pub(super) struct Branch {
     pub(super) key: KeyBuf<32>,
     /// How many children have each mark, counting those that writers are on their way to add.
     /// Below the root it is empty only once the branch is pruned.
-    children: Mutex<SmallVec<[(Mark, u32); 2]>>,
+    children: SpinMutex<SmallVec<[(Mark, u32); 2]>>,
 }
 
 pub(super) type BranchRef<'g> = Ref<'g, Arc<Branch>>;
@@ -60,7 +60,7 @@ impl Branch {
             tail: Self::NO_TAIL,
             hash: 0,
             key: KeyBuf::empty(),
-            children: Mutex::default(),
+            children: SpinMutex::default(),
         })
     }
 
@@ -74,7 +74,8 @@ impl Branch {
         child: Mark,
     ) -> Arc<Self> {
         let word = |index| AtomicU64::new(if child.word() == index { child.bit() } else { 0 });
-        let (summary, children) = (std::array::from_fn(word), Mutex::new(smallvec![(child, 1)]));
+        let (summary, children) =
+            (std::array::from_fn(word), SpinMutex::new(smallvec![(child, 1)]));
         Arc::new(Self {
             summary,
             parent: Some(Arc::clone(parent)),

@@ -12,7 +12,6 @@ mod write;
 use triomphe::Arc;
 
 use crate::edit::Leaf;
-
 use crate::raw::{Node, Table, Usage, Values};
 use crate::shape::Shape;
 use crate::sync::Guard;

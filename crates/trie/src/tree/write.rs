@@ -26,11 +26,13 @@ impl<'a> Step<'a> {
     /// From a branch at this depth, with this hash and shape of tail.
     fn new(pattern: &Pattern<'a>, depth: usize, parent: u32, tail: Shape) -> Self {
         let left = pattern.levels.skip(depth);
-        let (kind, shape) = match pattern.shape_from(depth) {
+        let (kind, shape) = match pattern.shape_of(depth..pattern.levels.len()) {
             Some(shape) if left.len() <= STRIDE && shape.ends_in_hash() => (Kind::WithHash, shape),
             Some(shape) if left.len() <= STRIDE => (Kind::WithoutHash, shape),
             Some(shape) if shape == tail => (Kind::Tail, shape),
-            _ => (Kind::Branch, Shape::of(left.take(STRIDE), false).expect("a stride is short")),
+            _ => {
+                (Kind::Branch, pattern.shape_of(depth..depth + STRIDE).expect("a stride is short"))
+            }
         };
         let sum = left.hash(0, shape.depth());
         let levels = Selection { levels: left, literals: shape.literals() };
@@ -156,7 +158,9 @@ impl<V: Value> Tree<V> {
                     place = below;
                 }
             } else {
-                let tail = pattern.shape_from(depth + STRIDE).unwrap_or(Branch::NO_TAIL);
+                let tail = pattern
+                    .shape_of(depth + STRIDE..pattern.levels.len())
+                    .unwrap_or(Branch::NO_TAIL);
                 let below = Step::new(pattern, depth + STRIDE, next.hash, tail);
                 let child = Branch::new(
                     &branch,
