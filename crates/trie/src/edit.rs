@@ -5,6 +5,7 @@
 //! return while caches still vouch for what came before the first.
 
 use std::hash::Hash;
+use std::iter;
 
 use smallvec::SmallVec;
 
@@ -16,6 +17,9 @@ use crate::raw::{self, Locked, MAX_CAPACITY, Node, Occupied, Positions, Ref};
 use crate::selection::Selection;
 use crate::symbols::{Symbol, Symbols};
 use crate::sync::Guard;
+
+/// The room that a second value brings, so that the next two need no copy of the leaf.
+const ROOM_FOR_A_FEW: usize = 4;
 
 pub(crate) type Leaf<K, V> = raw::Leaf<K, Symbol, V>;
 
@@ -64,7 +68,7 @@ impl<'g> Edit<'g> {
     }
 
     /// A leaf for a new filter. If that has a long level, the leaf must then be linked.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn leaf<K, V: Value>(
         &self,
         hash: u32,
@@ -72,18 +76,14 @@ impl<'g> Edit<'g> {
         selection: Selection<'_>,
         value: V,
     ) -> Leaf<K, V> {
-        let joined;
-        let Key { text, symbols } = match selection.only_run() {
-            Some(text) if !self.pattern.has_long_level => Key { text, symbols: &[] },
-            _ => {
-                joined = self.key::<128>(selection);
-                joined.as_key()
-            }
-        };
-        Leaf::new(hash, place, (text, symbols), (&[value], Positions::new()), 1)
+        let values = (&[value][..], Positions::new());
+        if self.pattern.has_long_level || selection.literals == 0 {
+            return leaf_with(hash, place, self.key::<128>(selection).as_key(), values, 1);
+        }
+        Leaf::new(hash, place, (selection.runs().map(|run| run.text), &[]), values, 1)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn link<K: Send + 'static, V: Value>(
         &self,
         locked: &mut Locked<'g, Leaf<K, V>>,
@@ -95,7 +95,7 @@ impl<'g> Edit<'g> {
     }
 
     /// Changes the leaf that `is_right` picks, if there is one.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn change<K: Clone + Send + 'static, V: Value>(
         &self,
         locked: &mut Locked<'g, Leaf<K, V>>,
@@ -120,6 +120,17 @@ impl<'g> Edit<'g> {
         }
         Some(change)
     }
+}
+
+#[inline(never)]
+fn leaf_with<K, V: Value>(
+    hash: u32,
+    place: K,
+    Key { text, symbols }: Key<'_>,
+    values: (&[V], Positions),
+    capacity: usize,
+) -> Leaf<K, V> {
+    Leaf::new(hash, place, (iter::once(text), symbols), values, capacity)
 }
 
 /// Spreads a hash over the 64 bits that the map of positions expects.
@@ -152,6 +163,7 @@ fn find<K: Send + 'static, V: Value>(
     (hash, positions.find(widen(hash), is_equal).map(|&(_, at)| at as usize))
 }
 
+#[inline(never)]
 fn insert<K: Clone + Send + 'static, V: Value>(
     mut entry: Occupied<'_, '_, Leaf<K, V>>,
     value: V,
@@ -171,8 +183,25 @@ fn insert<K: Clone + Send + 'static, V: Value>(
     replaces.map(|position| values.get(position))
 }
 
-#[inline]
+#[inline(always)]
 fn remove<'g, K: Clone + Send + 'static, V: Value>(
+    entry: Occupied<'_, 'g, Leaf<K, V>>,
+    value: &V,
+    keys: &Keys,
+) -> Change<'g, K, V> {
+    let leaf = entry.node();
+    if leaf.capacity() > 1 {
+        return remove_among_others(entry, value, keys);
+    }
+    let old = Some(leaf.values().get(0)).filter(|only| only == value);
+    if old.is_some() {
+        entry.remove();
+    }
+    Change { old, unlinked: old.and(Some(leaf)) }
+}
+
+#[inline(never)]
+fn remove_among_others<'g, K: Clone + Send + 'static, V: Value>(
     mut entry: Occupied<'_, 'g, Leaf<K, V>>,
     value: &V,
     keys: &Keys,
@@ -184,7 +213,7 @@ fn remove<'g, K: Clone + Send + 'static, V: Value>(
     let left = entry.positions().map_or_else(|| values.entries().count(), |all| all.len()) - 1;
     if left == 0 {
         entry.remove();
-    } else if left * 4 <= leaf.capacity() {
+    } else if left * 4 <= leaf.capacity() && leaf.capacity() > ROOM_FOR_A_FEW {
         rebuild(entry, Some(position), None, keys);
     } else {
         if let Some(positions) = entry.positions() {
@@ -206,12 +235,15 @@ fn rebuild<K: Clone + Send + 'static, V: Value>(
     let mut values = SmallVec::<[V; 32]>::new();
     let kept = old.values().entries().filter(|&(position, _)| Some(position) != without);
     kept.map(|(_, value)| value).chain(with).for_each(|value| values.push(value));
-    let capacity = (values.len() + values.len() / 4).next_power_of_two().min(MAX_CAPACITY);
+    let capacity = match values.len() {
+        1 => 1,
+        count => (count + count / 4).next_power_of_two().clamp(ROOM_FOR_A_FEW, MAX_CAPACITY),
+    };
     let mut positions = Positions::new();
     if Leaf::<K, V>::has_positions(capacity) {
         positions = Positions::with_capacity(capacity - capacity / 8);
         values.iter().enumerate().for_each(|(at, it)| record(&mut positions, keys.value(it), at));
     }
-    let (place, key) = (old.place().clone(), (old.text(), old.symbols()));
-    entry.replace(Leaf::new(Node::hash(&*old), place, key, (&values, positions), capacity));
+    let (hash, place) = (Node::hash(&*old), old.place().clone());
+    entry.replace(leaf_with(hash, place, old.key(), (&values, positions), capacity));
 }

@@ -27,7 +27,7 @@ pub(crate) struct Key<'a> {
 
 impl<'a> Key<'a> {
     /// Whether its levels are the selected ones, which are as many.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is(self, selection: Selection<'_>) -> bool {
         if self.symbols.is_empty() {
             selection.spells(self.text)
@@ -37,6 +37,7 @@ impl<'a> Key<'a> {
     }
 
     /// This goes by the bytes, since a name that was not split is all one level.
+    #[inline(never)]
     fn is_with_symbols(self, selection: Selection<'_>) -> bool {
         let mut own = self.levels();
         selection.runs().all(|Run { text: mut run, .. }| {

@@ -33,14 +33,8 @@ impl<'a> Selection<'a> {
     }
 
     #[inline(always)]
-    pub(crate) fn runs(self) -> impl Iterator<Item = Run<'a>> {
+    pub(crate) fn runs(self) -> impl Iterator<Item = Run<'a>> + Clone {
         self.levels.runs(self.literals)
-    }
-
-    /// The text of its levels, if they are adjacent.
-    #[inline]
-    pub(crate) fn only_run(self) -> Option<&'a [u8]> {
-        self.runs().next().filter(|run| run.is_last).map(|run| run.text)
     }
 
     pub(crate) fn each(self) -> impl Iterator<Item = &'a [u8]> {

@@ -62,14 +62,17 @@ impl Symbols {
     }
 
     /// For the symbols of a node that has just been unlinked for good.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn release(&self, symbols: &[Symbol], guard: &Guard) {
-        for symbol in symbols {
-            let mut locked = self.0.lock(symbol.hash(), guard);
-            if symbol.header.header.uses.fetch_sub(1, Relaxed) == 1 {
-                let entry = locked.find(|linked| linked == Ref::new(symbol));
-                entry.expect("a symbol in use is linked").remove();
-            }
+        symbols.iter().for_each(|symbol| self.release_one(symbol, guard));
+    }
+
+    #[inline(never)]
+    fn release_one(&self, symbol: &Symbol, guard: &Guard) {
+        let mut locked = self.0.lock(symbol.hash(), guard);
+        if symbol.header.header.uses.fetch_sub(1, Relaxed) == 1 {
+            let entry = locked.find(|linked| linked == Ref::new(symbol));
+            entry.expect("a symbol in use is linked").remove();
         }
     }
 

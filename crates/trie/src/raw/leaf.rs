@@ -11,6 +11,7 @@
 
 use std::alloc::{self, Layout};
 use std::marker::PhantomData;
+use std::mem::MaybeUninit;
 use std::ptr::{self, NonNull};
 use std::slice;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -106,6 +107,13 @@ impl<K, S, V> Leaf<K, S, V> {
         Self::offsets_for(self.text().len(), self.capacity(), self.header().symbols.into())
     }
 
+    /// The layout of a leaf with one value and no long level. Most are so, and it takes few steps.
+    #[inline(always)]
+    fn layout_if_plain(&self) -> Option<Layout> {
+        let is_plain = self.capacity() == 1 && self.header().symbols == 0;
+        is_plain.then(|| Self::offsets_for(self.text().len(), 1, 0).layout)
+    }
+
     #[inline(always)]
     fn header(&self) -> &Header<K> {
         // SAFETY: `new` wrote it, and it lives as long as the leaf.
@@ -134,7 +142,7 @@ impl<K, S, V> Leaf<K, S, V> {
         unsafe { slice::from_raw_parts(self.at(size_of::<Header<K>>()), length) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn symbols(&self) -> &[S] {
         match self.header().symbols {
             0 => &[],
@@ -159,12 +167,13 @@ impl<K, S, V> Leaf<K, S, V> {
 }
 
 impl<K, S: Clone, V: Copy> Leaf<K, S, V> {
-    /// A leaf with one or more `values`, and room for `capacity`, which is a power of two.
-    #[inline]
-    pub(crate) fn new(
+    /// A leaf with one or more `values`, and room for `capacity`, which is a power of two. Its text
+    /// is the `pieces`, which are one or more, joined by `/`.
+    #[inline(always)]
+    pub(crate) fn new<'t>(
         hash: u32,
         place: K,
-        (text, symbols): (&[u8], &[S]),
+        (pieces, symbols): (impl Iterator<Item = &'t [u8]> + Clone, &[S]),
         (values, positions): (&[V], Positions),
         capacity: usize,
     ) -> Self {
@@ -174,27 +183,25 @@ impl<K, S: Clone, V: Copy> Leaf<K, S, V> {
                 && capacity <= MAX_CAPACITY
                 && (1..=capacity).contains(&values.len())
         );
-        let sizes = u16::try_from(text.len() << CAPACITY_BITS).expect("long levels are interned");
+        let text = pieces.clone().map(|piece| piece.len() + 1).sum::<usize>().wrapping_sub(1);
+        assert!(text < 1 << (u16::BITS - CAPACITY_BITS), "long levels are interned");
         let header = Header {
             hash,
             length: AtomicU32::new(values.len() as u32),
-            sizes: sizes | capacity.ilog2() as u16,
+            sizes: (text as u16) << CAPACITY_BITS | capacity.ilog2() as u16,
             symbols: symbols.len().try_into().expect("a leaf has few levels"),
             place,
         };
-        let offsets = Self::offsets_for(text.len(), capacity, symbols.len());
+        let offsets = Self::offsets_for(text, capacity, symbols.len());
         // SAFETY: the layout is not empty, and has room for each part at its offset. A panic in a
-        // `clone` leaks the allocation, which nothing else has seen.
+        // `clone` or in `join` leaks the allocation, which nothing else has seen.
         unsafe {
             let Some(start) = NonNull::new(alloc::alloc(offsets.layout)) else {
                 alloc::handle_alloc_error(offsets.layout)
             };
             start.cast().write(header);
-            ptr::copy_nonoverlapping(
-                text.as_ptr(),
-                start.add(size_of::<Header<K>>()).as_ptr(),
-                text.len(),
-            );
+            let room = start.add(size_of::<Header<K>>()).cast().as_ptr();
+            join(pieces, slice::from_raw_parts_mut(room, text));
             for index in 0..capacity {
                 let value = UnsafeCell::new(*values.get(index).unwrap_or(&values[0]));
                 start.add(offsets.values).cast::<UnsafeCell<V>>().add(index).write(value);
@@ -217,14 +224,30 @@ impl<K, S: Clone, V: Copy> Leaf<K, S, V> {
     }
 }
 
+/// Fills all of `room` with the pieces and a `/` between each two, or panics.
+#[inline(always)]
+fn join<'t>(pieces: impl Iterator<Item = &'t [u8]>, mut room: &mut [MaybeUninit<u8>]) {
+    for piece in pieces {
+        let (own, rest) = room.split_at_mut(piece.len());
+        own.write_copy_of_slice(piece);
+        let [separator, rest @ ..] = rest else { return };
+        separator.write(b'/');
+        room = rest;
+    }
+    unreachable!("the pieces have been measured");
+}
+
 impl<K, S, V> Node for Leaf<K, S, V> {
     #[inline(always)]
     fn hash(&self) -> u32 {
         self.header().hash
     }
 
-    #[inline]
+    #[inline(always)]
     fn bytes(&self) -> usize {
+        if let Some(layout) = self.layout_if_plain() {
+            return layout.size();
+        }
         // The capacity stands in for that of the positions, which changes.
         let positions = if self.capacity() > SCANNED { self.capacity() } else { 0 };
         self.offsets().layout.size() + positions * (size_of::<(u32, u32)>() + 1)

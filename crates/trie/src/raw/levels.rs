@@ -93,7 +93,7 @@ impl<'a> Levels<'a> {
 
     /// Each run of adjacent levels, among those that have a bit in `selected`.
     #[inline(always)]
-    pub(crate) fn runs(self, selected: u32) -> impl Iterator<Item = Run<'a>> {
+    pub(crate) fn runs(self, selected: u32) -> impl Iterator<Item = Run<'a>> + Clone {
         let mut left = u64::from(selected);
         std::iter::from_fn(
             #[inline(always)]

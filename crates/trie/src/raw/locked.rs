@@ -38,7 +38,7 @@ pub(crate) struct Occupied<'l, 'g, P: Node + Send + 'static> {
 }
 
 impl<P: Node + Send + 'static> Table<P> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn lock<'g>(&'g self, hash: u32, guard: &'g Guard) -> Locked<'g, P> {
         let (segment, state) = self.lock_segment(hash, guard);
         Locked { table: self, segment, state: Some(state), hash, has_shrunk: false, guard }
@@ -143,7 +143,7 @@ impl<'g, P: Node + Send + 'static> Locked<'g, P> {
     }
 
     /// The first node that `accept` takes, of those that may have the hash.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn find(
         &mut self,
         accept: impl FnMut(Ref<'g, P>) -> bool,
@@ -152,7 +152,7 @@ impl<'g, P: Node + Send + 'static> Locked<'g, P> {
         Some(Occupied { locked: self, node, position })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn insert(&mut self, node: P) -> Ref<'g, P> {
         assert_eq!(node.hash(), self.hash);
         let node = Ref::leak(node);
@@ -164,7 +164,7 @@ impl<'g, P: Node + Send + 'static> Locked<'g, P> {
 
 impl<P: Node + Send + 'static> Drop for Locked<'_, P> {
     /// Readers that are still in a replaced segment see it as it last was.
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         let Some(mut state) = self.state.take() else { return };
         let (nodes, depth) = (state.usage.nodes, self.segment.header().depth);
@@ -197,7 +197,7 @@ impl<'g, P: Node + Send + 'static> Occupied<'_, 'g, P> {
         self.retire();
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn remove(mut self) {
         self.locked.segment.remove(self.locked.hash, self.position);
         self.locked.usage().nodes -= 1;
@@ -206,7 +206,7 @@ impl<'g, P: Node + Send + 'static> Occupied<'_, 'g, P> {
     }
 
     /// For the two methods above, which use up the entry.
-    #[inline]
+    #[inline(always)]
     fn retire(&mut self) {
         let bytes = self.node.bytes();
         self.locked.usage().bytes = self.locked.usage().bytes.wrapping_sub(bytes);

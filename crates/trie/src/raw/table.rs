@@ -64,6 +64,15 @@ impl<P: Node> Table<P> {
         }
     }
 
+    /// Whether it has so many segments that a bucket is unlikely to be in the processor's cache.
+    #[inline(always)]
+    pub(crate) fn is_large(&self, guard: &Guard) -> bool {
+        /// Half a MiB of buckets.
+        const SEGMENTS: usize = if cfg!(any(test, fuzzing)) { 2 } else { 32 };
+
+        self.entries(guard).len() >= SEGMENTS
+    }
+
     /// Starts a search.
     #[inline(always)]
     pub(crate) fn probe<'g>(&'g self, hash: u32, guard: &'g Guard) -> Probe<'g, P> {
@@ -71,7 +80,7 @@ impl<P: Node> Table<P> {
     }
 
     /// Locks the segment that holds `hash` now.
-    #[inline]
+    #[inline(always)]
     pub(super) fn lock_segment<'g>(
         &'g self,
         hash: u32,

@@ -40,14 +40,15 @@ impl<V: Value> ShapeTable<V> {
         let selection = Selection { levels: pattern.levels, literals: self.shape.literals() };
         let hash =
             if self.has_wildcard { pattern.hash() } else { edit.keys.text(pattern.levels.whole()) };
-        self.leaves.probe(hash, guard).prefetch_lock();
         let shard = Shard::current();
-        let new_leaf = |value| edit.leaf(hash, shard, selection, value);
-        // Most inserts are of new filters, and there is time to make a leaf while the bucket loads.
-        let early = match action {
-            Action::Insert(value) if !pattern.has_long_level => Some(new_leaf(value)),
-            _ => None,
-        };
+        let mut early = None;
+        if self.leaves.is_large(guard) {
+            self.leaves.probe(hash, guard).prefetch_lock();
+            // Most inserts are of new filters, and there is time to make a leaf while the bucket loads.
+            if let (Action::Insert(value), false) = (action, pattern.has_long_level) {
+                early = Some(edit.leaf(hash, shard, selection, value));
+            }
+        }
         let mut locked = self.leaves.lock(hash, guard);
         let is_right = |leaf: Ref<'_, ShapeLeaf<V>>| leaf.key().is(selection);
         if let Some(change) = edit.change(&mut locked, is_right, action) {
@@ -59,7 +60,11 @@ impl<V: Value> ShapeTable<V> {
         }
         if let Action::Insert(value) = action {
             self.census.add(shard, pattern.levels, sieve, guard).ok_or(Evicted)?;
-            edit.link(&mut locked, early.unwrap_or_else(|| new_leaf(value)));
+            let leaf = match early {
+                Some(leaf) => leaf,
+                None => edit.leaf(hash, shard, selection, value),
+            };
+            edit.link(&mut locked, leaf);
         }
         Ok(None)
     }
