@@ -256,15 +256,22 @@ impl<K, S, V> Node for Leaf<K, S, V> {
 
 impl<K, S, V> Drop for Leaf<K, S, V> {
     fn drop(&mut self) {
-        let (offsets, symbols) = (self.offsets(), self.header().symbols.into());
-        // SAFETY: the leaf owns these parts and the allocation. Values are `Copy`.
-        unsafe {
-            if self.capacity() > SCANNED {
-                self.at::<Positions>(offsets.positions).drop_in_place();
+        let layout = self.layout_if_plain().unwrap_or_else(|| {
+            let (offsets, symbols) = (self.offsets(), self.header().symbols.into());
+            // SAFETY: the leaf owns these parts. Values are `Copy`.
+            unsafe {
+                if self.capacity() > SCANNED {
+                    self.at::<Positions>(offsets.positions).drop_in_place();
+                }
+                ptr::slice_from_raw_parts_mut(self.at::<S>(offsets.symbols), symbols)
+                    .drop_in_place();
             }
-            ptr::slice_from_raw_parts_mut(self.at::<S>(offsets.symbols), symbols).drop_in_place();
+            offsets.layout
+        });
+        // SAFETY: the leaf owns its header, and the allocation, which `new` made with this layout.
+        unsafe {
             self.0.drop_in_place();
-            alloc::dealloc(self.0.as_ptr().cast(), offsets.layout);
+            alloc::dealloc(self.0.as_ptr().cast(), layout);
         }
     }
 }

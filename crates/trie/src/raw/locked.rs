@@ -1,7 +1,6 @@
 //! A writer's side of a [`Table`]: changing one segment, and then resizing it if need be.
 
 use super::bucket::SLOTS;
-use super::hint::prefetch;
 use super::pointer::{Node, Ref};
 use super::segment::{Position, Segment, State, Usage};
 use super::table::Table;
@@ -47,19 +46,21 @@ impl<P: Node + Send + 'static> Table<P> {
     /// Replaces a segment that is too full or too empty with one copy, or with two halves.
     #[cold]
     fn resize(&self, hash: u32, old: Segment<'_, P>, state: &mut State, guard: &Guard) {
-        let (depth, nodes) = (old.header().depth, hashed_nodes(&[old]));
-        let is_upper = |&&(hash, _): &&(u32, _)| hash << depth >> 31 == 1;
-        let upper = nodes.iter().filter(is_upper).count();
-        let is_even = 4 * upper.min(nodes.len() - upper) >= nodes.len();
-        if nodes.len() > FULL_NODES && is_even && depth < MAX_DEPTH {
-            let lower = nodes.iter().filter(|node| !is_upper(node));
+        let (depth, nodes) = (old.header().depth, Nodes::of(&[old]));
+        let half_of = |hash: u32| (hash << depth >> 31) as usize;
+        // This loop is so short that the cache misses for many nodes overlap.
+        let upper: usize = nodes.iter().map(|node| half_of(node.hash())).sum();
+        let (all, lower) = (nodes.len(), nodes.len() - upper);
+        if all > FULL_NODES && 4 * upper.min(lower) >= all && depth < MAX_DEPTH {
             let halves = [
-                filled(lower, nodes.len() - upper, depth + 1, state.usage),
-                filled(nodes.iter().filter(is_upper), upper, depth + 1, Usage::default()),
+                with_room(lower, depth + 1, state.usage),
+                with_room(upper, depth + 1, Usage::default()),
             ];
+            nodes.insert_into(|hash| halves[half_of(hash)]);
             self.relink(start_of(hash, depth), &halves, guard);
         } else {
-            let copy = filled(nodes.iter(), nodes.len(), depth, state.usage);
+            let copy = with_room(all, depth, state.usage);
+            nodes.insert_into(|_| copy);
             self.relink(start_of(hash, depth), &[copy], guard);
         }
         state.is_replaced = true;
@@ -83,8 +84,10 @@ impl<P: Node + Send + 'static> Table<P> {
             if upper.header().depth != depth || 8 * usage.nodes > 5 * FULL_NODES {
                 return;
             }
-            let nodes = hashed_nodes(&[lower, upper]);
-            self.relink(start, &[filled(nodes.iter(), nodes.len(), depth - 1, usage)], guard);
+            let nodes = Nodes::of(&[lower, upper]);
+            let joined = with_room(nodes.len(), depth - 1, usage);
+            nodes.insert_into(|_| joined);
+            self.relink(start, &[joined], guard);
             (lower_state.is_replaced, upper_state.is_replaced) = (true, true);
             // SAFETY: `relink` has just unlinked them, and the flags stop any other writer doing so.
             [lower, upper].into_iter().for_each(|old| unsafe { old.retire(guard) });
@@ -102,32 +105,43 @@ fn fewest_buckets(depth: u32) -> usize {
     if depth == 0 { 1 } else { FULL_BUCKETS }
 }
 
-fn hashed_nodes<'g, P: Node>(segments: &[Segment<'g, P>]) -> Vec<(u32, Ref<'g, P>)> {
-    /// How many nodes ahead this loads, since each node's hash is a cache miss.
-    const AHEAD: usize = 16;
+/// The nodes of some segments, on their way to others. None of the items is `None`.
+struct Nodes<'g, P>(Vec<Option<Ref<'g, P>>>);
 
-    let mut nodes = Vec::with_capacity(segments[0].bucket_count() * MAX_LOAD + 1);
-    segments.iter().for_each(|it| it.nodes().for_each(|node| nodes.push((0, node))));
-    for index in 0..nodes.len() {
-        nodes.get(index + AHEAD).inspect(|(_, ahead)| prefetch(ahead.as_ptr()));
-        nodes[index].0 = nodes[index].1.hash();
+impl<'g, P: Node> Nodes<'g, P> {
+    fn of(segments: &[Segment<'g, P>]) -> Self {
+        let slots = segments.iter().map(|segment| segment.bucket_count() * SLOTS).sum();
+        let (mut nodes, mut count) = (vec![None; slots], 0);
+        // No predictor could foresee which slots are free, so this does not branch on that.
+        segments.iter().flat_map(|segment| segment.slots()).for_each(|slot| {
+            nodes[count] = slot;
+            count += usize::from(slot.is_some());
+        });
+        nodes.truncate(count);
+        Self(nodes)
     }
-    nodes
+
+    fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    fn iter(&self) -> impl Iterator<Item = Ref<'g, P>> {
+        self.0.iter().flatten().copied()
+    }
+
+    fn insert_into(self, segment_for: impl Fn(u32) -> Segment<'g, P>) {
+        for node in self.iter() {
+            let hash = node.hash();
+            segment_for(hash).insert(hash, node);
+        }
+    }
 }
 
-/// A new segment of these `count` nodes.
-fn filled<'a, 'g: 'a, P: Node>(
-    nodes: impl Iterator<Item = &'a (u32, Ref<'g, P>)>,
-    count: usize,
-    depth: u32,
-    usage: Usage,
-) -> Segment<'g, P> {
+/// An empty segment, which already counts the `count` nodes that it is for.
+fn with_room<'g, P: Node>(count: usize, depth: u32, usage: Usage) -> Segment<'g, P> {
     let roomy = (count + count / 2).div_ceil(MAX_LOAD);
     let buckets = if count <= FULL_NODES { roomy.min(FULL_BUCKETS) } else { roomy };
-    let usage = Usage { nodes: count, ..usage };
-    let segment = Segment::new(buckets.max(fewest_buckets(depth)), depth, usage);
-    nodes.for_each(|&(hash, node)| segment.insert(hash, node));
-    segment
+    Segment::new(buckets.max(fewest_buckets(depth)), depth, Usage { nodes: count, ..usage })
 }
 
 impl<'g, P: Node + Send + 'static> Locked<'g, P> {

@@ -138,7 +138,9 @@ impl<'g, P: Node> Segment<'g, P> {
             let bucket = self.bucket(hash, distance);
             let tags = bucket.tags();
             for slot in tags.matching(tag(hash)) {
-                if let Some(node) = Self::node(bucket, slot).filter(|&node| accept(node)) {
+                if let Some(node) = Self::node(bucket, slot)
+                    && accept(node)
+                {
                     return Some((node, Position { distance, slot }));
                 }
             }
@@ -156,9 +158,14 @@ impl<'g, P: Node> Segment<'g, P> {
         (node.inspect(|node| prefetch_node::<P>(node.as_ptr())).is_some(), node)
     }
 
-    pub(super) fn nodes(self) -> impl Iterator<Item = Ref<'g, P>> {
+    /// What is in each slot of each bucket.
+    pub(super) fn slots(self) -> impl Iterator<Item = Option<Ref<'g, P>>> {
         let buckets = (0..self.bucket_count()).map(move |index| self.bucket(0, index));
-        buckets.flat_map(|bucket| (0..SLOTS).filter_map(|slot| Self::node(bucket, slot)))
+        buckets.flat_map(|bucket| (0..SLOTS).map(|slot| Self::node(bucket, slot)))
+    }
+
+    pub(super) fn nodes(self) -> impl Iterator<Item = Ref<'g, P>> {
+        self.slots().flatten()
     }
 
     /// For the one writer, in a segment that has room.

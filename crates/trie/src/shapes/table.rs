@@ -3,7 +3,7 @@
 use super::census::{Census, Shard};
 use super::sieve::Sieve;
 use crate::edit::{Action, Edit, Leaf, Value};
-use crate::raw::{Ref, Table, Usage, Values};
+use crate::raw::{Table, Usage, Values};
 use crate::selection::Selection;
 use crate::shape::Shape;
 use crate::sync::Guard;
@@ -50,8 +50,13 @@ impl<V: Value> ShapeTable<V> {
             }
         }
         let mut locked = self.leaves.lock(hash, guard);
-        let is_right = |leaf: Ref<'_, ShapeLeaf<V>>| leaf.key().is(selection);
-        if let Some(change) = edit.change(&mut locked, is_right, action) {
+        let change = edit.change(
+            &mut locked,
+            #[inline(always)]
+            |leaf| leaf.key().is(selection),
+            action,
+        );
+        if let Some(change) = change {
             drop(locked);
             if let Some(leaf) = change.unlinked {
                 self.census.remove(*leaf.place(), pattern.levels, sieve, guard);
