@@ -7,6 +7,7 @@
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use super::vector;
 use crate::sync::{AtomicPtr, AtomicU64};
 
 /// Few under loom, so that its small models still overflow buckets.
@@ -34,12 +35,11 @@ pub(super) fn tag(hash: u32) -> u8 {
 pub(super) struct Tags(u64);
 
 impl Tags {
-    /// The slots with this tag, and rarely a later one too.
+    /// The slots with this tag.
     #[inline(always)]
     pub(super) fn matching(self, tag: u8) -> Matches {
-        const ONES: u64 = (u64::MAX / 0xff) >> (8 * (8 - SLOTS)) << 8;
-        let difference = self.0 ^ (ONES * u64::from(tag));
-        Matches(difference.wrapping_sub(ONES) & !difference & (ONES << 7))
+        const ALL_SLOTS: u32 = (1 << (SLOTS + 1)) - 2;
+        Matches(u32::from(vector::equal_bytes(self.0, tag)) & ALL_SLOTS)
     }
 
     /// Whether a node that belongs here or earlier is in a later bucket.
@@ -49,9 +49,9 @@ impl Tags {
     }
 }
 
-/// A set of slots, as the top bit of each one's byte.
+/// A set of slots, with a bit for each byte of the tags.
 #[derive(Clone, Copy)]
-pub(super) struct Matches(u64);
+pub(super) struct Matches(u32);
 
 impl Matches {
     #[inline(always)]
@@ -61,7 +61,7 @@ impl Matches {
 
     #[inline(always)]
     pub(super) fn first_or_last_slot(self) -> usize {
-        (self.0 >> 8 | 0x80 << (8 * (SLOTS - 1))).trailing_zeros() as usize / 8
+        (self.0 | 1 << SLOTS).trailing_zeros() as usize - 1
     }
 }
 
@@ -70,7 +70,7 @@ impl Iterator for Matches {
 
     #[inline(always)]
     fn next(&mut self) -> Option<usize> {
-        let slot = self.is_any().then(|| self.0.trailing_zeros() as usize / 8 - 1);
+        let slot = self.is_any().then(|| self.0.trailing_zeros() as usize - 1);
         self.0 &= self.0.wrapping_sub(1);
         slot
     }

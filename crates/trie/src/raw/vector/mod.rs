@@ -1,5 +1,5 @@
-//! The two steps of reading a topic that take 16 bytes at a time: finding its separators, and
-//! hashing. Each processor's version gives just what the portable one does.
+//! The steps that take many bytes at a time: finding a topic's separators, hashing it, and finding
+//! a tag in a bucket. Each processor's version gives just what the portable one does.
 
 #[cfg(all(target_arch = "aarch64", target_feature = "neon", target_endian = "little"))]
 mod neon;
@@ -10,13 +10,13 @@ mod sse2;
 
 cfg_select! {
     all(target_arch = "x86_64", target_feature = "sse2") => {
-        pub(crate) use sse2::{mix, separators};
+        pub(crate) use sse2::{equal_bytes, mix, separators};
     }
     all(target_arch = "aarch64", target_feature = "neon", target_endian = "little") => {
-        pub(crate) use neon::{mix, separators};
+        pub(crate) use neon::{equal_bytes, mix, separators};
     }
     _ => {
-        pub(crate) use portable::{mix, separators};
+        pub(crate) use portable::{equal_bytes, mix, separators};
     }
 }
 
@@ -36,6 +36,22 @@ mod tests {
                 (chunk[0], chunk[at]) = (b'/', byte);
                 let expected = u16::from(at > 0) | u16::from(byte == b'/') << at;
                 assert_eq!([separators(&chunk), portable::separators(&chunk)], [expected; 2]);
+            }
+        }
+    }
+
+    #[test]
+    fn both_twins_find_just_the_equal_bytes() {
+        for (byte, expected) in
+            (0..=u8::MAX).flat_map(|byte| (0..=u8::MAX).map(move |it| (byte, it)))
+        {
+            for difference in [1, 0x7f, 0x80, 0xff] {
+                let at = |index| if expected >> index & 1 == 1 { byte } else { byte ^ difference };
+                let word = u64::from_le_bytes(std::array::from_fn(at));
+                assert_eq!(
+                    [equal_bytes(word, byte), portable::equal_bytes(word, byte)],
+                    [expected; 2]
+                );
             }
         }
     }

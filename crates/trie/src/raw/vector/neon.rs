@@ -26,3 +26,12 @@ pub(crate) fn mix(chunk: &[u8; 16], keep: &[u8; 16], key: &[u8; 16]) -> u64 {
         vaddvq_u64(vmull_u32(vmovn_u64(pairs), vshrn_n_u64::<32>(pairs)))
     }
 }
+
+#[inline(always)]
+pub(crate) fn equal_bytes(word: u64, byte: u8) -> u8 {
+    // SAFETY: the build enables NEON.
+    unsafe {
+        let equal = vceq_u8(vcreate_u8(word), vdup_n_u8(byte));
+        vaddv_u8(vand_u8(equal, vcreate_u8(0x8040_2010_0804_0201)))
+    }
+}

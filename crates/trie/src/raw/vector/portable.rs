@@ -15,3 +15,15 @@ pub(crate) fn mix(chunk: &[u8; 16], keep: &[u8; 16], key: &[u8; 16]) -> u64 {
     };
     (keyed(0) * keyed(1)).wrapping_add(keyed(2) * keyed(3))
 }
+
+/// Sets bit `i` where byte `i` of `word`, counting from the lowest, is `byte`.
+#[inline(always)]
+pub(crate) fn equal_bytes(word: u64, byte: u8) -> u8 {
+    const ONES: u64 = u64::MAX / 0xff;
+    const LOW_BITS: u64 = 0x7f * ONES;
+
+    let difference = word ^ (ONES * u64::from(byte));
+    let top_bits = !(((difference & LOW_BITS) + LOW_BITS) | difference | LOW_BITS);
+    // The product has all eight in its highest byte.
+    (top_bits.wrapping_mul(0x0002_0408_1020_4081) >> 56) as u8
+}

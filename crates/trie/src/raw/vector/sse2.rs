@@ -22,3 +22,14 @@ pub(crate) fn mix(chunk: &[u8; 16], keep: &[u8; 16], key: &[u8; 16]) -> u64 {
         _mm_cvtsi128_si64(_mm_add_epi64(products, upper)) as u64
     }
 }
+
+#[inline(always)]
+pub(crate) fn equal_bytes(word: u64, byte: u8) -> u8 {
+    // SAFETY: the build enables SSE2.
+    unsafe {
+        // Only the lower half counts, so only that is filled.
+        let byte = _mm_cvtsi32_si128(byte.into());
+        let bytes = _mm_shufflelo_epi16::<0>(_mm_unpacklo_epi8(byte, byte));
+        _mm_movemask_epi8(_mm_cmpeq_epi8(_mm_cvtsi64_si128(word as i64), bytes)) as u8
+    }
+}
