@@ -33,13 +33,13 @@ impl<'s, 'g, P, T: Copy, const N: usize> Room<'s, 'g, P, T, N> {
 
     #[inline(always)]
     pub(crate) fn lookups(&'s mut self) -> Lookups<'s, 'g, P, T, N> {
-        Lookups { started: self.0.buffer(), guesses: self.1.buffer() }
+        Lookups { started: self.0.buffer(), guesses: &mut self.1 }
     }
 }
 
 pub(crate) struct Lookups<'s, 'g, P, T, const N: usize> {
     started: Buffer<'s, Lookup<'g, P, T>, N>,
-    guesses: Buffer<'s, Guess<'s, 'g, P, T>, N>,
+    guesses: &'s mut Storage<Guess<'s, 'g, P, T>, N>,
 }
 
 impl<'s, 'g, P: Node, T: Copy, const N: usize> Lookups<'s, 'g, P, T, N> {
@@ -55,12 +55,15 @@ impl<'s, 'g, P: Node, T: Copy, const N: usize> Lookups<'s, 'g, P, T, N> {
 
     /// Reads the buckets, and leaves out the lookups that they show to have no node.
     #[inline(always)]
-    pub(crate) fn guess(mut self) -> Guesses<'s, 'g, P, T> {
-        for lookup @ (probe, _) in self.started.into_slice() {
-            let (may_exist, node) = probe.guess();
-            self.guesses.push_if(may_exist, (node, lookup));
-        }
-        Guesses(self.guesses.into_slice())
+    pub(crate) fn guess(self) -> Guesses<'s, 'g, P, T> {
+        Guesses(self.guesses.filter_map(
+            self.started.into_slice(),
+            #[inline(always)]
+            |lookup| {
+                let (may_exist, node) = lookup.0.guess();
+                (may_exist, (node, lookup))
+            },
+        ))
     }
 }
 

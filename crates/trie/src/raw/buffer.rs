@@ -1,7 +1,8 @@
-//! A list on the stack that costs nothing to make, and can be pushed to without a branch.
+//! A list on the stack that costs nothing to make, and can be filtered without a branch.
 
 use std::mem::MaybeUninit;
 use std::ops::Deref;
+use std::slice;
 
 /// Room for a [`Buffer`]. It is apart so that the buffer's length can stay in a register.
 pub(crate) struct Storage<T, const N: usize>([MaybeUninit<T>; N]);
@@ -17,6 +18,29 @@ impl<T: Copy, const N: usize> Storage<T, N> {
     pub(crate) fn buffer(&mut self) -> Buffer<'_, T, N> {
         Buffer { items: &mut self.0, length: 0 }
     }
+
+    /// What `make` gives for each source, where it also says to keep that. No predictor could foresee
+    /// which it keeps, so all are written. It panics if there are over `N` sources.
+    #[inline(always)]
+    pub(crate) fn filter_map<'a, S>(
+        &mut self,
+        sources: &'a [S],
+        mut make: impl FnMut(&'a S) -> (bool, T),
+    ) -> &[T] {
+        assert!(sources.len() <= N);
+        let first = self.0.as_mut_ptr().cast::<T>();
+        let mut next = first;
+        for source in sources {
+            let (keep, item) = make(source);
+            // SAFETY: `next` has moved at most once for each earlier source, and there is room for all.
+            unsafe {
+                next.write(item);
+                next = next.add(usize::from(keep));
+            }
+        }
+        // SAFETY: `next` has moved only over items that had just been written.
+        unsafe { slice::from_raw_parts(first, next.offset_from_unsigned(first)) }
+    }
 }
 
 pub(crate) struct Buffer<'s, T, const N: usize> {
@@ -28,14 +52,8 @@ impl<'s, T: Copy, const N: usize> Buffer<'s, T, N> {
     /// It panics if there is no room.
     #[inline(always)]
     pub(crate) fn push(&mut self, item: T) {
-        self.push_if(true, item);
-    }
-
-    /// Always writes the item, and keeps it only if `keep`, which no predictor could foresee.
-    #[inline(always)]
-    pub(crate) fn push_if(&mut self, keep: bool, item: T) {
         self.items[self.length].write(item);
-        self.length += usize::from(keep);
+        self.length += 1;
     }
 
     /// Its items, for as long as their storage lasts.

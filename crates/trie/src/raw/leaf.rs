@@ -366,7 +366,10 @@ impl<V: Copy> Values<'_, V> {
     /// Visits each value that stands.
     #[inline(always)]
     pub(crate) fn for_each(self, mut visit: impl FnMut(V)) {
-        if self.untils.is_none() {
+        if self.written() == 1 && self.untils.is_none() {
+            // Most filters have one, and a loop takes several steps to start.
+            visit(self.get(0));
+        } else if self.untils.is_none() {
             (0..self.written()).for_each(|position| visit(self.get(position)));
         } else {
             self.entries().for_each(|(_, value)| visit(value));
