@@ -32,7 +32,10 @@ impl<'a> Pattern<'a> {
                     wildcards |= 1 << level.position.min(63);
                     return 0;
                 }
-                has_long_level |= level.text.len() >= LONG_LEVEL;
+                if level.text.len() >= LONG_LEVEL {
+                    std::hint::cold_path();
+                    has_long_level = true;
+                }
                 keys.level(level)
             },
         );

@@ -12,24 +12,27 @@ pub(crate) struct Selection<'a> {
 }
 
 impl<'a> Selection<'a> {
+    /// Most selections are one run, so this and `spells` take the first before they start a loop.
     #[inline(always)]
     pub(crate) fn hash(self) -> u32 {
-        self.runs().fold(0, |sum, run| sum.wrapping_add(run.hash))
+        let mut runs = self.runs();
+        let Some(first) = runs.next() else { return 0 };
+        runs.fold(first.hash, |sum, run| sum.wrapping_add(run.hash))
     }
 
     /// Whether `text` is these levels joined by `/`, given that it has as many.
     #[inline(always)]
     pub(crate) fn spells(self, mut text: &[u8]) -> bool {
-        for run in self.runs() {
-            if run.is_last {
-                return are_equal(run.text, text);
-            }
+        let mut runs = self.runs();
+        let Some(mut run) = runs.next() else { return true };
+        while !run.is_last {
             match text.split_at_checked(run.text.len()) {
                 Some((own, [b'/', rest @ ..])) if are_equal(run.text, own) => text = rest,
                 _ => return false,
             }
+            run = runs.next().expect("it was not the last");
         }
-        true
+        are_equal(run.text, text)
     }
 
     #[inline(always)]
