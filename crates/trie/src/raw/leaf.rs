@@ -79,6 +79,7 @@ impl<K, S, V> Leaf<K, S, V> {
 
     #[inline(always)]
     fn offsets_for(text: usize, capacity: usize, symbols: usize) -> Offsets {
+        #[inline(always)]
         fn part<T>(layout: &mut Layout, count: usize) -> usize {
             let grown = Layout::array::<T>(count).and_then(|part| layout.extend(part));
             let (grown, offset) = grown.expect("a leaf fits in memory");
@@ -183,7 +184,10 @@ impl<K, S: Clone, V: Copy> Leaf<K, S, V> {
                 && capacity <= MAX_CAPACITY
                 && (1..=capacity).contains(&values.len())
         );
-        let text = pieces.clone().map(|piece| piece.len() + 1).sum::<usize>().wrapping_sub(1);
+        let mut text = usize::MAX;
+        for piece in pieces.clone() {
+            text = text.wrapping_add(piece.len() + 1);
+        }
         assert!(text < 1 << (u16::BITS - CAPACITY_BITS), "long levels are interned");
         let header = Header {
             hash,
