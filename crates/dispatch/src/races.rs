@@ -4,9 +4,10 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::task::{Context, Poll, Wake, Waker};
+use std::time::{Duration, Instant};
 
 use loom::thread::{self, JoinHandle};
 use topicroute_topic::{SubscriptionFilter, TopicName};
@@ -18,17 +19,28 @@ type World = Router<Text>;
 
 const HOLDING: SessionOptions = SessionOptions::new().hold_until_settled(true);
 const GROUP: &str = "$share/g/a";
+/// Two copies put it behind.
+const SMALL: SessionOptions = SessionOptions::new().max_inbox_messages(2);
+const SMALL_BUDGET: usize = 64 << 10;
 
 /// Explores the schedules of a model's races with up to three preemptions.
 fn explore(model: fn(&World, &Race)) {
+    explore_within(1 << 30, model);
+}
+
+fn explore_within(budget: usize, model: fn(&World, &Race)) {
     // Loom remembers only the last access to an atomic, so each side has to go first once.
     for is_swapped in [false, true] {
         let mut builder = loom::model::Builder::new();
         (builder.preemption_bound, builder.max_branches) = (Some(3), 100_000);
         builder.check(move || {
             let run = move || {
-                let router = Router::builder().sample_one_in(0).build();
-                model(&router, &Race { router: router.clone(), is_swapped });
+                let (start, clock) = (Instant::now(), Arc::new(Seconds::default()));
+                let seconds = Arc::clone(&clock);
+                let now = move || start + Duration::from_secs(seconds.0.load(Relaxed));
+                let router =
+                    Router::builder().sample_one_in(0).memory_budget(budget).clock(now).build();
+                model(&router, &Race { router: router.clone(), clock, is_swapped });
             };
             spawn(run).join().unwrap();
         });
@@ -40,8 +52,19 @@ fn spawn<T: Send + 'static>(run: impl FnOnce() -> T + Send + 'static) -> JoinHan
     thread::Builder::new().stack_size(1 << 17).spawn(run).unwrap()
 }
 
+/// The router's clock, which moves only when a model says so.
+#[derive(Default)]
+struct Seconds(AtomicU64);
+
+impl Seconds {
+    fn pass(&self, seconds: u64) {
+        self.0.fetch_add(seconds, Relaxed);
+    }
+}
+
 struct Race {
     router: World,
+    clock: Arc<Seconds>,
     is_swapped: bool,
 }
 
@@ -113,6 +136,23 @@ fn wait_for_a_copy(mut session: Session<Text>) -> (Arc<Task>, Session<Text>) {
     (poll(|context| session.poll_recv_batch(context, &mut Vec::new(), 1)), session)
 }
 
+/// A task that has polled its backpressure once, if it has any.
+struct Waiting(Option<(Arc<Task>, Backpressure)>);
+
+impl Waiting {
+    fn on(pressure: Option<Backpressure>) -> Self {
+        Self(pressure.map(|mut it| (poll(|context| Pin::new(&mut it).poll(context)), it)))
+    }
+
+    fn may_go_on(&self) -> bool {
+        self.0.as_ref().is_none_or(|(task, _)| task.0.load(Relaxed))
+    }
+}
+
+fn publish_and_wait(router: &World) -> Waiting {
+    Waiting::on(publish(router, "2").backpressure)
+}
+
 #[test]
 fn a_publish_wakes_a_receiver() {
     explore(|router, race| {
@@ -134,17 +174,105 @@ fn a_takeover_wakes_a_receiver() {
 }
 
 #[test]
-fn a_drain_wakes_a_pressed_publisher() {
+fn a_drain_wakes_a_slowed_publisher() {
     explore(|router, race| {
-        let options = SessionOptions::new().max_inbox_messages(2).overflow(Overflow::Backpressure);
-        let mut session = subscriber(router, "c", "a", options);
+        let mut session = subscriber(router, "c", "a", SMALL);
         publish(router, "1");
+        let (waiting, _session) = race.run(publish_and_wait, |_| (drain(&mut session), session));
+        assert!(waiting.may_go_on());
+    });
+}
+
+#[test]
+fn a_members_drain_wakes_its_groups_publisher() {
+    explore(|router, race| {
+        let mut session = subscriber(router, "c", GROUP, SMALL);
+        publish(router, "1");
+        let (waiting, _session) = race.run(publish_and_wait, |_| (drain(&mut session), session));
+        assert!(waiting.may_go_on());
+    });
+}
+
+#[test]
+fn a_detach_wakes_a_slowed_publisher() {
+    explore(|router, race| {
+        let session = subscriber(router, "c", "a", SMALL);
+        publish(router, "1");
+        assert!(race.run(publish_and_wait, |_| session.detach()).0.may_go_on());
+    });
+}
+
+#[test]
+fn a_stall_is_found_though_its_wait_began_during_a_review() {
+    explore(|router, race| {
+        let mut session = subscriber(router, "c", "a", SMALL);
+        // An earlier wait leaves the inbox on the list, for the review to take off.
+        publish(router, "1");
+        publish(router, "1");
+        drain(&mut session);
+        publish(router, "1");
+        let (waiting, ()) = race.run(publish_and_wait, World::maintain);
+        assert!(!waiting.may_go_on());
+        race.clock.pass(1);
+        router.maintain();
+        assert!(waiting.may_go_on());
+    });
+}
+
+#[test]
+fn a_drain_wakes_a_refused_publisher() {
+    fn publish_large(router: &World) -> Option<Backpressure> {
+        let payload = str::from_utf8(&[b'x'; SMALL_BUDGET / 2]).unwrap();
+        router.publish(message(payload)).err()?.backpressure()
+    }
+    explore_within(SMALL_BUDGET, |router, race| {
+        let mut session = subscriber(router, "c", "a", SessionOptions::new());
+        // The first poll reviews the budget, which would hide a lost wake-up. Later ones do not.
+        drop(Waiting::on((0..3).find_map(|_| publish_large(router))));
+        assert!(publish_large(router).is_some());
+        let wait = |router: &World| Waiting::on(publish_large(router));
+        let (waiting, _session) = race.run(wait, |_| (drain(&mut session), session));
+        assert!(waiting.may_go_on());
+    });
+}
+
+#[test]
+fn a_freed_buffer_wakes_a_refused_one() {
+    explore_within(SMALL_BUDGET, |router, race| {
+        let first = router.reserve_buffer(SMALL_BUDGET / 4).unwrap();
         let wait = |router: &World| {
-            let mut pressure = publish(router, "2").backpressure?;
-            Some((poll(|context| Pin::new(&mut pressure).poll(context)), pressure))
+            Waiting::on(router.reserve_buffer(1).err().map(|error| error.backpressure()))
         };
-        let (waiting, session) = race.run(wait, |_| (drain(&mut session), session).1);
-        assert!(waiting.is_none_or(|(task, _)| task.0.load(Relaxed) && session.queued() == Ok(0)));
+        assert!(race.run(wait, |_| drop(first)).0.may_go_on());
+    });
+}
+
+#[test]
+fn a_publish_is_refused_by_a_shutdown_or_is_in_the_export() {
+    explore(|router, race| {
+        let _session = subscriber(router, "c", "a", HOLDING.detach_on_drop(true));
+        let export = |router: &World| {
+            router.shut_down();
+            router.export_session("c").unwrap().copies.len()
+        };
+        let (is_accepted, copies) = race.run(|router| router.publish(message("1")).is_ok(), export);
+        assert!(!is_accepted || copies == 1);
+    });
+}
+
+#[test]
+fn a_session_expires_or_is_resumed_and_not_both() {
+    const LASTING: SessionOptions = HOLDING.session_expiry(Duration::from_secs(1));
+    explore(|router, race| {
+        drop(router.open("c", LASTING).unwrap());
+        let clock = Arc::clone(&race.clock);
+        let expire = move |router: &World| {
+            clock.pass(1);
+            router.maintain();
+        };
+        let (session, ()) = race.run(|router| router.resume("c", LASTING).unwrap(), expire);
+        assert_eq!(session.queued(), Ok(0));
+        assert_eq!(router.stats().sessions_expired, u64::from(!session.is_resumed()));
     });
 }
 
