@@ -9,6 +9,7 @@ mod delivery;
 mod idle;
 mod metrics_cost;
 mod route_only;
+mod scaling;
 mod shape;
 mod systems;
 
@@ -22,7 +23,7 @@ struct Args {
     #[command(flatten)]
     inputs: Inputs,
     /// The measures to take. `idle` needs to come first, while the heap has no holes
-    #[arg(long, value_delimiter = ',', default_value = "idle,route,deliver,metrics")]
+    #[arg(long, value_delimiter = ',', default_value = "idle,route,deliver,metrics,scaling")]
     only: Vec<Part>,
 }
 
@@ -32,6 +33,7 @@ enum Part {
     Route,
     Deliver,
     Metrics,
+    Scaling,
 }
 
 /// Each measure as a ratio, and the medians behind it.
@@ -60,6 +62,7 @@ fn main() -> Result<()> {
             Part::Route => route_only::measure(&inputs, &mut results)?,
             Part::Deliver => delivery::measure(&inputs, &mut results)?,
             Part::Metrics => metrics_cost::measure(&inputs, &mut results)?,
+            Part::Scaling => scaling::measure(&inputs, &mut results),
         }
     }
     println!("{}\n| Figure | Against | Router | Baseline |\n|---|---|---:|---:|", results.ratios);

@@ -34,7 +34,7 @@ async fn main() -> Result<(), Failure> {
         for _ in 0..rounds {
             for topic in TOPICS {
                 let message = Message::new(TopicName::new(topic)?, "42".to_owned());
-                publisher.publish(message.qos(QoS::AtLeastOnce))?;
+                publisher.blocking_send(message.qos(QoS::AtLeastOnce), Duration::MAX)?;
             }
             thread::sleep(Duration::from_millis(1));
         }
