@@ -17,7 +17,7 @@ use crate::buffers::{SMALL_BUFFER, Share};
 /// The largest packet other than PUBLISH, which bounds a will and the work of one SUBSCRIBE.
 const LARGEST_CONTROL: usize = 256 << 10;
 
-/// A read starts with a small buffer's room, and doubles that up to this while it is filled.
+/// A read starts with a small buffer's room, which grows up to this while reads fill it.
 const MOST_READ: usize = 64 << 10;
 
 /// A buffer up to this size may be counted as client state when the buffers' share is spent.
@@ -183,7 +183,9 @@ impl Input {
     }
 
     pub(crate) fn record_read(&mut self, count: usize) {
-        self.read_size = (2 * count).clamp(SMALL_BUFFER, MOST_READ);
+        // The buffer grows when it lacks half of this, so a read that filled it must ask for more.
+        let factor = if self.spare() == 0 { 4 } else { 2 };
+        self.read_size = (factor * count).clamp(SMALL_BUFFER, MOST_READ);
     }
 
     /// Frees the room that is not needed. A busy connection keeps enough for its next read.
