@@ -93,7 +93,7 @@ class Client:
     def subscribe(self, text: str, waits: bool = True, qos: int = 0) -> "Client":
         self.send(0x82, b"\0\1" + self.no_properties + sized(text.encode()) + bytes([qos]))
         if waits:
-            assert self.verdict() == (SUBACK, 0)
+            assert self.receive() == (SUBACK, b"\0\1" + self.no_properties + bytes([qos]))
         return self
 
     def publish(self, topic: str, payload: bytes, qos: int = 1, properties: bytes = b"") -> "Client":
