@@ -39,6 +39,8 @@ pub use handles::inspect::MatchingSubscription;
 pub use handles::publisher::Publisher;
 pub use handles::router::Router;
 pub use handles::session::Session;
+pub use handles::split::PublishHalf;
+pub use handles::worker::Worker;
 pub use subscriptions::{FeedEnded, Interest, InterestFeed};
 pub use types::alias::{Alias, AliasError, InboundAliases, OutboundAliases};
 pub use types::backpressure::{Backpressure, OverBudget};

@@ -149,8 +149,8 @@ impl<'a, P> Effects<'a, P> {
     }
 
     #[inline]
-    pub(crate) fn count_delivery(&mut self) {
-        self.delivered += 1;
+    pub(crate) fn count_deliveries(&mut self, count: usize) {
+        self.delivered += count;
     }
 
     pub(crate) fn count_drop(&mut self, reason: DropReason) {

@@ -9,4 +9,6 @@ mod receive;
 pub(crate) mod router;
 mod send;
 pub(crate) mod session;
+pub(crate) mod split;
 mod upkeep;
+pub(crate) mod worker;

@@ -85,7 +85,13 @@ impl<P: Payload> Session<P> {
     /// was still held. Call it on PUBACK or PUBREC, whatever the reason code: a copy that the client
     /// refused does not go to another member of its group.
     pub fn settle(&self, receipt: Receipt) -> Result<bool, SessionEnded> {
-        settle(&self.core, self.attachment.connection(), receipt, &mut Operation::new(&self.core))
+        self.settle_all(&[receipt]).map(|settled| settled == 1)
+    }
+
+    /// [`settle`](Self::settle) for all the acknowledgements that one read brought, which is faster
+    /// than one at a time. It says how many were still held.
+    pub fn settle_all(&self, receipts: &[Receipt]) -> Result<usize, SessionEnded> {
+        settle(&self.core, self.attachment.connection(), receipts, &mut Operation::new(&self.core))
     }
 
     /// Drops a copy that cannot be sent, such as one over the client's Maximum Packet Size, and

@@ -15,7 +15,6 @@ use crate::ops::operation::Operation;
 use crate::ops::receive::lock_inbox;
 use crate::ops::subscribe::{subscribe, unsubscribe};
 use crate::sessions::Attachment;
-use crate::types::clock::Nanos;
 use crate::types::error::{OpenError, SessionEnded, SubscribeError};
 use crate::types::keys::{Detached, SessionKey};
 use crate::types::message::Payload;
@@ -33,6 +32,7 @@ pub struct Session<P = Bytes> {
     pub(super) attachment: Attachment,
     /// A clone of the task's waker, ready for the inbox, which must not make one under its lock.
     pub(super) spare_waker: Option<Waker>,
+    pub(super) has_joined_worker: bool,
     on_drop: OnDrop,
 }
 
@@ -57,6 +57,7 @@ impl<P> Session<P> {
             core: Arc::clone(core),
             attachment,
             spare_waker: None,
+            has_joined_worker: false,
             on_drop: OnDrop::FollowOptions,
         };
         // If a hook's panic goes on from here, it drops the handle, and no session is left without one.
@@ -109,16 +110,12 @@ impl<P> Session<P> {
 
     /// Replaces its [expiry](SessionOptions::session_expiry), as a DISCONNECT packet may.
     pub fn set_expiry(&self, expiry: Duration) -> Result<(), SessionEnded> {
-        let connection = self.attachment.connection();
-        let mut record = self.core.sessions.record(connection.slot);
-        let checked = self.core.sessions.inbox(connection.slot).lock().check_owner(connection);
-        checked
-            .map(|()| record.set_expiry(Nanos::of(expiry)))
-            .map_err(|ended| self.core.explain(ended))
+        lifecycle::set_expiry(&self.core, self.attachment.connection(), expiry)
     }
 
     /// Leaves the session to go on collecting copies until it is resumed, ends or expires.
     pub fn detach(mut self) -> Result<Detached, SessionEnded> {
+        self.leave_worker();
         let (core, connection) = (&*self.core, self.attachment.connection());
         let mut operation = Operation::new(core);
         let detached = lifecycle::detach(
@@ -143,6 +140,15 @@ impl<P> Session<P> {
     /// copies go to other members, except a QoS 2 one that is held; the rest are dropped.
     pub fn end(mut self) {
         self.on_drop = OnDrop::End;
+    }
+
+    /// So that no worker is told of an end that the handle's owner asked for.
+    fn leave_worker(&self) {
+        if self.has_joined_worker
+            && let Ok(mut inbox) = lock_inbox(&self.core, self.attachment.connection())
+        {
+            inbox.leave_worker(|_| true);
+        }
     }
 }
 
@@ -172,6 +178,7 @@ impl<P> Drop for Session<P> {
         if self.on_drop == OnDrop::Nothing {
             return;
         }
+        self.leave_worker();
         let (core, connection) = (&*self.core, self.attachment.connection());
         let mut operation = Operation::new(core);
         if self.on_drop == OnDrop::FollowOptions {

@@ -98,17 +98,35 @@ impl<P> Inbox<P> {
             == Some(connection.number)
     }
 
-    /// Lets go of a held copy. The caller counts what became of it, and drops it with no lock held.
+    /// Lets go of held copies. The caller counts what became of them, and drops them with no lock held.
     #[inline]
     pub(crate) fn release(
+        &mut self,
+        receipts: &[Receipt],
+        mut take: impl FnMut(Entry<P>),
+        effects: &mut Effects<'_, P>,
+    ) {
+        let mut taken = Load::default();
+        for &receipt in receipts {
+            let held = self.extras.as_mut().and_then(|extras| extras.held.remove(receipt, effects));
+            let Some(entry) = held else { continue };
+            self.count_out(&entry, effects);
+            taken.add(1, entry.envelope.size);
+            take(entry);
+        }
+        if taken.copies > 0 {
+            self.after_take(taken, effects);
+        }
+    }
+
+    pub(crate) fn release_one(
         &mut self,
         receipt: Receipt,
         effects: &mut Effects<'_, P>,
     ) -> Option<Entry<P>> {
-        let entry = self.extras.as_mut()?.held.remove(receipt, effects)?;
-        self.count_out(&entry, effects);
-        self.after_take(Load { copies: 1, bytes: entry.envelope.size }, effects);
-        Some(entry)
+        let mut released = None;
+        self.release(&[receipt], |entry| released = Some(entry), effects);
+        released
     }
 
     /// Takes the oldest kept retained value, and counts it as any other copy again.
@@ -153,7 +171,7 @@ impl<P> Inbox<P> {
             entry.place = self.hold(entry.clone(), effects);
         } else {
             self.count_out(&entry, effects);
-            effects.count_delivery();
+            effects.count_deliveries(1);
         }
         Delivery { entry, receiver: self.connection(), is_held, is_redelivery: false }
     }
@@ -179,8 +197,8 @@ impl<P> Inbox<P> {
         {
             if !is_held {
                 // This is not the message's last owner, since `entry` is another.
-                self.release(Receipt(entry.place), effects);
-                effects.count_delivery();
+                self.release_one(Receipt(entry.place), effects);
+                effects.count_deliveries(1);
             }
             taken.add(1, entry.envelope.size);
             take(Delivery { entry, receiver, is_held, is_redelivery: true });

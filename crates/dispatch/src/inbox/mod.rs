@@ -10,6 +10,7 @@ mod lane;
 mod pace;
 mod pressure;
 mod queue;
+mod ready_list;
 mod replay_list;
 mod replays;
 mod shed;
@@ -17,7 +18,9 @@ mod state;
 mod superseded;
 mod transfer;
 mod upkeep;
+mod worker;
 
+pub(crate) use ready_list::{Ready, ReadyList};
 pub(crate) use replay_list::{Replay, ReplayStep};
 pub(crate) use shed::ShedTier;
 pub(crate) use state::{AttachState, Inbox};

@@ -3,6 +3,7 @@
 use std::mem;
 
 use super::pace::{Load, Pace, QUOTA};
+use super::ready_list::Ready;
 use super::replay_list::Replays;
 use super::state::{AttachState, Inbox, Waiters};
 use crate::effects::buffer::{Effects, RoomNotice};
@@ -35,6 +36,9 @@ impl<P> Inbox<P> {
     pub(crate) fn set_state(&mut self, state: AttachState, effects: &mut Effects<'_, P>) {
         self.state = state;
         effects.wake(self.waker.take());
+        if let Some(link) = self.worker.take() {
+            effects.wake(link.list.push(Ready::Failed { token: link.token }));
+        }
         if state != AttachState::Attached {
             self.forget_pace(effects);
         }

@@ -70,6 +70,15 @@ impl<P> Queue<P> {
         self.ring.back().map_or(0, |last| std::ptr::from_ref(last).wrapping_add(1).addr())
     }
 
+    /// Where the ring's first copy and its message are.
+    #[inline]
+    pub(super) fn first_addresses(&self) -> [usize; 2] {
+        let addresses = |first: &Packed<P>| {
+            [std::ptr::from_ref(first).addr(), Arc::as_ptr(&first.envelope).addr()]
+        };
+        self.ring.front().map_or([0; 2], addresses)
+    }
+
     #[inline(always)]
     pub(super) fn push(&mut self, entry: Entry<P>) {
         let Entry { envelope, source, id, qos, retain, is_timed, moves, .. } = entry;

@@ -10,6 +10,7 @@ use super::held::Held;
 use super::kept::KeptValues;
 use super::pace::{Load, Pace};
 use super::queue::Queue;
+use super::ready_list::{Ready, ReadyList};
 use super::replay_list::Replays;
 use crate::effects::buffer::Effects;
 use crate::types::clock::Second;
@@ -52,12 +53,15 @@ pub(crate) struct Inbox<P> {
     pub(super) bytes: usize,
     pub(super) queue: Queue<P>,
     pub(super) waker: Option<Waker>,
+    pub(super) worker: Option<WorkerLink>,
     pub(super) options: InboxOptions,
     pub(super) extras: Option<Box<Extras<P>>>,
     pub(super) state: AttachState,
     pub(super) listing: Listing,
-    /// Whether the waker is for copies too, or only for a change of state.
+    /// Whether the next copy wakes the waker and the worker, as a change of state always does.
     pub(super) wants_copies: bool,
+    /// Whether it is on its worker's list, and has yet to be yielded.
+    pub(super) is_listed: bool,
     /// Whether it is on the list of inboxes that publishers wait for.
     pub(super) is_awaited: bool,
     /// The part of `len` and `bytes` that is at QoS 1 or 2.
@@ -69,6 +73,11 @@ pub(crate) struct Inbox<P> {
     pub(super) first_connection: u32,
     pub(super) next_receipt: u64,
     pub(super) client_id: ArcStr,
+}
+
+pub(super) struct WorkerLink {
+    pub(super) list: Arc<ReadyList>,
+    pub(super) token: usize,
 }
 
 /// What an idle inbox does without.
@@ -107,6 +116,7 @@ impl<P> Inbox<P> {
             state: AttachState::Vacant,
             listing: Listing::Unlisted,
             wants_copies: false,
+            is_listed: false,
             is_awaited: false,
             options: SessionOptions::new().inbox(),
             len: 0,
@@ -117,6 +127,7 @@ impl<P> Inbox<P> {
             first_expiry: Second::NEVER,
             queue: Queue::new(),
             waker: None,
+            worker: None,
             extras: None,
             client_id: ArcStr::new(),
         }
@@ -224,7 +235,19 @@ impl<P> Inbox<P> {
 
     #[inline]
     pub(super) fn wake_receiver(&mut self, effects: &mut Effects<'_, P>) {
-        effects.wake(self.waker.take_if(|_| self.wants_copies));
+        if std::mem::take(&mut self.wants_copies) {
+            self.announce_copies(effects);
+        }
+    }
+
+    fn announce_copies(&mut self, effects: &mut Effects<'_, P>) {
+        effects.wake(self.waker.take());
+        if let Some(link) = &self.worker
+            && !std::mem::replace(&mut self.is_listed, true)
+        {
+            let (slot, first) = (self.key.slot, self.queue.first_addresses());
+            effects.wake(link.list.push(Ready::Copies { slot, first }));
+        }
     }
 
     /// Marks the inbox as having memory for `maintain` and the budget to look after.

@@ -49,7 +49,8 @@ pub(crate) fn hand_back<P>(
             Ok(Outcome::Accepted(is_queued)) => {
                 effects.tally.hand_backs.add(is_queued.into());
                 // `delivery` still has the message, so this does not free it under the locks.
-                if receipt.and_then(|receipt| inbox.lock().release(receipt, effects)).is_none() {
+                if receipt.and_then(|receipt| inbox.lock().release_one(receipt, effects)).is_none()
+                {
                     effects.tally.copies.add(1);
                 }
                 return Ok(());

@@ -2,6 +2,7 @@
 
 use std::mem;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use arcstr::ArcStr;
 
@@ -121,6 +122,16 @@ fn count_in<P>(
     }
     core.sessions.count_out();
     Err(OpenError::OverBudget { copies: 0 })
+}
+
+pub(crate) fn set_expiry<P>(
+    core: &Core<P>,
+    connection: Connection,
+    expiry: Duration,
+) -> Result<(), SessionEnded> {
+    let mut record = core.sessions.record(connection.slot);
+    let checked = core.sessions.inbox(connection.slot).lock().check_owner(connection);
+    checked.map(|()| record.set_expiry(Nanos::of(expiry))).map_err(|ended| core.explain(ended))
 }
 
 /// Detaches the session, and starts its expiry.

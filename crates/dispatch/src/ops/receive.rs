@@ -4,6 +4,8 @@ use std::task::Waker;
 
 use super::core::Core;
 use super::replay;
+use smallvec::SmallVec;
+
 use crate::effects::buffer::{Effects, Garbage};
 use crate::inbox::{Inbox, ReplayStep};
 use crate::sessions::Attachment;
@@ -12,6 +14,9 @@ use crate::types::error::SessionEnded;
 use crate::types::keys::Connection;
 use crate::types::stats::DropReason;
 use crate::types::sync::MutexGuard;
+
+/// The most copies that are settled under one lock.
+const SETTLED_TOGETHER: usize = 32;
 
 /// The inbox, if `connection` may still use it.
 #[inline]
@@ -52,6 +57,7 @@ pub(crate) fn receive<P>(
             if count == 0 && waker.is_some() {
                 inbox.wait(waker, credit > 0, effects);
             }
+            inbox.rearm_worker(credit > 0, count == credit, effects);
             return Ok(count);
         };
         drop((inbox, no_hand_back.take()));
@@ -62,10 +68,24 @@ pub(crate) fn receive<P>(
                 effects.wake(waker.take_if(|_| count == 0));
                 return Ok(count);
             }
+            Ok(None) if yield_to_worker(core, connection, effects) => return Ok(count),
             Ok(None) => {}
             Err(ended) => return fail(count, ended),
         }
     }
+}
+
+/// Sends a session to the back of its worker's line, and says whether it has one.
+#[cold]
+fn yield_to_worker<P>(
+    core: &Core<P>,
+    connection: Connection,
+    effects: &mut Effects<'_, P>,
+) -> bool {
+    lock_inbox(core, connection).is_ok_and(|mut inbox| {
+        inbox.rearm_worker(true, true, effects);
+        inbox.has_live_worker()
+    })
 }
 
 /// Hands out one page and says how many copies it had, or `None` if it had none and more may come.
@@ -89,15 +109,24 @@ fn receive_replay<P>(
     Ok((copies > 0 || is_finished).then_some(copies))
 }
 
+/// Says how many were still held.
 #[inline]
 pub(crate) fn settle<P>(
     core: &Core<P>,
     connection: Connection,
-    receipt: Receipt,
+    receipts: &[Receipt],
     effects: &mut Effects<'_, P>,
-) -> Result<bool, SessionEnded> {
-    let settled = lock_inbox(core, connection)?.release(receipt, effects);
-    Ok(settled.inspect(|_| effects.count_delivery()).is_some())
+) -> Result<usize, SessionEnded> {
+    let mut count = 0;
+    for receipts in receipts.chunks(SETTLED_TOGETHER) {
+        // Declared first, so that the messages are dropped after the lock.
+        let mut settled = SmallVec::<[_; SETTLED_TOGETHER]>::new();
+        let mut inbox = lock_inbox(core, connection)?;
+        inbox.release(receipts, |entry| settled.push(entry.envelope), effects);
+        effects.count_deliveries(settled.len());
+        count += settled.len();
+    }
+    Ok(count)
 }
 
 pub(crate) fn discard<P>(
@@ -113,7 +142,7 @@ pub(crate) fn discard<P>(
         // It was counted as delivered when it was received.
         None => _ = effects.tally.copies.add(1),
         Some(receipt) => {
-            let Some(entry) = is_own.then(|| inbox.release(receipt, effects)).flatten() else {
+            let Some(entry) = is_own.then(|| inbox.release_one(receipt, effects)).flatten() else {
                 return Ok(());
             };
             effects.drop_later(Garbage::Message(entry.envelope));

@@ -48,6 +48,7 @@ impl Default for Record {
 }
 
 /// One connection to a session.
+#[derive(Clone)]
 pub(crate) struct Attachment {
     pub(crate) client_id: ArcStr,
     pub(crate) key: SessionKey,

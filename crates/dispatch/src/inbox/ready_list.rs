@@ -1,0 +1,64 @@
+//! One worker's list of the sessions that have something for it.
+
+use std::mem;
+use std::task::Waker;
+
+use crossbeam_utils::CachePadded;
+
+use crate::types::sync::Mutex;
+
+/// A session on the list.
+#[derive(Clone, Copy)]
+pub(crate) enum Ready {
+    /// Its inbox has the token, and knows whether the session is still this worker's.
+    Copies {
+        slot: u32,
+        /// The addresses of its first copy and of that one's message, to prefetch.
+        first: [usize; 2],
+    },
+    /// The handle has failed, and the inbox has forgotten this worker.
+    Failed { token: usize },
+}
+
+#[derive(Default)]
+pub(crate) struct ReadyList(CachePadded<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    sessions: Vec<Ready>,
+    waker: Option<Waker>,
+    is_closed: bool,
+}
+
+impl ReadyList {
+    /// Gives the worker's waker, if it waits.
+    #[inline]
+    pub(super) fn push(&self, session: Ready) -> Option<Waker> {
+        let mut state = self.0.lock();
+        if !state.is_closed {
+            state.sessions.push(session);
+        }
+        state.waker.take()
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.0.lock().is_closed
+    }
+
+    /// Swaps the list for an empty one. If it has no session, it swaps wakers too.
+    pub(crate) fn take(&self, empty: &mut Vec<Ready>, waker: &mut Option<Waker>) {
+        let mut state = self.0.lock();
+        if !state.sessions.is_empty() {
+            mem::swap(&mut state.sessions, empty);
+        } else if waker.is_some() {
+            mem::swap(&mut state.waker, waker);
+        }
+    }
+
+    /// Inboxes may keep it after this, and must not be left to drop a waker under their locks.
+    pub(crate) fn close(&self) {
+        let state =
+            mem::replace(&mut *self.0.lock(), State { is_closed: true, ..State::default() });
+        drop(state);
+    }
+}
