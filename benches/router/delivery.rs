@@ -1,16 +1,15 @@
-//! Publish to receipt on two tokio workers, with one publishing task and a task for each subscriber.
+//! Publish to receipt on two tokio threads, with one publishing task.
 
-use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
-use hdrhistogram::Histogram;
 use parking_lot::Mutex;
 use tokio::task::yield_now;
 use topicroute_benches::Inputs;
 
 use crate::Results;
+use crate::check::{Check, LATENCY, histogram};
 use crate::shape::{Probe, Shape};
 use crate::systems::{Channels, Ours, System};
 
@@ -18,64 +17,67 @@ use crate::systems::{Channels, Ours, System};
 /// would after a read.
 const BURST: u64 = 64;
 
-/// The deliveries of a run at full speed, and the seconds of a paced one.
-const DELIVERIES: [f64; 2] = [20e6, 3e6];
-const PACED_SECONDS: f64 = 2.0;
+const PACED_SECONDS: f64 = 0.7;
 
-/// The laps at the start of a run that its latency leaves out, while queues take their memory.
-const WARM_UP_LAPS: u64 = 2;
+const RIVAL: &str = "tuned channels";
+const OURS: [(&str, Run); 2] = [("a task each", run::<Ours<0>>), ("two workers", run::<Ours<2>>)];
 
-thread_local!(static LATENCY: RefCell<Histogram<u64>> = RefCell::new(histogram()));
+type Run = fn(&Shape, u64, Option<f64>) -> Result<Timing>;
 
-fn histogram() -> Histogram<u64> {
-    Histogram::new_with_bounds(1, 1 << 40, 2).expect("the bounds are valid")
+pub(crate) struct Timing {
+    /// Nanoseconds for each delivery, up to the last receipt.
+    pub(crate) each: f64,
+    /// If paced, the p50 and p99 in microseconds from when each message was due.
+    pub(crate) latency: [f64; 2],
 }
 
-pub(crate) fn measure(inputs: &Inputs, results: &mut Results) -> Result<()> {
-    for (shape, deliveries) in Shape::all().into_iter().zip(DELIVERIES) {
+pub(crate) fn throughput(inputs: &Inputs, results: &mut Results) -> Result<()> {
+    for shape in Shape::all() {
         eprintln!("Delivery, {}", shape.name);
-        let runs: [Run; 4] =
-            [run::<Ours<false>>, run::<Ours<true>>, run::<Channels<false>>, run::<Channels<true>>];
-        let (mut times, mut latencies) = (Vec::new(), Vec::new());
+        let (laps, mut rounds) = (shape.laps(shape.deliveries), [const { Vec::new() }; 2]);
         for _ in 0..inputs.rounds {
-            let time = runs.map(|run| run(&shape, shape.laps(deliveries), None).map(|run| run.0));
-            let time = time.into_iter().collect::<Result<Vec<_>>>()?;
-            let mut paced = Vec::new();
-            for baseline in [2, 3] {
-                let rate = 1e9 / time[baseline] / 2.0;
-                let gap = Some(1e9 / rate * (shape.filters.len() / shape.topics.len()) as f64);
-                for system in [0, 1, baseline] {
-                    paced.push(runs[system](&shape, shape.laps(rate * PACED_SECONDS), gap)?.1);
-                }
+            let theirs = run::<Channels>(&shape, laps, None)?.each;
+            for ((_, run), rounds) in OURS.iter().zip(&mut rounds) {
+                rounds.push([run(&shape, laps, None)?.each, theirs]);
             }
-            times.push(time);
-            latencies.push(paced);
         }
-        for (baseline, against) in ["plain channels", "tuned channels"].into_iter().enumerate() {
-            for (ours, call) in ["one a call", "in batches"].into_iter().enumerate() {
-                let pairs = |rounds: &[Vec<f64>], ours: usize, theirs: usize| {
-                    Vec::from_iter(rounds.iter().map(|round| [round[ours], round[theirs]]))
-                };
-                let label = format!("{}, {call}", shape.name);
-                results.add(
-                    &format!("{label}, time"),
-                    "ns",
-                    against,
-                    &pairs(&times, ours, 2 + baseline),
-                );
-                let latencies = pairs(&latencies, 3 * baseline + ours, 3 * baseline + 2);
-                results.add(&format!("{label}, p99"), "µs", against, &latencies);
+        for ((way, _), rounds) in OURS.iter().zip(rounds) {
+            results.add(&format!("{}, {way}", shape.name), "ns", RIVAL, &rounds);
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn latency(inputs: &Inputs, results: &mut Results) -> Result<()> {
+    for shape in Shape::all() {
+        eprintln!("Latency, {}", shape.name);
+        let peak = 1e9 / run::<Channels>(&shape, shape.laps(shape.deliveries), None)?.each;
+        for (load, rate) in [("a tenth", peak / 10.0), ("half", peak / 2.0)] {
+            let gap = Some(1e9 / rate * (shape.filters.len() / shape.topics.len()) as f64);
+            let (laps, mut rounds) = (1 + shape.laps(rate * PACED_SECONDS), Vec::new());
+            for _ in 0..inputs.rounds {
+                let runs = [OURS[0].1, OURS[1].1, run::<Channels>];
+                let round = runs.into_iter().map(|run| Ok(run(&shape, laps, gap)?.latency));
+                rounds.push(round.collect::<Result<Vec<_>>>()?);
+            }
+            for (ours, (way, _)) in OURS.iter().enumerate() {
+                for (at, quantile) in ["p50", "p99"].iter().enumerate() {
+                    let pairs = Vec::from_iter(rounds.iter().map(|it| [it[ours][at], it[2][at]]));
+                    results.add(
+                        &format!("{}, {way}, {quantile} at {load}", shape.name),
+                        "µs",
+                        RIVAL,
+                        &pairs,
+                    );
+                }
             }
         }
     }
     Ok(())
 }
 
-type Run = fn(&Shape, u64, Option<f64>) -> Result<(f64, f64)>;
-
-/// Publishes flat out, or a message every `gap` nanoseconds. Gives the nanoseconds for each delivery
-/// up to the last receipt, and if paced, the p99 in microseconds from when each message was due.
-fn run<S: System>(shape: &Shape, laps: u64, gap: Option<f64>) -> Result<(f64, f64)> {
+/// Publishes flat out, or a message every `gap` nanoseconds.
+pub(crate) fn run<S: System>(shape: &Shape, laps: u64, gap: Option<f64>) -> Result<Timing> {
     let latency = Arc::new(Mutex::new(histogram()));
     let total = Arc::clone(&latency);
     let runtime = tokio::runtime::Builder::new_multi_thread()
@@ -83,9 +85,9 @@ fn run<S: System>(shape: &Shape, laps: u64, gap: Option<f64>) -> Result<(f64, f6
         .on_thread_stop(move || LATENCY.with_borrow(|own| *total.lock() += own))
         .build()?;
     let (mut system, origin) = (S::default(), Instant::now());
-    let subscribers = Vec::from_iter(shape.filters.iter().enumerate().map(|(number, filter)| {
-        runtime.spawn(consume::<S>(system.subscribe(number, filter), laps, gap.map(|_| origin)))
-    }));
+    let inboxes = shape.filters.iter().enumerate().map(|(number, it)| system.subscribe(number, it));
+    let inboxes = inboxes.collect();
+    let readers = system.read(inboxes, Check::new(laps, gap.map(|_| origin)), &runtime);
     let topics = shape.topics.clone();
     let (started, finished) = runtime.block_on(async {
         // Lets every subscriber start to wait first.
@@ -93,17 +95,18 @@ fn run<S: System>(shape: &Shape, laps: u64, gap: Option<f64>) -> Result<(f64, f6
             std::thread::yield_now();
         }
         let (started, _system) = tokio::spawn(publish(system, topics, laps, gap, origin)).await?;
-        let mut finished = (started, Vec::new());
-        for subscriber in subscribers {
-            let (last_receipt, inbox) = subscriber.await?;
-            finished.0 = finished.0.max(last_receipt);
-            finished.1.push(inbox);
+        let (mut finished, mut kept) = (started, Vec::new());
+        for reader in readers {
+            let (last_receipt, inboxes) = reader.await?;
+            finished = finished.max(last_receipt);
+            kept.push(inboxes);
         }
-        anyhow::Ok((started, finished.0))
+        anyhow::Ok((started, finished))
     })?;
     drop(runtime);
     let each = (finished - started).as_nanos() as f64 / (laps as f64 * shape.filters.len() as f64);
-    Ok((each, latency.lock().value_at_quantile(0.99) as f64 / 1e3))
+    let latency = latency.lock();
+    Ok(Timing { each, latency: [0.5, 0.99].map(|it| latency.value_at_quantile(it) as f64 / 1e3) })
 }
 
 async fn publish<S: System>(
@@ -129,26 +132,4 @@ async fn publish<S: System>(
         yield_now().await;
     }
     (started, system)
-}
-
-/// Checks that each lap's message comes, once and in order. Gives the time of the last.
-async fn consume<S: System>(
-    mut inbox: S::Inbox,
-    laps: u64,
-    origin: Option<Instant>,
-) -> (Instant, S::Inbox) {
-    let (mut next, mut batch) = (0, Vec::new());
-    while next < laps {
-        S::receive(&mut inbox, &mut batch).await;
-        let now = origin.map(|origin| origin.elapsed().as_nanos() as u64);
-        for copy in batch.drain(..) {
-            let Probe { lap, due } = S::probe(&copy);
-            assert_eq!(lap, next, "a copy was lost, repeated or reordered");
-            next += 1;
-            if let Some(now) = now.filter(|_| lap >= WARM_UP_LAPS) {
-                LATENCY.with_borrow_mut(|latency| latency.saturating_record(now - due));
-            }
-        }
-    }
-    (Instant::now(), inbox)
 }

@@ -1,10 +1,11 @@
-//! The router beside its own trie, and beside a textbook trie with tokio channels, as ratios within
+//! The router beside its own trie, and beside tuned channels, as ratios within
 //! one run.
 //!
 //! `cargo bench --bench router -- --help` lists the options.
 
 #![forbid(unsafe_code)]
 
+mod check;
 mod delivery;
 mod idle;
 mod metrics_cost;
@@ -12,6 +13,7 @@ mod route_only;
 mod scaling;
 mod shape;
 mod systems;
+mod workers;
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
@@ -23,7 +25,11 @@ struct Args {
     #[command(flatten)]
     inputs: Inputs,
     /// The measures to take. `idle` needs to come first, while the heap has no holes
-    #[arg(long, value_delimiter = ',', default_value = "idle,route,deliver,metrics,scaling")]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "idle,route,deliver,latency,workers,metrics,scaling"
+    )]
     only: Vec<Part>,
 }
 
@@ -32,6 +38,8 @@ enum Part {
     Idle,
     Route,
     Deliver,
+    Latency,
+    Workers,
     Metrics,
     Scaling,
 }
@@ -60,7 +68,9 @@ fn main() -> Result<()> {
         match part {
             Part::Idle => idle::measure(&inputs, &mut results)?,
             Part::Route => route_only::measure(&inputs, &mut results)?,
-            Part::Deliver => delivery::measure(&inputs, &mut results)?,
+            Part::Deliver => delivery::throughput(&inputs, &mut results)?,
+            Part::Latency => delivery::latency(&inputs, &mut results)?,
+            Part::Workers => workers::measure(&inputs, &mut results),
             Part::Metrics => metrics_cost::measure(&inputs, &mut results)?,
             Part::Scaling => scaling::measure(&inputs, &mut results),
         }

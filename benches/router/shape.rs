@@ -10,24 +10,28 @@ pub(crate) struct Shape {
     pub(crate) topics: Vec<String>,
     /// The subscribers in the order that a lap reaches them.
     pub(crate) order: Vec<usize>,
+    /// The deliveries of a run at full speed.
+    pub(crate) deliveries: f64,
 }
 
 impl Shape {
-    pub(crate) fn all() -> [Self; 2] {
-        let filters = Vec::from_iter((0..50_000).map(|pair| format!("pairs/{pair}/data")));
-        let mut order = Vec::from_iter(0..filters.len());
-        fastrand::Rng::with_seed(1).shuffle(&mut order);
-        let topics = order.iter().map(|&pair| filters[pair].clone()).collect();
-        let news = || "feed/news".to_owned();
+    pub(crate) fn all() -> [Self; 3] {
         [
-            Self {
-                name: "1 → 1,000",
-                filters: vec![news(); 1000],
-                topics: vec![news()],
-                order: (0..1000).collect(),
-            },
-            Self { name: "Point to point", filters, topics, order },
+            Self::new("1 → 1,000", 1, 1000, 10e6),
+            Self::new("1 → 10, among 10,000", 1000, 10, 4e6),
+            Self::new("Point to point, among 50,000", 50_000, 1, 1.5e6),
         ]
+    }
+
+    fn new(name: &'static str, topics: usize, width: usize, deliveries: f64) -> Self {
+        let topic = |number: usize| format!("feeds/{number}/data");
+        let filters =
+            Vec::from_iter((0..topics * width).map(|subscriber| topic(subscriber % topics)));
+        let mut shuffled = Vec::from_iter(0..topics);
+        fastrand::Rng::with_seed(1).shuffle(&mut shuffled);
+        let order =
+            shuffled.iter().flat_map(|&first| (first..filters.len()).step_by(topics)).collect();
+        Self { name, filters, topics: shuffled.into_iter().map(topic).collect(), order, deliveries }
     }
 
     /// The laps that make about this many deliveries.

@@ -1,41 +1,45 @@
-//! The router and its baseline, behind one interface. Neither drops anything: a publisher that is
-//! 256 messages ahead of a subscriber waits for it.
+//! The router and its rival, behind one interface. Neither drops anything: a publisher that is 256
+//! messages ahead of a subscriber waits for it.
 
 use std::sync::Arc;
+use std::time::Instant;
 
-use tokio::sync::mpsc::error::TrySendError;
+use ahash::AHashMap;
+use tokio::runtime::Runtime;
 use tokio::sync::mpsc::{self, Receiver, Sender};
+use tokio::task::JoinHandle;
 use topicroute::{
-    Delivery, Message, Overflow, Published, Publisher, Router, Session, SessionOptions,
-    SubscriptionFilter, SubscriptionOptions,
+    Message, Overflow, Publisher, Router, Session, SessionOptions, SubscriptionFilter,
+    SubscriptionOptions,
 };
-use topicroute_benches::engine::{Engine, name};
-use topicroute_benches::textbook::Textbook;
+use topicroute_benches::engine::name;
 
+use crate::check::Check;
 use crate::shape::Probe;
 
 pub(crate) const CAPACITY: usize = 256;
 
+/// When a task had its last copy, and what it must keep until the others have had theirs.
+type Finished = (Instant, Box<dyn Send>);
+type Reader = JoinHandle<Finished>;
+
 pub(crate) trait System: Default + Send + 'static {
     type Inbox: Send + 'static;
-    type Copy: Send + 'static;
+
+    /// A topic that reaches a subscriber to `filter`.
+    fn topic_for(filter: &str) -> String;
 
     /// Adds a subscriber with one subscription.
     fn subscribe(&mut self, number: usize, filter: &str) -> Self::Inbox;
 
     fn publish(&mut self, messages: &[(&str, Probe)]) -> impl Future<Output = ()> + Send;
 
-    /// Waits for a copy, and takes all that are ready.
-    fn receive(
-        inbox: &mut Self::Inbox,
-        into: &mut Vec<Self::Copy>,
-    ) -> impl Future<Output = ()> + Send;
-
-    fn probe(copy: &Self::Copy) -> Probe;
+    /// Starts to read every inbox, until each has passed its own `check`.
+    fn read(&self, inboxes: Vec<Self::Inbox>, check: Check, runtime: &Runtime) -> Vec<Reader>;
 }
 
-/// The router, given one message a call or all that are due in one batch.
-pub(crate) struct Ours<const BATCHES: bool>(Router<Probe>, Publisher<Probe>);
+/// The router, read by this many workers, or with none by a task for each session.
+pub(crate) struct Ours<const WORKERS: usize>(Router<Probe>, Publisher<Probe>);
 
 pub(crate) fn open<P: topicroute::Payload>(router: &Router<P>, number: usize) -> Session<P> {
     let options =
@@ -48,7 +52,7 @@ pub(crate) fn subscribe<P: topicroute::Payload>(session: &Session<P>, filter: &s
     session.subscribe(filter, SubscriptionOptions::new()).expect("there is room");
 }
 
-impl<const BATCHES: bool> Default for Ours<BATCHES> {
+impl<const WORKERS: usize> Default for Ours<WORKERS> {
     fn default() -> Self {
         let router = Router::new();
         let publisher = router.publisher();
@@ -56,9 +60,12 @@ impl<const BATCHES: bool> Default for Ours<BATCHES> {
     }
 }
 
-impl<const BATCHES: bool> System for Ours<BATCHES> {
+impl<const WORKERS: usize> System for Ours<WORKERS> {
     type Inbox = Session<Probe>;
-    type Copy = Delivery<Probe>;
+
+    fn topic_for(filter: &str) -> String {
+        filter.replace(['+', '#'], "x")
+    }
 
     fn subscribe(&mut self, number: usize, filter: &str) -> Self::Inbox {
         let session = open(&self.0, number);
@@ -67,83 +74,97 @@ impl<const BATCHES: bool> System for Ours<BATCHES> {
     }
 
     async fn publish(&mut self, messages: &[(&str, Probe)]) {
-        let messages = messages.iter().map(|&(topic, probe)| Message::new(name(topic), probe));
-        let mut pressures = Vec::new();
-        let mut check = |result: Result<Published, _>| {
-            let published = result.expect("it is allowed");
-            assert_eq!(published.dropped, 0);
-            pressures.extend(published.backpressure);
+        for &(topic, probe) in messages {
+            let published =
+                self.1.publish(Message::new(name(topic), probe)).expect("it is allowed");
+            if let Some(backpressure) = published.backpressure {
+                backpressure.await;
+            }
+        }
+    }
+
+    fn read(&self, sessions: Vec<Self::Inbox>, check: Check, runtime: &Runtime) -> Vec<Reader> {
+        if WORKERS == 0 {
+            return sessions
+                .into_iter()
+                .map(|session| runtime.spawn(read_session(session, check)))
+                .collect();
+        }
+        let (share, mut sessions) = (sessions.len().div_ceil(WORKERS), sessions.into_iter());
+        let spawn = |_| {
+            let own = sessions.by_ref().take(share).map(|session| (session, check));
+            runtime.spawn(read_all(self.0.clone(), own.collect()))
         };
-        if BATCHES {
-            self.1.publish_batch(messages, |_, result| check(result));
-        } else {
-            messages.for_each(|message| check(self.1.publish(message)));
-        }
-        for backpressure in pressures {
-            backpressure.await;
-        }
-    }
-
-    async fn receive(inbox: &mut Self::Inbox, into: &mut Vec<Self::Copy>) {
-        inbox.recv_batch(into, CAPACITY).await.expect("the session lasts");
-    }
-
-    fn probe(copy: &Self::Copy) -> Probe {
-        *copy.payload()
+        (0..WORKERS).map(spawn).collect()
     }
 }
 
-/// A textbook trie, and a bounded tokio channel for each subscriber. It merges and counts nothing.
-///
-/// Plain, it awaits each `send` and each `recv`. Tuned, it uses `try_send` and `recv_many`.
+async fn read_session(mut session: Session<Probe>, mut check: Check) -> Finished {
+    let mut copies = Vec::new();
+    while !check.is_done() {
+        session.recv_batch(&mut copies, CAPACITY).await.expect("the session lasts");
+        check.receive(copies.drain(..).map(|copy| *copy.payload()));
+    }
+    (Instant::now(), Box::new(session))
+}
+
+async fn read_all(router: Router<Probe>, mut sessions: Vec<(Session<Probe>, Check)>) -> Finished {
+    let (mut worker, mut copies, mut unfinished) = (router.worker(), Vec::new(), sessions.len());
+    for (token, (session, _)) in sessions.iter_mut().enumerate() {
+        worker.add(session, token).expect("the session lasts");
+    }
+    while unfinished > 0 {
+        let (session, check) = &mut sessions[worker.ready().await];
+        if session.try_recv_batch(&mut copies, CAPACITY).expect("the session lasts") > 0 {
+            check.receive(copies.drain(..).map(|copy| *copy.payload()));
+            unfinished -= usize::from(check.is_done());
+        }
+    }
+    (Instant::now(), Box::new(sessions))
+}
+
+/// Tuned channels: a hash map of topics, and for each subscriber a task and a bounded tokio channel,
+/// used with `try_send` and `recv_many`. It has no wildcards, and merges and counts nothing.
 #[derive(Default)]
-pub(crate) struct Channels<const TUNED: bool> {
-    trie: Textbook,
-    senders: Vec<Sender<Shared>>,
-    matches: Vec<u64>,
-}
+pub(crate) struct Channels(AHashMap<String, Vec<Sender<Shared>>>);
 
 /// A topic and its payload, which all copies share.
 type Shared = Arc<(Box<str>, Probe)>;
 
-impl<const TUNED: bool> System for Channels<TUNED> {
+impl System for Channels {
     type Inbox = Receiver<Shared>;
-    type Copy = Shared;
 
-    fn subscribe(&mut self, number: usize, filter: &str) -> Self::Inbox {
+    fn topic_for(filter: &str) -> String {
+        filter.to_owned()
+    }
+
+    fn subscribe(&mut self, _: usize, filter: &str) -> Self::Inbox {
         let (sender, receiver) = mpsc::channel(CAPACITY);
-        self.trie.subscribe(filter, number as u64);
-        self.senders.push(sender);
+        self.0.entry(filter.to_owned()).or_default().push(sender);
         receiver
     }
 
     async fn publish(&mut self, messages: &[(&str, Probe)]) {
         for &(topic, probe) in messages {
-            self.trie.matches(topic, |subscriber| self.matches.push(subscriber));
             let shared = Arc::new((topic.into(), probe));
-            for subscriber in self.matches.drain(..) {
-                let (sender, copy) = (&self.senders[subscriber as usize], Arc::clone(&shared));
-                let unsent = if TUNED {
-                    sender.try_send(copy).err().map(TrySendError::into_inner)
-                } else {
-                    Some(copy)
-                };
-                if let Some(copy) = unsent {
-                    assert!(sender.send(copy).await.is_ok());
+            for sender in &self.0[topic] {
+                if let Err(unsent) = sender.try_send(Arc::clone(&shared)) {
+                    assert!(sender.send(unsent.into_inner()).await.is_ok());
                 }
             }
         }
     }
 
-    async fn receive(inbox: &mut Self::Inbox, into: &mut Vec<Self::Copy>) {
-        if TUNED {
-            assert!(inbox.recv_many(into, CAPACITY).await > 0);
-        } else {
-            into.push(inbox.recv().await.expect("the sender lasts"));
-        }
+    fn read(&self, inboxes: Vec<Self::Inbox>, check: Check, runtime: &Runtime) -> Vec<Reader> {
+        inboxes.into_iter().map(|inbox| runtime.spawn(read_channel(inbox, check))).collect()
     }
+}
 
-    fn probe(copy: &Self::Copy) -> Probe {
-        copy.1
+async fn read_channel(mut inbox: Receiver<Shared>, mut check: Check) -> Finished {
+    let mut copies = Vec::new();
+    while !check.is_done() {
+        assert!(inbox.recv_many(&mut copies, CAPACITY).await > 0);
+        check.receive(copies.drain(..).map(|copy| copy.1));
     }
+    (Instant::now(), Box::new(inbox))
 }
