@@ -124,8 +124,8 @@ BUGS = [
         {"&mut *lock_if_current()?,": "&mut core.sessions.inbox(slot).lock(),"},
         ["a_session_expires_or_is_resumed_and_not_both"]),
     Bug("a settle unlocks between its check and its release", "dispatch", "ops/receive.rs",
-        {"let settled = lock_inbox(core, connection)?":
-         "drop(lock_inbox(core, connection)?); let settled = core.sessions.inbox(connection.slot).lock()"},
+        {"let mut inbox = lock_inbox(core, connection)?;\n        inbox.release(":
+         "drop(lock_inbox(core, connection)?); core.sessions.inbox(connection.slot).lock().release("},
         ["a_copy_is_settled_by_the_old_connection_or_comes_to_the_new"]),
     Bug("a subscribe unlocks between its checks and its change", "dispatch", "ops/subscribe.rs",
         {"admission?;": "admission?; drop(record); let mut record = core.sessions.record(key.slot);"},
