@@ -173,6 +173,69 @@ fn a_takeover_wakes_a_receiver() {
     });
 }
 
+/// A session on a worker of its own, whose token is 1.
+fn on_a_worker(router: &World) -> (Session<Text>, Worker<Text>) {
+    let (mut session, worker) = (subscriber(router, "c", "a", HOLDING), router.worker());
+    worker.add(&mut session, 1).unwrap();
+    (session, worker)
+}
+
+fn wait_for_a_session(mut worker: Worker<Text>) -> (Arc<Task>, Worker<Text>) {
+    (poll(|context| worker.poll_ready(context)), worker)
+}
+
+#[test]
+fn a_publish_wakes_a_worker() {
+    explore(|router, race| {
+        let (_session, worker) = on_a_worker(router);
+        let ((task, _worker), _) =
+            race.run(|_| wait_for_a_session(worker), |router| publish(router, "1"));
+        assert!(task.0.load(Relaxed));
+    });
+}
+
+#[test]
+fn a_takeover_wakes_a_worker() {
+    explore(|router, race| {
+        let (_old, worker) = on_a_worker(router);
+        let ((task, _worker), _new) =
+            race.run(|_| wait_for_a_session(worker), |router| router.resume("c", HOLDING));
+        assert!(task.0.load(Relaxed));
+    });
+}
+
+#[test]
+fn a_copy_that_comes_while_its_session_moves_is_yielded_by_the_new_worker() {
+    explore(|router, race| {
+        let ((mut session, mut old), new) = (on_a_worker(router), router.worker());
+        let join = move |_: &World| (new.add(&mut session, 2), new, session);
+        let ((_, mut new, _session), _) = race.run(join, |router| publish(router, "1"));
+        assert_eq!((old.try_ready(), new.try_ready()), (None, Some(2)));
+    });
+}
+
+#[test]
+fn a_copy_that_comes_while_its_session_leaves_is_not_yielded() {
+    explore(|router, race| {
+        let (mut session, worker) = on_a_worker(router);
+        let leave = move |_: &World| (worker.remove(&mut session), worker, session);
+        let ((_, mut worker, mut session), _) = race.run(leave, |router| publish(router, "1"));
+        assert_eq!((worker.try_ready(), drain(&mut session)), (None, vec!["1"]));
+    });
+}
+
+#[test]
+fn a_copy_that_comes_during_a_turn_is_received_or_has_another() {
+    explore(|router, race| {
+        let (mut session, mut worker) = on_a_worker(router);
+        publish(router, "1");
+        assert_eq!(worker.try_ready(), Some(1));
+        let turn = move |_: &World| (session.try_recv_batch(&mut Vec::new(), 9), session);
+        let ((received, _session), _) = race.run(turn, |router| publish(router, "2"));
+        assert!(received == Ok(2) || worker.try_ready() == Some(1));
+    });
+}
+
 #[test]
 fn a_drain_wakes_a_slowed_publisher() {
     explore(|router, race| {

@@ -15,7 +15,8 @@ impl<P> Inbox<P> {
         token: usize,
         effects: &mut Effects<'_, P>,
     ) {
-        (self.worker, self.is_listed) = (Some(WorkerLink { list: Arc::clone(list), token }), false);
+        let old = self.worker.replace(WorkerLink { list: Arc::clone(list), token });
+        self.is_listed &= old.is_some_and(|old| Arc::ptr_eq(&old.list, list));
         self.rearm_worker(true, true, effects);
     }
 

@@ -13,7 +13,7 @@
 //! 7. One inbox.
 //!
 //! Every other lock leads to none of these: those of the trie, the retained store, the feeds, the
-//! timers, the budget and the signals.
+//! timers, the budget, the signals and the workers' lists.
 //!
 //! None of the embedder's code runs under any lock, its clock aside. A function that may run some
 //! says that no lock may be held. The others leave it in their effects, which the caller's

@@ -81,11 +81,19 @@ fn live(router: &Router<Number>, ticks: &Ticks, client: u64, done: &AtomicBool) 
     while !done.load(Relaxed) {
         let (mut session, mut life) =
             (router.open(&id, SessionOptions::new()).unwrap(), Life::default());
+        // It reads only when told to, so a worker that misses a copy shows as a loss.
+        let (mut workers, mut token, mut copies) = ([0; 2].map(|_| router.worker()), 0, Vec::new());
+        let mut read = |worker: &mut Worker<Number>, session: &mut Session<Number>, token, credit| {
+            if std::iter::from_fn(|| worker.try_ready()).any(|ready| ready == token) {
+                session.try_recv_batch(&mut copies, credit).unwrap();
+            }
+        };
+        workers[0].add(&mut session, token).unwrap();
         for step in 0..random.u32(1..200) {
             let at = random.usize(..FILTERS.len());
             let (text, number) =
                 (filter(FILTERS[at]), ticks.0.load(SeqCst) as u32 % (1 << 20) * 200 + step + 1);
-            match random.u8(..10) {
+            match random.u8(..12) {
                 0..5 => {
                     let options = PLAIN.qos(qos_of(number)).id(SubscriptionId::new(number));
                     life.changes[at].push((
@@ -95,15 +103,18 @@ fn live(router: &Router<Number>, ticks: &Ticks, client: u64, done: &AtomicBool) 
                 }
                 5..8 => life.changes[at]
                     .push((ticks.time(|| session.unsubscribe(text).unwrap()).0, None)),
-                8 => session = router.resume(&id, SessionOptions::new()).unwrap(),
+                turn @ (8 | 9) => {
+                    if turn == 8 {
+                        session = router.resume(&id, SessionOptions::new()).unwrap();
+                    }
+                    token += 1;
+                    workers[token % 2].add(&mut session, token).unwrap();
+                }
+                10 => read(&mut workers[token % 2], &mut session, token, random.usize(1..8)),
                 _ => thread::yield_now(),
             }
         }
-        let (read, copies) = ticks.time(|| {
-            let mut copies = Vec::new();
-            session.try_recv_batch(&mut copies, usize::MAX).unwrap();
-            copies
-        });
+        let (read, ()) = ticks.time(|| read(&mut workers[token % 2], &mut session, token, usize::MAX));
         let ids =
             |copy: &Delivery<Number>| copy.subscription_ids().iter().map(|id| id.get()).collect();
         life.copies = copies.iter().map(|copy| (copy.payload().0, copy.qos(), ids(copy))).collect();

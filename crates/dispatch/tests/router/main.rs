@@ -17,6 +17,7 @@ mod publishing;
 mod retained;
 mod sessions;
 mod stress;
+mod workers;
 
 use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
