@@ -2,7 +2,7 @@
 
 use std::cell::{RefCell, RefMut};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::AtomicUsize;
 use std::time::Instant;
 
 use thread_local::ThreadLocal;
@@ -17,6 +17,7 @@ use crate::log::Log;
 use crate::metrics::{self, Dropped};
 use crate::topics::TopicRules;
 use crate::wills::{Attempt, Step, Will, Wills};
+use crate::workers::Workers;
 
 /// Each group is a NATS subscription, which cannot be widened.
 const GROUPS_IN_A_CLUSTER: usize = 100_000;
@@ -26,13 +27,14 @@ pub(crate) struct Broker {
     pub(crate) router: Router<Content>,
     /// With `--nats`.
     pub(crate) cluster: Option<Cluster<Content>>,
+    pub(crate) workers: Workers,
     pub(crate) clients: Arc<Clients>,
     pub(crate) wills: Wills,
     pub(crate) buffers: Buffers,
     pub(crate) topics: TopicRules,
     pub(crate) log: Arc<Log>,
     /// Connections so far, which gives each its number.
-    pub(crate) accepted: AtomicU64,
+    pub(crate) accepted: AtomicUsize,
     /// Open connections whose CONNECT has been accepted.
     pub(crate) connected: AtomicUsize,
     pub(crate) started: Instant,
@@ -71,6 +73,7 @@ impl Broker {
         let router = router.build();
         Self {
             buffers: Buffers::new(&router),
+            workers: Workers::new(&router),
             topics: TopicRules { allows_control_characters: args.allow_control_characters },
             args,
             router,
@@ -78,7 +81,7 @@ impl Broker {
             clients,
             wills: Wills::default(),
             log,
-            accepted: AtomicU64::new(0),
+            accepted: AtomicUsize::new(0),
             connected: AtomicUsize::new(0),
             started,
             publishers: ThreadLocal::new(),

@@ -67,7 +67,7 @@ impl Clients {
     }
 
     /// Joins the queue for `client_id`. Connections are numbered from 1.
-    pub(crate) fn claim(self: &Arc<Self>, client_id: &str, connection: u64) -> Claim {
+    pub(crate) fn claim(self: &Arc<Self>, client_id: &str, connection: usize) -> Claim {
         let (ticket, mut shard) = (Arc::<Ticket>::default(), self.shard(client_id));
         let known = shard.get_key_value(client_id).map(|(known, _)| Arc::clone(known));
         let client_id = known.unwrap_or_else(|| client_id.into());
@@ -131,7 +131,7 @@ impl Claim {
     }
 
     /// The number of a connection that waits for this one to close.
-    pub(crate) fn successor(&self) -> Option<u64> {
+    pub(crate) fn successor(&self) -> Option<usize> {
         Some(self.ticket.successor.load(Acquire)).filter(|&number| number > 0)
     }
 

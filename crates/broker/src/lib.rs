@@ -28,6 +28,7 @@ mod tests;
 mod topics;
 mod transport;
 mod wills;
+mod workers;
 
 use std::process::ExitCode;
 

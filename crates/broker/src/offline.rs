@@ -1,7 +1,7 @@
 //! The broker with no socket, under a clock that its caller moves. For tests and the fuzzer.
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -23,7 +23,7 @@ use crate::transport::Transport;
 use crate::wills::Step;
 
 /// A broker, its connections and its clock. As under a runtime, a connection takes a turn only when
-/// it has been woken or its deadline has come.
+/// it has been woken, a worker yields it, or its deadline has come.
 pub struct World {
     pub(crate) broker: Arc<Broker>,
     origin: Instant,
@@ -126,11 +126,17 @@ impl World {
         self.origin + Duration::from_millis(self.milliseconds.load(Relaxed))
     }
 
+    fn ready_connections(&self) -> BTreeSet<usize> {
+        let workers = &self.broker.workers;
+        (0..workers.count()).flat_map(|worker| workers.take_ready(worker)).collect()
+    }
+
     fn run(&self) {
         let (mut tasks, now) = (self.tasks.borrow_mut(), self.now());
         tasks.retain(|task| task.strong_count() > 0);
         loop {
-            let turns = tasks.iter().flat_map(Weak::upgrade).filter(|it| it.borrow_mut().poll(now));
+            let ready = self.ready_connections();
+            let turns = tasks.iter().flat_map(Weak::upgrade).filter(|it| it.borrow_mut().poll(&ready, now));
             if turns.count() == 0 && self.broker.publish_next_will(now) != Step::Published {
                 return;
             }
@@ -149,14 +155,14 @@ impl Line {
 
 impl Task {
     /// Says whether it took a turn.
-    fn poll(&mut self, now: Instant) -> bool {
-        let is_due = self.deadline.is_some_and(|deadline| deadline <= now);
+    fn poll(&mut self, ready: &BTreeSet<usize>, now: Instant) -> bool {
+        let is_due = ready.contains(&self.connection.number()) || self.deadline.is_some_and(|deadline| deadline <= now);
         if !(self.is_woken.0.swap(false, Relaxed) || is_due) {
             return false;
         }
         let waker = Waker::from(Arc::clone(&self.is_woken));
         let context = &mut Context::from_waker(&waker);
-        if self.connection.ending().is_none() && self.connection.poll(&mut self.pipe, context, now)
+        if self.connection.poll(&mut self.pipe, context, now)
         {
             waker.wake_by_ref();
         }

@@ -1,12 +1,12 @@
-//! A subscriber's task, as a broker would have, which checks and counts what arrives.
+//! A subscriber's end of its session, which checks and counts what arrives.
 
 use std::cell::RefCell;
-use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use anyhow::Result;
 use parking_lot::MutexGuard;
+use smallvec::SmallVec;
 use topicroute::{
     Delivery, RetainHandling, Session, SessionEnded, SessionOptions, SubscriptionFilter,
     SubscriptionOptions,
@@ -21,7 +21,7 @@ use crate::scenario::Habit;
 pub(super) const BATCH: usize = 64;
 
 thread_local! {
-    /// A million tasks need not have a buffer each.
+    /// A million consumers need not have a buffer each.
     static COPIES: RefCell<Vec<Delivery<Parcel>>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -75,20 +75,20 @@ impl Consumer {
         Self { session, books: Books { desk, number, highest: Highest::default() } }
     }
 
-    /// This is no `async fn`, whose future would hold its argument twice.
-    pub(super) fn read_steadily(mut self) -> impl Future<Output = ()> {
-        poll_fn(move |context| {
-            loop {
-                let taken = self.poll_take(Some(context), BATCH, |books, ledger, copy, now| {
-                    books.record(ledger, copy, true);
-                    ledger.time_delivery(&copy.payload().probe, now);
-                });
-                if let Err(ended) = ready!(taken) {
-                    _ = self.books.desk.shared.failure.set(ended.into());
-                    return Poll::Ready(());
-                }
+    /// Takes all that is waiting.
+    #[inline]
+    pub(super) fn read_steadily(&mut self) {
+        loop {
+            let taken = self.poll_take(None, BATCH, |books, ledger, copy, now| {
+                books.record(ledger, copy, true);
+                ledger.time_delivery(&copy.payload().probe, now);
+            });
+            match taken {
+                Poll::Ready(Ok(BATCH)) => {}
+                Poll::Ready(Err(ended)) => return _ = self.books.desk.shared.failure.set(ended.into()),
+                _ => return,
             }
-        })
+        }
     }
 
     /// Hands up to `credit` copies to `visit`, settles them, and says how many. With no `context`
@@ -107,9 +107,8 @@ impl Consumer {
             };
             let Books { desk, number, highest } = &mut self.books;
             let now = desk.shared.ledgers.now();
-            for receipt in copies.iter().filter_map(Delivery::receipt) {
-                self.session.settle(receipt)?;
-            }
+            let receipts = SmallVec::<[_; BATCH]>::from_iter(copies.iter().filter_map(Delivery::receipt));
+            self.session.settle_all(&receipts)?;
             let (mut ledger, mut recorder) =
                 (desk.ledger(), Recorder { shared: &desk.shared, number: *number, highest });
             copies.iter().for_each(|copy| visit(&mut recorder, &mut ledger, copy, now));

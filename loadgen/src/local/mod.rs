@@ -1,4 +1,4 @@
-//! A router in this process, with publishing threads and a task for each subscriber.
+//! A router in this process, with publishing threads and as many workers.
 
 mod consumers;
 mod habits;
@@ -82,7 +82,7 @@ pub(crate) fn router(budget: usize) -> RouterBuilder<Parcel> {
 }
 
 impl<'a> Local<'a> {
-    /// Returns once every subscriber has a task that waits on its inbox.
+    /// Returns once a worker or a task waits on every inbox.
     pub(crate) fn start(
         router: Router<Parcel>,
         workload: &'a Workload,

@@ -1,11 +1,13 @@
 //! The threads that run the consumers.
 
+use std::future::poll_fn;
 use std::sync::{Arc, mpsc};
+use std::task::ready;
 use std::thread;
 
 use anyhow::Result;
 use tokio::runtime::{Builder, Handle};
-use topicroute::Session;
+use topicroute::{Session, Worker};
 
 use super::consumers::{Consumer, Desk};
 use super::habits::{Replays, Restless};
@@ -36,6 +38,7 @@ impl Workers {
         let desk = |worker| Arc::new(Desk { shared: Arc::clone(shared), ledger: threads + worker });
         let desks = Vec::from_iter((0..runtimes.len()).map(desk));
 
+        let mut steady = Vec::from_iter((0..threads).map(|_| Vec::new()));
         let (mut subscriptions, mut replays) =
             (workload.subscriptions().peekable(), Replays::new(workload));
         for (number, session) in sessions.into_iter().enumerate() {
@@ -43,7 +46,7 @@ impl Workers {
             let worker = number % threads + if habit == Habit::Steady { 0 } else { threads };
             let consumer = Consumer::new(session, number, Arc::clone(&desks[worker]));
             if habit == Habit::Steady {
-                runtimes[worker].spawn(consumer.read_steadily());
+                steady[worker].push(consumer);
                 continue;
             }
             // Only scenarios have habits, and they list their subscribers in order.
@@ -59,6 +62,10 @@ impl Workers {
                 filters,
             };
             runtimes[worker].spawn(restless.run(consumer));
+        }
+
+        for (runtime, consumers) in runtimes.iter().zip(steady) {
+            runtime.spawn(serve(shared.router.worker(), consumers)?);
         }
 
         let workers = Self(runtimes.iter().map(|runtime| runtime.handle().clone()).collect());
@@ -79,9 +86,25 @@ impl Workers {
     }
 }
 
+/// One task for all of a thread's steady subscribers. It goes on until none has a copy.
+fn serve(mut worker: Worker<Parcel>, mut consumers: Vec<Consumer>) -> Result<impl Future<Output = ()>> {
+    for (token, consumer) in consumers.iter_mut().enumerate() {
+        worker.add(&mut consumer.session, token)?;
+    }
+    Ok(poll_fn(move |context| {
+        loop {
+            let token = match worker.try_ready() {
+                Some(token) => token,
+                None => ready!(worker.poll_ready(context)),
+            };
+            consumers[token].read_steadily();
+        }
+    }))
+}
+
 impl Marker {
-    /// Tasks run in the order in which they were woken, and a steady one reads all that it has. So
-    /// after this, those have every copy that was published before the mark.
+    /// Tasks run in the order in which they were woken, so after this the steady subscribers
+    /// have every copy that was published before the mark.
     pub(super) fn wait(self) {
         _ = self.0.recv();
     }

@@ -154,7 +154,7 @@ impl Connection {
         })
     }
 
-    fn accept(&mut self, request: Request, session: Session<Content>, now: Instant) {
+    fn accept(&mut self, request: Request, mut session: Session<Content>, now: Instant) {
         let Request { claim, expiry, keep_alive, will, .. } = request;
         let (broker, is_resumed) = (&*self.broker, session.is_resumed());
         metrics::count_connect();
@@ -183,6 +183,8 @@ impl Connection {
         let unfinished = claim.inherit().filter(|_| is_resumed);
         let window = request.receive_maximum.map_or(u16::MAX, NonZeroU16::get).min(MOST_IN_FLIGHT);
         self.last_heard = now;
+        // If the handle has failed already, this turn's receive says so.
+        _ = broker.workers.add(&mut session, self.number);
         self.state = State::Connected(Box::new(Client {
             session,
             claim,

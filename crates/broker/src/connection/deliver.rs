@@ -1,7 +1,6 @@
 //! Messages to the client.
 
 use std::num::NonZeroU16;
-use std::task::{Context, Poll};
 use std::time::Instant;
 
 use bytes::Buf;
@@ -24,10 +23,9 @@ const BATCH: usize = 64;
 
 impl PacketContext<'_> {
     /// Moves copies from the inbox to the output. Says whether there may be more when that has
-    /// been written; if not, `context` is woken for the next.
+    /// been written; if not, its worker yields the connection for the next.
     pub(super) fn deliver(
         &mut self,
-        context: &mut Context<'_>,
         now: Instant,
     ) -> Result<bool, Ending> {
         let mut batch = Vec::new();
@@ -42,17 +40,20 @@ impl PacketContext<'_> {
             let is_full = self.peer.output.remaining() >= enough || self.work >= super::TURN;
             let window = self.client.window.saturating_sub(self.client.handshakes.in_flight());
             let credit = if is_full || is_closing { 0 } else { window.min(self.client.batch) };
-            let session = &mut self.client.session;
-            let Poll::Ready(received) = session.poll_recv_batch(context, &mut batch, credit) else {
+            let received = self.client.session.try_recv_batch(&mut batch, credit)?;
+            if received == 0 {
                 return Ok(is_full);
-            };
-            self.work += received?;
+            }
+            self.work += received;
             // The next batch is sized for copies like these, so that large ones go few at a time.
             let sizes =
                 batch.iter().map(|copy| copy.topic().as_str().len() + copy.payload().size());
             self.client.batch = (enough / sizes.max().unwrap_or(1)).clamp(1, BATCH);
             for delivery in batch.drain(..) {
                 self.send_publish(delivery, now)?;
+            }
+            if received < credit {
+                return Ok(false);
             }
         }
     }
@@ -104,15 +105,23 @@ impl PacketContext<'_> {
     }
 
     /// PUBACK.
-    pub(super) fn acknowledged(&mut self, packet_id: NonZeroU16) -> Result<(), Ending> {
+    pub(super) fn acknowledged(&mut self, packet_id: NonZeroU16) {
         if let Some(receipt) = self.client.handshakes.finish(packet_id, Awaits::Ack) {
-            self.client.session.settle(receipt)?;
+            self.acknowledged.push(receipt);
+        }
+    }
+
+    /// Lets go of the copies that have been acknowledged.
+    pub(super) fn settle(&mut self) -> Result<(), Ending> {
+        if !self.acknowledged.is_empty() {
+            self.client.session.settle_all(&self.acknowledged)?;
+            self.acknowledged.clear();
         }
         Ok(())
     }
 
     /// PUBREC, which ends the handshake if it is a refusal.
-    pub(super) fn received(&mut self, ack: &v5::PublishAck) -> Result<(), Ending> {
+    pub(super) fn received(&mut self, ack: &v5::PublishAck) {
         let receipt = if u8::from(ack.reason_code) >= 0x80 {
             self.client.handshakes.finish(ack.packet_id, Awaits::Rec)
         } else {
@@ -120,10 +129,7 @@ impl PacketContext<'_> {
             self.send_release(ack.packet_id, receipt.is_some());
             receipt
         };
-        if let Some(receipt) = receipt {
-            self.client.session.settle(receipt)?;
-        }
-        Ok(())
+        self.acknowledged.extend(receipt);
     }
 
     /// PUBCOMP.

@@ -16,6 +16,7 @@ use std::task::Context;
 use std::time::{Duration, Instant};
 
 use bytes::Buf;
+use smallvec::SmallVec;
 use topicroute_common::wire::{Fault, Reason};
 
 use self::memory::{CONNECTION_BYTES, Progress};
@@ -35,7 +36,7 @@ const RECHECK: Duration = Duration::from_millis(50);
 pub(crate) struct Connection {
     broker: Arc<Broker>,
     /// Counts up in the order in which sockets are accepted.
-    number: u64,
+    number: usize,
     input: Input,
     peer: Peer,
     state: State,
@@ -61,6 +62,10 @@ impl Connection {
         }
     }
 
+    pub(crate) fn number(&self) -> usize {
+        self.number
+    }
+
     /// Whether the memory budget had room for it.
     pub(crate) fn is_counted(&self) -> bool {
         self.memory.is_some()
@@ -83,13 +88,16 @@ impl Connection {
 
     /// Takes one turn: reads once, handles packets, delivers, and writes all that came of it
     /// together. Says whether there is more to do at once. If not, call it again when `context` is
-    /// woken, or at the [deadline](Self::deadline).
+    /// woken, when a worker yields its number, or at the [deadline](Self::deadline).
     pub(crate) fn poll(
         &mut self,
         transport: &mut impl Transport,
         context: &mut Context<'_>,
         now: Instant,
     ) -> bool {
+        if self.ending().is_some() {
+            return false;
+        }
         self.take_turn(transport, context, now).unwrap_or_else(|ending| {
             self.close(ending, now);
             false
@@ -128,7 +136,7 @@ impl Connection {
             let received = packets.receive(input)?;
             is_busy = received.has_more | packets.poll_waits(context)?;
             packets.work = 0;
-            has_more_copies = packets.deliver(context, now)?;
+            has_more_copies = packets.deliver(now)?;
             if received.has_heard {
                 self.last_heard = now;
             }
@@ -145,7 +153,7 @@ impl Connection {
 
     fn packet_context(&mut self) -> Option<(PacketContext<'_>, &mut Input)> {
         let State::Connected(client) = &mut self.state else { return None };
-        let packets = PacketContext { broker: &self.broker, peer: &mut self.peer, client, work: 0 };
+        let packets = PacketContext { broker: &self.broker, peer: &mut self.peer, client, work: 0, acknowledged: SmallVec::new() };
         Some((packets, &mut self.input))
     }
 

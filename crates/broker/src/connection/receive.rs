@@ -105,6 +105,12 @@ impl Client {
 
 impl PacketContext<'_> {
     pub(super) fn receive(&mut self, input: &mut Input) -> Result<Received, Ending> {
+        let received = self.handle_all(input);
+        let settled = self.settle();
+        received.and_then(|received| settled.map(|()| received))
+    }
+
+    fn handle_all(&mut self, input: &mut Input) -> Result<Received, Ending> {
         let mut received = Received { has_heard: false, has_more: false };
         let mut is_waiting = false;
         while let Some(frame) = input.first()? {
@@ -149,13 +155,14 @@ impl PacketContext<'_> {
     /// `false` for a PUBLISH that is to be tried again after a wait.
     fn handle(&mut self, frame: Frame<'_>) -> Result<bool, Ending> {
         let control = match frame.decode(self.peer.version)? {
-            Packet::Publish(publish) => return self.publish(publish),
+            // The message may be for this client too, and must find the room that it has made.
+            Packet::Publish(publish) => return self.settle().and_then(|()| self.publish(publish)),
             Packet::Control(control) => control,
         };
         match control {
             Control::PublishRelease(release) => self.release(release.packet_id),
-            Control::PublishAck(ack) => self.acknowledged(ack.packet_id)?,
-            Control::PublishReceived(ack) => self.received(&ack)?,
+            Control::PublishAck(ack) => self.acknowledged(ack.packet_id),
+            Control::PublishReceived(ack) => self.received(&ack),
             Control::PublishComplete(ack) => self.completed(ack.packet_id),
             Control::Subscribe(subscribe) => self.subscribe(subscribe)?,
             Control::Unsubscribe(unsubscribe) => self.unsubscribe(unsubscribe)?,

@@ -4,7 +4,8 @@ use std::num::NonZeroU16;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use topicroute::{InboundAliases, OutboundAliases, Session, SessionEnded};
+use smallvec::SmallVec;
+use topicroute::{InboundAliases, OutboundAliases, Receipt, Session, SessionEnded};
 use topicroute_common::wire::{self, Control, Fault, LARGEST_PACKET, Reason, Version, v5};
 
 use super::waits::Waits;
@@ -91,6 +92,8 @@ pub(super) struct PacketContext<'a> {
     pub(super) client: &'a mut Client,
     /// The packets and copies so far in this turn.
     pub(super) work: usize,
+    /// Copies whose acknowledgements came in a row, to be settled together.
+    pub(super) acknowledged: SmallVec<[Receipt; 32]>,
 }
 
 /// Why a connection closes.

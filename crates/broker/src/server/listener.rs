@@ -11,7 +11,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use topicroute_common::wire::Reason;
 
-use super::socket;
+use super::delivery::Sockets;
+use super::socket::Socket;
 use crate::broker::Broker;
 use crate::connection::Connection;
 use crate::metrics;
@@ -32,7 +33,11 @@ pub(super) fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
 
 /// Accepts until `stop`, and then waits for the connections to close.
 pub(super) async fn accept(listener: TcpListener, broker: Arc<Broker>, stop: CancellationToken) {
-    let sockets = TaskTracker::new();
+    let tasks = TaskTracker::new();
+    let workers = Vec::from_iter((0..broker.workers.count()).map(|_| Arc::<Sockets>::default()));
+    for (worker, sockets) in workers.iter().enumerate() {
+        tokio::spawn(Arc::clone(sockets).deliver(Arc::clone(&broker), worker));
+    }
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
         let (stream, from) = match accepted {
             Ok(accepted) => accepted,
@@ -47,15 +52,25 @@ pub(super) async fn accept(listener: TcpListener, broker: Arc<Broker>, stop: Can
             true => broker.args.max_connections,
             false => broker.connected.load(Relaxed),
         };
-        if sockets.len() >= limit + SPARE_SOCKETS {
+        if tasks.len() >= limit + SPARE_SOCKETS {
             metrics::count_close(Some(Reason::QuotaExceeded));
             broker.log.refused("too many sockets are open");
         } else {
-            let socket = socket::Socket::new(stream, from, connection);
-            sockets.spawn(socket.serve(Arc::clone(&broker), stop.child_token()));
+            let sockets = Arc::clone(&workers[broker.workers.of(connection.number())]);
+            let socket = Socket::new(stream, from, connection);
+            tasks.spawn(serve(socket, sockets, Arc::clone(&broker), stop.child_token()));
         }
     }
     drop(listener);
-    sockets.close();
-    sockets.wait().await;
+    tasks.close();
+    tasks.wait().await;
+}
+
+/// A socket's own task, which wakes for its input, its timer and room to write.
+async fn serve(socket: Box<Socket>, sockets: Arc<Sockets>, broker: Arc<Broker>, stop: CancellationToken) {
+    let (number, shared) = (socket.number(), socket.share().await);
+    sockets.insert(number, Arc::clone(&shared));
+    stop.run_until_cancelled(shared.closed()).await;
+    sockets.remove(number);
+    Box::pin(shared.take().finish(&broker)).await;
 }

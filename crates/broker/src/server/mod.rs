@@ -1,5 +1,6 @@
 //! Starting and stopping.
 
+mod delivery;
 mod listener;
 mod socket;
 mod timers;

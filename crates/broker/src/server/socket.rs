@@ -4,18 +4,18 @@ use std::future::poll_fn;
 use std::io::ErrorKind;
 use std::mem::MaybeUninit;
 use std::net::SocketAddr;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use bytes::{Buf, BufMut};
+use parking_lot::Mutex;
 use socket2::SockRef;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{Sleep, sleep, timeout};
 use tokio_util::io::{poll_read_buf, poll_write_buf};
-use tokio_util::sync::CancellationToken;
 use topicroute_common::text::quoted;
 use topicroute_common::wire::{Fault, Reason};
 
@@ -31,6 +31,34 @@ pub(super) struct Socket {
     stream: TcpStream,
     from: SocketAddr,
     connection: Connection,
+    timer: Pin<Box<Sleep>>,
+}
+
+/// A socket to which both its own task and its worker's give turns.
+pub(super) struct SharedSocket {
+    /// Taken once it has closed.
+    socket: Mutex<Option<Box<Socket>>>,
+    task: Waker,
+}
+
+impl SharedSocket {
+    /// Its own task's turns, until it has closed.
+    pub(super) async fn closed(&self) {
+        poll_fn(|context| self.socket.lock().as_mut().map_or(Poll::Ready(()), |it| it.poll(context))).await
+    }
+
+    /// A turn for its worker. Whatever it then waits for wakes its own task.
+    pub(super) fn take_turn(&self) {
+        let context = &mut Context::from_waker(&self.task);
+        let turn = self.socket.try_lock().and_then(|mut it| Some(it.as_mut()?.poll(context)));
+        if turn != Some(Poll::Pending) {
+            self.task.wake_by_ref();
+        }
+    }
+
+    pub(super) fn take(&self) -> Box<Socket> {
+        self.socket.lock().take().expect("only its own task takes it, and once")
+    }
 }
 
 impl Socket {
@@ -41,16 +69,23 @@ impl Socket {
         // Linux would otherwise take megabytes, and hide for seconds that a slow client is reading.
         #[cfg(any(target_os = "linux", target_os = "android"))]
         let _ = SockRef::from(&stream).set_tcp_notsent_lowat(64 << 10);
-        Box::new(Self { stream, from, connection })
+        Box::new(Self { stream, from, connection, timer: Box::pin(sleep(Duration::MAX)) })
     }
 
-    pub(super) async fn serve(mut self: Box<Self>, broker: Arc<Broker>, stop: CancellationToken) {
-        let mut timer = pin!(sleep(Duration::MAX));
-        let closed = poll_fn(|context| self.poll(context, timer.as_mut()));
-        if stop.run_until_cancelled(closed).await.is_none() {
-            let fault = Fault::new(Reason::ServerShuttingDown, "the broker is shutting down");
-            self.connection.close(fault.into(), Instant::now());
-        }
+    pub(super) fn number(&self) -> usize {
+        self.connection.number()
+    }
+
+    /// To be awaited by the socket's own task.
+    pub(super) async fn share(self: Box<Self>) -> Arc<SharedSocket> {
+        let task = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
+        Arc::new(SharedSocket { socket: Mutex::new(Some(self)), task })
+    }
+
+    /// A connection that is still open by now is closed by the broker's shutdown.
+    pub(super) async fn finish(mut self: Box<Self>, broker: &Broker) {
+        let fault = Fault::new(Reason::ServerShuttingDown, "the broker is shutting down");
+        self.connection.close(fault.into(), Instant::now());
         if broker.args.verbose
             && let Some((client_id, ending)) = self.connection.ending()
         {
@@ -62,12 +97,12 @@ impl Socket {
             let client_id = quoted(client_id.unwrap_or_default());
             broker.log.line(format_args!("{} {client_id}: {why}", self.from));
         }
-        _ = Box::pin(timeout(LINGER, self.say_goodbye(&broker))).await;
+        _ = timeout(LINGER, self.say_goodbye(broker)).await;
     }
 
     /// Ready once the connection has closed.
-    fn poll(&mut self, context: &mut Context<'_>, mut timer: Pin<&mut Sleep>) -> Poll<()> {
-        let now = Instant::now();
+    fn poll(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        let (now, timer) = (Instant::now(), &mut self.timer);
         let mut is_busy = self.connection.poll(&mut self.stream, context, now);
         if self.connection.ending().is_some() {
             return Poll::Ready(());
@@ -77,7 +112,7 @@ impl Socket {
             if deadline < timer.deadline() || timer.is_elapsed() {
                 timer.as_mut().reset(deadline);
             }
-            is_busy |= timer.poll(context).is_ready();
+            is_busy |= timer.as_mut().poll(context).is_ready();
         }
         if is_busy {
             context.waker().wake_by_ref();

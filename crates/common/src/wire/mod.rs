@@ -1,12 +1,14 @@
 //! MQTT 5.0 and 3.1.1 as one set of packets, in 5.0's terms.
 //!
-//! `rmqtt-codec` reads and writes all but PUBLISH, which has its own module.
+//! `rmqtt-codec` reads and writes all but the two that every QoS 1 copy takes: PUBLISH, which has its
+//! own module, and a PUBACK that says only "success".
 
 mod legacy;
 mod publish;
 mod will;
 
 use std::borrow::Cow;
+use std::num::NonZeroU16;
 
 use bytes::BytesMut;
 use rmqtt_codec::error::DecodeError;
@@ -20,6 +22,9 @@ pub use self::will::will_properties;
 
 /// The largest packet that MQTT can express.
 pub const LARGEST_PACKET: usize = 268_435_460;
+
+/// The first byte of a PUBACK.
+const PUBACK: u8 = 0x40;
 
 /// A version of the protocol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -116,10 +121,22 @@ impl<'a> Frame<'a> {
     }
 
     /// Parses and checks the packet.
+    #[inline]
     pub fn decode(&self, version: Version) -> Result<Packet<'a>, Fault> {
-        if self.whole[0] >> 4 == 3 {
-            return Publish::parse(self.whole[0], self.body, version).map(Packet::Publish);
+        if let [PUBACK, 2, high, low] | [PUBACK, 4, high, low, 0, 0] = *self.whole
+            && (self.body.len() == 2 || version == Version::V5)
+            && let Some(packet_id) = NonZeroU16::new(u16::from_be_bytes([high, low]))
+        {
+            let ack = v5::PublishAck { packet_id, ..Default::default() };
+            Ok(Packet::Control(Control::PublishAck(ack)))
+        } else if self.whole[0] >> 4 == 3 {
+            Publish::parse(self.whole[0], self.body, version).map(Packet::Publish)
+        } else {
+            self.decode_with_codec(version)
         }
+    }
+
+    fn decode_with_codec(&self, version: Version) -> Result<Packet<'a>, Fault> {
         self.check_what_the_codec_does_not(version)?;
         let bytes = &mut BytesMut::with_capacity(self.size() + 5);
         bytes.extend_from_slice(self.whole);
@@ -191,6 +208,13 @@ impl<'a> Frame<'a> {
 
 /// Appends `packet`, less what `version` cannot say.
 pub fn encode(packet: Control, version: Version, out: &mut BytesMut) -> Result<(), Fault> {
+    if let Control::PublishAck(ack) = &packet
+        && *ack == (v5::PublishAck { packet_id: ack.packet_id, ..Default::default() })
+    {
+        let [high, low] = ack.packet_id.get().to_be_bytes();
+        out.extend_from_slice(&[PUBACK, 2, high, low]);
+        return Ok(());
+    }
     let written = match version {
         Version::V5 => v5::Codec::default().encode(packet, out),
         Version::V311 => legacy::downgrade(packet)
