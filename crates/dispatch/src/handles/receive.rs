@@ -12,6 +12,16 @@ use crate::types::delivery::{Delivery, Receipt};
 use crate::types::error::SessionEnded;
 use crate::types::message::Payload;
 
+/// Room for one delivery.
+struct One<P>(Option<Delivery<P>>);
+
+impl<P> Extend<Delivery<P>> for One<P> {
+    #[inline(always)]
+    fn extend<I: IntoIterator<Item = Delivery<P>>>(&mut self, copies: I) {
+        copies.into_iter().for_each(|copy| self.0 = Some(copy));
+    }
+}
+
 impl<P: Payload> Session<P> {
     /// Waits for the next copy, on any runtime. Cancelling the wait loses nothing.
     pub async fn recv(&mut self) -> Result<Delivery<P>, SessionEnded> {
@@ -42,7 +52,7 @@ impl<P: Payload> Session<P> {
         into: &mut Vec<Delivery<P>>,
         credit: usize,
     ) -> Poll<Result<usize, SessionEnded>> {
-        match self.receive(credit, Some(context.waker()), |copy| into.push(copy)) {
+        match self.receive(credit, Some(context.waker()), into) {
             Ok(0) => Poll::Pending,
             done => Poll::Ready(done),
         }
@@ -59,7 +69,7 @@ impl<P: Payload> Session<P> {
         into: &mut Vec<Delivery<P>>,
         credit: usize,
     ) -> Result<usize, SessionEnded> {
-        self.receive(credit, None, |copy| into.push(copy))
+        self.receive(credit, None, into)
     }
 
     /// [`recv`](Self::recv) for a thread: it blocks, and gives `None` after `timeout`.
@@ -102,18 +112,18 @@ impl<P: Payload> Session<P> {
 
     #[inline]
     fn receive_one(&mut self, waker: Option<&Waker>) -> Result<Option<Delivery<P>>, SessionEnded> {
-        let mut next = None;
-        self.receive(1, waker, |delivery| next = Some(delivery))?;
-        Ok(next)
+        let mut next = One(None);
+        self.receive(1, waker, &mut next)?;
+        Ok(next.0)
     }
 
-    /// Hands up to `credit` copies to `take`. If it finds none, `waker` will be woken.
+    /// Moves up to `credit` copies to `into`. If it finds none, `waker` will be woken.
     #[inline]
     fn receive(
         &mut self,
         credit: usize,
         waker: Option<&Waker>,
-        take: impl FnMut(Delivery<P>),
+        into: &mut impl Extend<Delivery<P>>,
     ) -> Result<usize, SessionEnded> {
         let Self { core, attachment, spare_waker, .. } = self;
         if let Some(waker) = waker
@@ -122,6 +132,6 @@ impl<P: Payload> Session<P> {
             *spare_waker = Some(waker.clone());
         }
         let waker = if waker.is_some() { spare_waker } else { &mut None };
-        receive(core, attachment, credit, waker, take, &mut Operation::new(core))
+        receive(core, attachment, credit, waker, into, &mut Operation::new(core))
     }
 }

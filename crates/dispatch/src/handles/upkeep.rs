@@ -14,7 +14,7 @@ impl<P: Payload> Router<P> {
     /// It finds [stalled](crate::Overflow::Reliable) subscribers and lets their publishers go on,
     /// ends [expired](crate::SessionOptions::session_expiry) sessions, removes expired messages,
     /// frees the memory of idle inboxes and removed subscriptions, and brings the
-    /// [metrics](::metrics) up to date.
+    /// [metrics] up to date.
     pub fn maintain(&self) {
         maintain(&self.core, &mut Operation::new(&self.core));
     }

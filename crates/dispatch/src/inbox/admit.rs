@@ -8,9 +8,10 @@ use std::sync::Arc;
 use super::state::{AttachState, Inbox};
 use crate::effects::buffer::Effects;
 use crate::types::clock::Second;
-use crate::types::entry::Entry;
+use crate::types::entry::{COPY_COST, Entry};
 use crate::types::envelope::Envelope;
 use crate::types::keys::SessionKey;
+use crate::types::message::QoS;
 use crate::types::options::Overflow;
 use crate::types::route::Route;
 use crate::types::stats::DropReason;
@@ -31,9 +32,14 @@ impl<P> Inbox<P> {
         effects: &mut Effects<'_, P>,
     ) -> bool {
         let size = envelope.size + size_of_val(route.id().as_slice());
-        let is_usual = route.session() == self.key && self.fits(size) && !envelope.is_immediate();
+        let is_usual = route.session() == self.key && self.fits(size) && envelope.deadline.is_none();
         if is_usual {
-            self.enqueue(Entry::new(envelope, route), effects);
+            let (qos, retain) = (envelope.qos.min(route.qos()), envelope.retain && route.keeps_retain());
+            self.add_load(size, qos != QoS::AtMostOnce);
+            effects.charged += COPY_COST;
+            self.mark_active(effects);
+            self.queue.push_usual(Arc::clone(envelope), route.id(), qos, retain);
+            self.wake_receiver(effects);
         }
         is_usual
     }
@@ -194,9 +200,9 @@ impl<P> Inbox<P> {
             self.discard(entry, reason, effects);
             return false;
         }
-        self.remove_load(&entry);
+        self.remove_load(entry.size(), entry.is_reliable());
         for replaced in self.strained().kept.insert(entry, effects) {
-            self.add_load(&replaced);
+            self.add_load(replaced.size(), replaced.is_reliable());
             self.discard(replaced, DropReason::Superseded, effects);
         }
         true

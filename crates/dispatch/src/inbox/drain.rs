@@ -1,53 +1,98 @@
 //! Copies going out: first those held from an earlier connection, then the queue and its replays.
 
+use std::sync::Arc;
 use std::task::Waker;
 
 use super::pace::Load;
 use super::replay_list::{ReplayStep, Replays};
-use super::state::Inbox;
+use super::state::{Extras, Inbox};
 use crate::effects::buffer::{Effects, Garbage};
 use crate::types::delivery::{Delivery, Receipt};
-use crate::types::entry::Entry;
+use crate::types::entry::{COPY_COST, Entry};
+use crate::types::envelope::Envelope;
 use crate::types::keys::Connection;
 use crate::types::stats::DropReason;
 
 impl<P> Inbox<P> {
-    /// Hands up to `limit` copies to `take`, and says how many. It stops at a replay.
+    /// Moves up to `limit` copies to `into`, and says how many. It stops at a replay.
     #[inline]
     pub(crate) fn drain(
         &mut self,
         limit: usize,
-        take: &mut impl FnMut(Delivery<P>),
+        into: &mut impl Extend<Delivery<P>>,
         effects: &mut Effects<'_, P>,
     ) -> usize {
         let (mut taken, mut stop) = (Load::default(), u64::MAX);
         if self.extras.is_some() {
-            taken = self.redeliver(limit, take, effects);
+            if self.owes_redeliveries() {
+                taken = self.redeliver(limit, into, effects);
+            }
             stop = self.next_stop();
         }
-        while taken.copies < limit {
-            let entry = match self.queue.pop_front_if(|place, _| place < stop, effects) {
+        loop {
+            self.hand_out_usual(limit - taken.copies, stop, into, &mut taken, effects);
+            let is_empty = self.queue.is_empty() && stop == u64::MAX;
+            if taken.copies == limit || is_empty || !self.hand_out_next(&mut stop, into, &mut taken, effects) {
+                break;
+            }
+        }
+        self.queue.trim();
+        self.after_receive(taken, effects);
+        taken.copies
+    }
+
+    /// Hands out the usual copies at the front: it counts them all, and then moves them all.
+    #[inline(always)]
+    fn hand_out_usual(&mut self, limit: usize, stop: u64, into: &mut impl Extend<Delivery<P>>, taken: &mut Load, effects: &mut Effects<'_, P>) {
+        let (receiver, holds, mut receipt) = (self.connection(), self.options.holds, self.next_receipt);
+        let (mut count, mut gone, mut reliable) = (0, Load::default(), Load::default());
+        for copy in self.queue.usual(limit, stop) {
+            count += 1;
+            taken.add(1, copy.envelope.size);
+            if holds && copy.is_reliable() {
+                let held = &mut self.extras.get_or_insert_with(Extras::new).held;
+                held.push_built(self.next_receipt, copy.size(), copy.twin(), receiver.number, effects);
+                self.next_receipt += 1;
+                continue;
+            }
+            gone.add(1, copy.size());
+            if copy.is_reliable() {
+                reliable.add(1, copy.size());
+            }
+            effects.release(&copy.envelope);
+        }
+        self.remove_loads(gone, reliable);
+        effects.released += gone.copies * COPY_COST;
+        effects.count_deliveries(gone.copies);
+        into.extend(self.queue.pop_usual(count).map(|entry| {
+            let (is_held, place) = (holds && entry.is_reliable(), receipt);
+            receipt += u64::from(is_held);
+            Delivery { entry: Entry { place, ..entry }, receiver, is_held, is_redelivery: false }
+        }));
+    }
+
+    /// Hands out or drops one copy of any kind, and says whether there was one before any replay.
+    #[inline(never)]
+    fn hand_out_next(&mut self, stop: &mut u64, into: &mut impl Extend<Delivery<P>>, taken: &mut Load, effects: &mut Effects<'_, P>) -> bool {
+            let entry = match self.queue.pop_front_if(|place, _| place < *stop, effects) {
                 Some(entry) => entry,
-                None if stop == u64::MAX => break,
+                None if *stop == u64::MAX => return false,
                 None => {
-                    let Some(entry) = self.pop_kept_before_replay(effects) else { break };
-                    stop = self.next_stop();
+                    let Some(entry) = self.pop_kept_before_replay(effects) else { return false };
+ *stop = self.next_stop();
                     entry
                 }
             };
             if entry.envelope.has_waited_too_long(|| effects.now()) {
                 self.discard(entry, DropReason::Expired, effects);
-                continue;
+                return true;
             }
             if entry.is_timed {
                 effects.time_receipt(entry.envelope.sampled_at, self.len);
             }
             taken.add(1, entry.envelope.size);
-            take(self.hand_out(entry, effects));
-        }
-        self.queue.trim();
-        self.after_receive(taken, effects);
-        taken.copies
+            into.extend([self.hand_out(entry, effects)]);
+            true
     }
 
     #[inline]
@@ -60,7 +105,7 @@ impl<P> Inbox<P> {
         &mut self,
         step: ReplayStep,
         page: &mut Vec<Entry<P>>,
-        take: &mut impl FnMut(Delivery<P>),
+        into: &mut impl Extend<Delivery<P>>,
         effects: &mut Effects<'_, P>,
     ) {
         let (end, mut taken) = (self.end(), Load::default());
@@ -69,7 +114,7 @@ impl<P> Inbox<P> {
             effects.hold(&entry.envelope, 1);
             self.count_in(&entry, effects);
             taken.add(1, entry.envelope.size);
-            take(self.hand_out(entry, effects));
+            into.extend([self.hand_out(entry, effects)]);
         }
         self.after_receive(taken, effects);
     }
@@ -103,16 +148,18 @@ impl<P> Inbox<P> {
     pub(crate) fn release(
         &mut self,
         receipts: &[Receipt],
-        mut take: impl FnMut(Entry<P>),
+        mut take: impl FnMut(Arc<Envelope<P>>),
         effects: &mut Effects<'_, P>,
     ) {
-        let mut taken = Load::default();
-        for &receipt in receipts {
+        let Some(extras) = &mut self.extras else { return };
+        let mut taken = extras.held.release_in_order(receipts, &mut take, effects);
+        self.remove_loads(taken, taken);
+        for &receipt in &receipts[taken.copies..] {
             let held = self.extras.as_mut().and_then(|extras| extras.held.remove(receipt, effects));
             let Some(entry) = held else { continue };
             self.count_out(&entry, effects);
             taken.add(1, entry.envelope.size);
-            take(entry);
+            take(entry.envelope);
         }
         if taken.copies > 0 {
             self.after_take(taken, effects);
@@ -123,16 +170,16 @@ impl<P> Inbox<P> {
         &mut self,
         receipt: Receipt,
         effects: &mut Effects<'_, P>,
-    ) -> Option<Entry<P>> {
+    ) -> Option<Arc<Envelope<P>>> {
         let mut released = None;
-        self.release(&[receipt], |entry| released = Some(entry), effects);
+        self.release(&[receipt], |message| released = Some(message), effects);
         released
     }
 
     /// Takes the oldest kept retained value, and counts it as any other copy again.
     pub(super) fn pop_kept(&mut self, effects: &mut Effects<'_, P>) -> Option<Entry<P>> {
         let entry = self.strain_mut()?.kept.pop_oldest(effects)?;
-        self.add_load(&entry);
+        self.add_load(entry.size(), entry.is_reliable());
         Some(entry)
     }
 
@@ -184,10 +231,11 @@ impl<P> Inbox<P> {
         place
     }
 
+    #[cold]
     fn redeliver(
         &mut self,
         limit: usize,
-        take: &mut impl FnMut(Delivery<P>),
+        into: &mut impl Extend<Delivery<P>>,
         effects: &mut Effects<'_, P>,
     ) -> Load {
         let (receiver, is_held, mut taken) =
@@ -201,7 +249,7 @@ impl<P> Inbox<P> {
                 effects.count_deliveries(1);
             }
             taken.add(1, entry.envelope.size);
-            take(Delivery { entry, receiver, is_held, is_redelivery: true });
+            into.extend([Delivery { entry, receiver, is_held, is_redelivery: true }]);
         }
         taken
     }

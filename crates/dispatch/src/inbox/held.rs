@@ -1,9 +1,13 @@
 //! Copies that have been received and not yet settled.
 
+use std::sync::Arc;
+
 use super::lane::Lane;
+use super::pace::Load;
 use crate::effects::buffer::Effects;
 use crate::types::delivery::Receipt;
-use crate::types::entry::Entry;
+use crate::types::entry::{COPY_COST, Entry};
+use crate::types::envelope::Envelope;
 
 pub(super) struct Held<P> {
     /// By receipt, each with the number of the connection that last received it.
@@ -35,9 +39,33 @@ impl<P> Held<P> {
     /// For a connection that has had every earlier one.
     #[inline]
     pub(super) fn push(&mut self, entry: Entry<P>, connection: u32, effects: &mut Effects<'_, P>) {
-        self.bytes += entry.size();
+        self.push_built(entry.place, entry.size(), |_| entry, connection, effects);
+    }
+
+    /// The same for a copy of this size that `build` makes from its receipt.
+    #[inline(always)]
+    pub(super) fn push_built(&mut self, receipt: u64, size: usize, build: impl FnOnce(u64) -> Entry<P>, connection: u32, effects: &mut Effects<'_, P>) {
+        self.bytes += size;
         self.due_from = None;
-        self.copies.push(entry.place, (entry, connection), effects);
+        self.copies.push(receipt, || (build(receipt), connection), effects);
+    }
+
+    /// Lets go of the oldest copies, for as long as they are these in order and have no source. Each
+    /// is counted out of the budget. Gives their number and their size.
+    #[inline(always)]
+    pub(super) fn release_in_order(&mut self, receipts: &[Receipt], mut take: impl FnMut(Arc<Envelope<P>>), effects: &mut Effects<'_, P>) -> Load {
+        let mut released = Load::default();
+        for ((number, (entry, _)), receipt) in self.copies.front().zip(receipts) {
+            if number != receipt.0 || entry.source.is_some() {
+                break;
+            }
+            released.add(1, entry.size());
+            effects.release(&entry.envelope);
+        }
+        effects.released += released.copies * COPY_COST;
+        self.bytes -= released.bytes;
+        self.copies.take_front(released.copies, |(entry, _)| take(entry.envelope), effects);
+        released
     }
 
     /// Makes every copy due again.

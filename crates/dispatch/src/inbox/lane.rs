@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use super::deque::push_in_place;
 use crate::effects::buffer::Effects;
 use crate::types::entry::COPY_COST;
 use crate::types::heap;
@@ -28,9 +29,9 @@ impl<T> Lane<T> {
     }
 
     /// For a number above all that it has.
-    #[inline]
-    pub(super) fn push<P>(&mut self, number: u64, copy: T, effects: &mut Effects<'_, P>) {
-        self.slots.push_back((number, Some(copy)));
+    #[inline(always)]
+    pub(super) fn push<P>(&mut self, number: u64, copy: impl FnOnce() -> T, effects: &mut Effects<'_, P>) {
+        push_in_place(&mut self.slots, || (number, Some(copy())));
         self.len += 1;
         effects.charged += Self::COST;
     }
@@ -65,12 +66,36 @@ impl<T> Lane<T> {
         let copy = self.slots[position].1.take()?;
         self.len -= 1;
         effects.released += Self::COST;
+        self.close_gaps();
+        Some(copy)
+    }
+
+    /// Takes the first few, for a caller that has found them by [`front`](Self::front).
+    #[inline(always)]
+    pub(super) fn take_front<P>(&mut self, count: usize, mut take: impl FnMut(T), effects: &mut Effects<'_, P>) {
+        for _ in 0..count {
+            if let Some((_, Some(copy))) = self.slots.pop_front() {
+                take(copy);
+            }
+        }
+        self.len -= count;
+        effects.released += count * Self::COST;
+        self.close_gaps();
+    }
+
+    /// The copies and their numbers, up to the first gap.
+    #[inline(always)]
+    pub(super) fn front(&self) -> impl Iterator<Item = (u64, &T)> {
+        self.slots.iter().map_while(|(number, copy)| Some((*number, copy.as_ref()?)))
+    }
+
+    #[inline]
+    fn close_gaps(&mut self) {
         while self.slots.pop_front_if(|(_, copy)| copy.is_none()).is_some() {}
         while self.slots.pop_back_if(|(_, copy)| copy.is_none()).is_some() {}
         if self.slots.capacity() > 64.max(self.len * 4) || self.slots.len() > self.len * 2 {
             self.compact();
         }
-        Some(copy)
     }
 
     #[cold]

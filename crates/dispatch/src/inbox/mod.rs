@@ -3,6 +3,7 @@
 //! A copy waits in the queue. Once received it is gone, unless it is held until settled.
 
 mod admit;
+mod deque;
 mod drain;
 mod held;
 mod kept;

@@ -213,8 +213,9 @@ impl<P> Inbox<P> {
     /// Whether its load is more than this share of either limit.
     #[inline]
     pub(super) fn is_past(&self, percent: u8) -> bool {
-        let (load, limits) = (self.load(), self.limits(percent));
-        load.copies > limits.copies || load.bytes > limits.bytes
+        let is_past = |load: usize, limit: usize| load as u128 * 100 > limit as u128 * u128::from(percent);
+        let load = self.load();
+        is_past(load.copies, self.options.messages as usize) || is_past(load.bytes, self.options.bytes)
     }
 
     #[inline]

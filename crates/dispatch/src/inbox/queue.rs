@@ -7,6 +7,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use super::deque::push_in_place;
 use super::lane::Lane;
 use super::superseded::Superseded;
 use crate::effects::buffer::Effects;
@@ -25,13 +26,41 @@ pub(super) struct Queue<P> {
     side: Option<Box<Side<P>>>,
 }
 
-struct Packed<P> {
-    envelope: Arc<Envelope<P>>,
+pub(super) struct Packed<P> {
+    pub(super) envelope: Arc<Envelope<P>>,
     id: Option<SubscriptionId>,
     qos: QoS,
     retain: bool,
     is_timed: bool,
     has_source: bool,
+}
+
+impl<P> Packed<P> {
+    #[inline(always)]
+    pub(super) fn is_reliable(&self) -> bool {
+        self.qos != QoS::AtMostOnce
+    }
+
+    /// As [`Entry::size`], for a usual copy.
+    #[inline(always)]
+    pub(super) fn size(&self) -> usize {
+        self.envelope.size + size_of_val(self.id.as_slice())
+    }
+
+    /// What builds a usual copy's twin, given its place.
+    #[inline(always)]
+    pub(super) fn twin(&self) -> impl FnOnce(u64) -> Entry<P> + use<P> {
+        let (envelope, Self { id, qos, retain, .. }) = (Arc::clone(&self.envelope), self);
+        let (id, qos, retain) = (*id, *qos, *retain);
+        move |place| Entry { envelope, source: None, place, id, qos, retain, is_timed: false, moves: 0 }
+    }
+
+    #[inline(always)]
+    fn unpack( self, place: u64, source: impl FnOnce() -> Option<(Arc<Source>, u8)>) -> Entry<P> {
+        let Self { envelope, id, qos, retain, is_timed, has_source } = self;
+        let (source, moves) = if has_source { source().unzip() } else { (None, None) };
+        Entry { envelope, source, place, id, qos, retain, is_timed, moves: moves.unwrap_or(0) }
+    }
 }
 
 struct Side<P> {
@@ -44,15 +73,6 @@ struct Side<P> {
     superseded: Option<Box<Superseded>>,
 }
 
-impl<P> Packed<P> {
-    #[inline(always)]
-    fn unpack(self, place: u64, source: impl FnOnce() -> Option<(Arc<Source>, u8)>) -> Entry<P> {
-        let Self { envelope, id, qos, retain, is_timed, has_source } = self;
-        let (source, moves) = if has_source { source().unzip() } else { (None, None) };
-        Entry { envelope, source, place, id, qos, retain, is_timed, moves: moves.unwrap_or(0) }
-    }
-}
-
 impl<P> Queue<P> {
     pub(super) fn new() -> Self {
         Self { ring: VecDeque::new(), end: 0, side: None }
@@ -62,6 +82,11 @@ impl<P> Queue<P> {
     #[inline]
     pub(super) fn end(&self) -> u64 {
         self.end
+    }
+
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.ring.is_empty() && self.side.as_ref().is_none_or(|side| side.lane.len() == 0)
     }
 
     /// Where the next copy goes, unless the ring wraps or moves.
@@ -88,6 +113,31 @@ impl<P> Queue<P> {
         if let Some(source) = source {
             self.side().sources.push_back((source, moves));
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn push_usual(&mut self, envelope: Arc<Envelope<P>>, id: Option<SubscriptionId>, qos: QoS, retain: bool) {
+        let (is_timed, has_source) = (false, false);
+        push_in_place(&mut self.ring, || Packed { envelope, id, qos, retain, is_timed, has_source });
+        self.end += 1;
+    }
+
+    /// The copies at the front that have no source, deadline or timing: up to `limit`, and none from
+    /// the number `stop` on.
+    #[inline(always)]
+    pub(super) fn usual(&self, limit: usize, stop: u64) -> impl Iterator<Item = &Packed<P>> {
+        let has_lane = self.side.as_ref().is_some_and(|side| side.lane.len() > 0);
+        let before_stop = stop.saturating_sub(self.end - self.ring.len() as u64);
+        let limit = if has_lane { 0 } else { before_stop.min(limit as u64) as usize };
+        let is_usual = |it: &&Packed<P>| !(it.is_timed | it.has_source) && it.envelope.deadline.is_none();
+        self.ring.iter().take(limit).take_while(is_usual)
+    }
+
+    /// Takes this many of the [usual](Self::usual) copies, which have no places.
+    #[inline(always)]
+    pub(super) fn pop_usual(&mut self, count: usize) -> impl Iterator<Item = Entry<P>> {
+        // A range tells a `Vec` its exact length, so that each is written straight into it.
+        (0..count).map(|_| self.ring.pop_front().expect("it has that many").unpack(0, || None))
     }
 
     /// The first copy, if `wanted` says so given its number and its message.
@@ -130,7 +180,7 @@ impl<P> Queue<P> {
             if !entry.is_reliable() {
                 return Some(entry);
             }
-            self.side().lane.push(entry.place, entry, effects);
+            self.side().lane.push(entry.place, || entry, effects);
         }
     }
 
@@ -216,7 +266,7 @@ impl<P> Queue<P> {
     #[cold]
     fn unpack_all(&mut self, effects: &mut Effects<'_, P>) -> &mut Side<P> {
         while let Some(entry) = self.pop_ring_if(|_, _| true) {
-            self.side().lane.push(entry.place, entry, effects);
+            self.side().lane.push(entry.place, || entry, effects);
         }
         self.trim();
         self.side()

@@ -87,6 +87,13 @@ pub(super) struct Extras<P> {
     pub(super) strain: Option<Box<Strain<P>>>,
 }
 
+impl<P> Extras<P> {
+    #[cold]
+    pub(super) fn new() -> Box<Self> {
+        Box::new(Self { held: Held::default(), replays: None, strain: None })
+    }
+}
+
 /// What only an inbox that has been behind or full needs.
 pub(super) struct Strain<P> {
     pub(super) pace: Option<Pace>,
@@ -206,8 +213,7 @@ impl<P> Inbox<P> {
 
     #[inline]
     pub(super) fn extras(&mut self) -> &mut Extras<P> {
-        let new = || Box::new(Extras { held: Held::default(), replays: None, strain: None });
-        self.extras.get_or_insert_with(new)
+        self.extras.get_or_insert_with(Extras::new)
     }
 
     #[inline]
@@ -260,36 +266,45 @@ impl<P> Inbox<P> {
 
     /// Counts a copy against the limits.
     #[inline(always)]
-    pub(super) fn add_load(&mut self, entry: &Entry<P>) {
+    pub(super) fn add_load(&mut self, size: usize, is_reliable: bool) {
         self.len += 1;
-        self.bytes += entry.size();
-        if entry.is_reliable() {
+        self.bytes += size;
+        if is_reliable {
             self.reliable_len += 1;
-            self.reliable_bytes += entry.size();
+            self.reliable_bytes += size;
         }
     }
 
     #[inline(always)]
-    pub(super) fn remove_load(&mut self, entry: &Entry<P>) {
+    pub(super) fn remove_load(&mut self, size: usize, is_reliable: bool) {
         self.len -= 1;
-        self.bytes -= entry.size();
-        if entry.is_reliable() {
+        self.bytes -= size;
+        if is_reliable {
             self.reliable_len -= 1;
-            self.reliable_bytes -= entry.size();
+            self.reliable_bytes -= size;
         }
+    }
+
+    /// The same for many copies, and for those of them that are at QoS 1 or 2.
+    #[inline(always)]
+    pub(super) fn remove_loads(&mut self, all: Load, reliable: Load) {
+        self.len -= all.copies as u32;
+        self.bytes -= all.bytes;
+        self.reliable_len -= reliable.copies as u32;
+        self.reliable_bytes -= reliable.bytes;
     }
 
     /// Counts a copy against the limits and the budget. Its message is [held](Effects::hold) already.
     #[inline(always)]
     pub(super) fn count_in(&mut self, entry: &Entry<P>, effects: &mut Effects<'_, P>) {
-        self.add_load(entry);
+        self.add_load(entry.size(), entry.is_reliable());
         effects.charged += entry.cost();
         self.mark_active(effects);
     }
 
     #[inline(always)]
     pub(super) fn count_out(&mut self, entry: &Entry<P>, effects: &mut Effects<'_, P>) {
-        self.remove_load(entry);
+        self.remove_load(entry.size(), entry.is_reliable());
         effects.released += entry.cost();
         effects.release(&entry.envelope);
     }

@@ -24,10 +24,10 @@ impl Superseded {
     /// The number of the oldest superseded copy, which the caller must remove.
     pub(super) fn take_oldest<P>(&mut self, lane: &Lane<Entry<P>>) -> Option<u64> {
         for entry in lane.since(self.next) {
-            let topic = &entry.envelope.topic;
+            let topic = entry.envelope.topic();
             let earlier = self.latest.insert(self.keys.hash_one(topic), entry.place);
             let earlier = earlier.and_then(|place| lane.get(place));
-            let earlier = earlier.filter(|earlier| earlier.envelope.topic == *topic);
+            let earlier = earlier.filter(|earlier| earlier.envelope.topic() == topic);
             self.older.extend(earlier.map(|earlier| Reverse(earlier.place)));
             self.next = entry.place + 1;
         }

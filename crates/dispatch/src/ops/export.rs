@@ -84,7 +84,7 @@ fn save<P: Clone>(envelope: &Envelope<P>, now: Instant) -> SavedMessage<P> {
         qos: envelope.qos,
         retain: envelope.retain,
         time_left: envelope.time_left(now),
-        ..SavedMessage::new(envelope.topic.clone(), envelope.payload.clone())
+        ..SavedMessage::new(envelope.topic().to_owned(), envelope.payload().clone())
     }
 }
 
@@ -93,8 +93,10 @@ fn save_once<P: Clone>(
     now: Instant,
     exported: &mut Exported<P>,
 ) -> Arc<SavedMessage<P>> {
+    let is_shared = envelope.copies() > 1 || envelope.original().is_some();
+    let envelope = envelope.original().unwrap_or(envelope);
     let (address, new) = (Arc::as_ptr(envelope).addr(), || Arc::new(save(envelope, now)));
-    if envelope.copies() <= 1 {
+    if !is_shared {
         return exported.get(&address).map_or_else(new, |(_, saved)| Arc::clone(saved));
     }
     Arc::clone(&exported.entry(address).or_insert_with(|| (Arc::clone(envelope), new())).1)

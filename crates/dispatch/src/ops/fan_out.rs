@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::core::Core;
 use super::offer::{Offer, Origin, Outcome, offer};
 use super::select::{Merged, Selection, authorize};
@@ -20,6 +22,9 @@ const TIMED_COPIES: usize = 8;
 
 /// How many sessions ahead a publisher asks for a queue's line. It asks for an inbox twice as far.
 const AHEAD: usize = 4;
+
+/// In a wide fan-out, this many copies share each [proxy](Envelope::proxy).
+const COPIES_OF_A_PROXY: usize = 64;
 
 /// A message on its way to inboxes, and what has become of it so far.
 pub(super) struct Outgoing<P> {
@@ -59,12 +64,50 @@ pub(super) fn fan_out<P>(
     selection: Selection<'_>,
     effects: &mut Effects<'_, P>,
 ) {
-    messages.iter().for_each(|message| effects.hold(&message.envelope, selection.copies));
+    if selection.copies < 2 * COPIES_OF_A_PROXY {
+        messages.iter().for_each(|message| effects.hold(&message.envelope, selection.copies));
+        push_to_sessions(core, messages, selection.plain, effects);
+    } else {
+        push_through_proxies(core, messages, selection, effects);
+    }
+    finish(core, messages, sender, selection, effects);
+}
+
+#[inline(never)]
+fn push_through_proxies<P>(
+    core: &Core<P>,
+    messages: &mut [Outgoing<P>],
+    selection: Selection<'_>,
+    effects: &mut Effects<'_, P>,
+) {
+    let originals = SmallVec::<[_; 1]>::from_iter(messages.iter().map(|it| Arc::clone(&it.envelope)));
+    let mut rest = selection.plain;
+    while !rest.is_empty() {
+        let (copies, routes) = rest.chunk_by(Route::eq).take(COPIES_OF_A_PROXY).fold((0, 0), |(copies, routes), own| (copies + 1, routes + own.len()));
+        for (message, original) in messages.iter_mut().zip(&originals) {
+            message.envelope = Arc::new(Envelope::proxy(original));
+            effects.hold(&message.envelope, copies);
+        }
+        push_to_sessions(core, messages, &rest[..routes], effects);
+        rest = &rest[routes..];
+    }
+    for (message, original) in messages.iter_mut().zip(originals) {
+        effects.hold(&original, selection.groups.len());
+        message.envelope = original;
+    }
+}
+
+#[inline(always)]
+fn push_to_sessions<P>(
+    core: &Core<P>,
+    messages: &mut [Outgoing<P>],
+    plain: &[Route],
+    effects: &mut Effects<'_, P>,
+) {
     let slot = |route: &Route| core.sessions.slot(route.session().slot);
-    let [mut inboxes, mut tails] =
-        [1, AHEAD].map(|start| selection.plain.iter().skip(start).map(slot));
+    let [mut inboxes, mut tails] = [1, AHEAD].map(|start| plain.iter().skip(start).map(slot));
     inboxes.by_ref().take(2 * AHEAD).for_each(Slot::prefetch);
-    for routes in selection.sessions() {
+    for routes in plain.chunk_by(Route::eq) {
         inboxes.next().into_iter().for_each(Slot::prefetch);
         tails.next().into_iter().for_each(Slot::prefetch_tail);
         if core.policy.delivery.is_some() {
@@ -74,7 +117,6 @@ pub(super) fn fan_out<P>(
         }
         effects.wake_now();
     }
-    finish(core, messages, sender, selection, effects);
 }
 
 /// Gives the groups their copies, and the last message any backpressure. No lock may be held.
@@ -135,7 +177,7 @@ fn push_if_authorized<P>(
     effects: &mut Effects<'_, P>,
 ) {
     for message in messages {
-        let Envelope { topic, payload, .. } = &*message.envelope;
+        let (topic, payload) = message.envelope.contents();
         match authorize(core, routes[0].session(), topic, payload, effects) {
             Ok(()) => push_to_session(core, std::slice::from_mut(message), routes, effects),
             Err(reason) => message.drop_copy(reason, effects),

@@ -131,8 +131,8 @@ fn move_copy<P>(
     let hook = core.hooks.on_no_member.read().clone();
     if let Some(hook) = hook {
         let parts = MessageParts {
-            topic: &envelope.topic,
-            payload: &envelope.payload,
+            topic: envelope.topic(),
+            payload: envelope.payload(),
             sender: None,
             qos: envelope.qos,
             retain: envelope.retain,

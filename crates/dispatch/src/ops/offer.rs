@@ -57,7 +57,7 @@ pub(super) enum Outcome<T> {
 impl<'a, P> Offer<'a, P> {
     pub(super) fn subject(&self) -> Subject<'a, P> {
         let sender = if let Origin::Publish(sender) = self.origin { sender } else { None };
-        let Envelope { topic, payload, .. } = &**self.envelope;
+        let (topic, payload) = self.envelope.contents();
         Subject { group: self.group, topic, payload, sender }
     }
 }

@@ -2,10 +2,10 @@
 
 use std::task::Waker;
 
-use super::core::Core;
-use super::replay;
 use smallvec::SmallVec;
 
+use super::core::Core;
+use super::replay;
 use crate::effects::buffer::{Effects, Garbage};
 use crate::inbox::{Inbox, ReplayStep};
 use crate::sessions::Attachment;
@@ -28,14 +28,14 @@ pub(crate) fn lock_inbox<P>(
     inbox.check(connection).map(|()| inbox).map_err(|ended| core.explain(ended))
 }
 
-/// Hands up to `credit` copies to `take`. If it finds none, it takes `waker`, which will be woken.
+/// Moves up to `credit` copies to `into`. If it finds none, it takes `waker`, which will be woken.
 #[inline]
 pub(crate) fn receive<P>(
     core: &Core<P>,
     session: &Attachment,
     credit: usize,
     waker: &mut Option<Waker>,
-    mut take: impl FnMut(Delivery<P>),
+    into: &mut impl Extend<Delivery<P>>,
     effects: &mut Effects<'_, P>,
 ) -> Result<usize, SessionEnded> {
     let (connection, mut count, mut no_hand_back) = (session.connection(), 0, None);
@@ -52,7 +52,7 @@ pub(crate) fn receive<P>(
             no_hand_back = Some(core.sessions.record(connection.slot));
             continue;
         }
-        count += inbox.drain(credit - count, &mut take, effects);
+        count += inbox.drain(credit - count, into, effects);
         let Some(step) = inbox.next_replay_step(credit - count) else {
             if count == 0 && waker.is_some() {
                 inbox.wait(waker, credit > 0, effects);
@@ -61,7 +61,7 @@ pub(crate) fn receive<P>(
             return Ok(count);
         };
         drop((inbox, no_hand_back.take()));
-        match receive_replay(core, session, step, &mut take, effects) {
+        match receive_replay(core, session, step, into, effects) {
             Ok(Some(copies)) => count += copies,
             // A long search for few matches must not keep a runtime's thread from its other tasks.
             Ok(None) if waker.is_some() => {
@@ -94,14 +94,14 @@ fn receive_replay<P>(
     core: &Core<P>,
     session: &Attachment,
     mut step: ReplayStep,
-    take: &mut impl FnMut(Delivery<P>),
+    into: &mut impl Extend<Delivery<P>>,
     effects: &mut Effects<'_, P>,
 ) -> Result<Option<usize>, SessionEnded> {
     let mut page = replay::read(core, &mut step, &session.client_id, effects);
     let (copies, is_finished) = (page.copies.len(), step.replay.cursor.is_finished());
     let mut inbox = lock_inbox(core, session.connection())?;
     replay::change(core, &mut inbox, effects, |inbox, effects| {
-        inbox.finish_replay_step(step, &mut page.copies, take, effects);
+        inbox.finish_replay_step(step, &mut page.copies, into, effects);
     });
     effects.tally.replays.add(copies + page.denied);
     effects.tally.copies.add(copies + page.denied);
@@ -122,7 +122,7 @@ pub(crate) fn settle<P>(
         // Declared first, so that the messages are dropped after the lock.
         let mut settled = SmallVec::<[_; SETTLED_TOGETHER]>::new();
         let mut inbox = lock_inbox(core, connection)?;
-        inbox.release(receipts, |entry| settled.push(entry.envelope), effects);
+        inbox.release(receipts, |message| settled.push(message), effects);
         effects.count_deliveries(settled.len());
         count += settled.len();
     }
@@ -142,10 +142,10 @@ pub(crate) fn discard<P>(
         // It was counted as delivered when it was received.
         None => _ = effects.tally.copies.add(1),
         Some(receipt) => {
-            let Some(entry) = is_own.then(|| inbox.release_one(receipt, effects)).flatten() else {
+            let Some(message) = is_own.then(|| inbox.release_one(receipt, effects)).flatten() else {
                 return Ok(());
             };
-            effects.drop_later(Garbage::Message(entry.envelope));
+            effects.drop_later(Garbage::Message(message));
         }
     }
     effects.count_drop(DropReason::Undeliverable);

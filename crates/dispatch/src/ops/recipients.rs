@@ -44,7 +44,7 @@ pub(crate) fn name_recipients<P: Payload>(
     let envelope = Envelope::new(&header, payload, size, effects.deadline(header.lifetime));
     let (stored, turn) =
         store(core, envelope, header.sender, Arrival::Live, effects).map_err(Refusal::new)?;
-    Ok(name_all(&stored.payload, Some(turn), effects))
+    Ok(name_all(stored.payload(), Some(turn), effects))
 }
 
 #[inline]

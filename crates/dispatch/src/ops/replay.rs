@@ -76,12 +76,12 @@ pub(super) fn read<P>(
         bytes >= step.bytes
     }) {
         copies.truncate(last + 1);
-        *cursor = Cursor::new(filter.filter()).after(Some(&copies[last].envelope.topic));
+        *cursor = Cursor::new(filter.filter()).after(Some(copies[last].envelope.topic()));
     }
     copies.retain(|copy| !copy.envelope.has_expired(|| effects.now()));
     let (found, session) = (copies.len(), route.session());
     copies.retain(|Entry { envelope, .. }| {
-        let (topic, payload) = (&*envelope.topic, &envelope.payload);
+        let (topic, payload) = (envelope.topic(), envelope.payload());
         let request =
             DeliveryRequest { client_id, session, topic, payload, group: None, is_replay: true };
         core.allows_delivery(&request, effects)

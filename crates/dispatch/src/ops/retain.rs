@@ -96,10 +96,10 @@ fn push_late<P>(
     effects: &mut Effects<'_, P>,
 ) {
     let (session, envelope) = (routes[0].session(), Arc::clone(&message.envelope));
-    let verdict = authorize(core, session, &envelope.topic, &envelope.payload, effects);
-    let _turn = core.retained.turns.take(&envelope.topic);
+    let verdict = authorize(core, session, envelope.topic(), envelope.payload(), effects);
+    let _turn = core.retained.turns.take(envelope.topic());
     let is_current =
-        if is_deletion { core.retained.lacks(&envelope.topic) } else { envelope.is_stored() };
+        if is_deletion { core.retained.lacks(envelope.topic()) } else { envelope.is_stored() };
     match verdict.and(if is_current { Ok(()) } else { Err(DropReason::Superseded) }) {
         Ok(()) => push_to_session(core, slice::from_mut(message), routes, effects),
         Err(reason) => message.drop_copy(reason, effects),
@@ -123,16 +123,16 @@ pub(super) fn store<'a, P: Payload>(
     arrival: Arrival,
     effects: &mut Effects<'_, P>,
 ) -> Result<(Arc<Envelope<P>>, TopicTurn<'a>), PublishError> {
-    let (is_deletion, mut envelope) = (envelope.payload.is_empty(), Arc::new(envelope));
+    let (is_deletion, mut envelope) = (envelope.payload().is_empty(), Arc::new(envelope));
     if envelope.deadline.is_some() {
         remove_expired(core, EXPIRED_FOR_EACH, effects);
     }
     let mut attempt = |effects: &mut Effects<'_, P>| {
-        let turn = core.retained.turns.take(&envelope.topic);
+        let turn = core.retained.turns.take(envelope.topic());
         let version = &mut Arc::get_mut(&mut envelope).expect("it has not been stored").version;
         *version = if arrival == Arrival::Live { turn.version } else { 0 };
         let stored = || Stored { envelope: Arc::clone(&envelope), sender: sender.map(Arc::from) };
-        replace(core, &turn, &envelope.topic, (!is_deletion).then(stored), effects).map(|()| turn)
+        replace(core, &turn, envelope.topic(), (!is_deletion).then(stored), effects).map(|()| turn)
     };
     let turn = attempt(effects).or_else(|full| {
         match remove_expired(core, EXPIRED_WHEN_FULL, effects) {
@@ -152,9 +152,9 @@ pub(super) fn remove_expired<P>(
     for removed in 0..most {
         let Some(first) = core.retained.next_to_expire() else { return removed };
         let has_expired = first.has_expired(|| effects.now());
-        let turn = has_expired.then(|| core.retained.turns.take(&first.topic));
+        let turn = has_expired.then(|| core.retained.turns.take(first.topic()));
         if let Some(turn) = turn.filter(|_| first.is_stored()) {
-            _ = replace(core, &turn, &first.topic, None, effects);
+            _ = replace(core, &turn, first.topic(), None, effects);
             effects.tally.retained_expired.add(1);
         }
         effects.drop_later(Garbage::Message(first));

@@ -49,7 +49,7 @@ impl<P> Stored<P> {
         let Some(Self { envelope, sender }) = stored else { return Usage::default() };
         let sender = sender.as_deref().map(str::len);
         let memory = envelope.cost()
-            + TopicIndex::<Self>::cost(&envelope.topic)
+            + TopicIndex::<Self>::cost(envelope.topic())
             + sender.map_or(0, heap::shared_allocation)
             + envelope.deadline.map_or(0, |_| heap::element::<(Expiry, usize)>());
         Usage { messages: 1, bytes: envelope.size + sender.unwrap_or(0), memory }

@@ -42,12 +42,12 @@ pub struct Delivery<P = Bytes> {
 impl<P> Delivery<P> {
     /// The name that it was published to.
     pub fn topic(&self) -> &TopicName {
-        &self.entry.envelope.topic
+        self.entry.envelope.topic()
     }
 
     /// The payload, which every copy shares.
     pub fn payload(&self) -> &P {
-        &self.entry.envelope.payload
+        self.entry.envelope.payload()
     }
 
     /// The lower of the published QoS and the highest that a matching subscription was granted.

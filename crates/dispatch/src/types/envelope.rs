@@ -1,10 +1,11 @@
 //! What all the copies of one message share.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use topicroute_topic::TopicNameBuf;
+use topicroute_topic::{TopicName, TopicNameBuf};
 
 use super::clock::Deadline;
 use super::heap;
@@ -24,7 +25,6 @@ pub(crate) struct Envelope<P> {
     pub(crate) version: u64,
     /// When the publish began, if it is one of those sampled.
     pub(crate) sampled_at: Option<Instant>,
-    pub(crate) topic: TopicNameBuf,
     /// The topic's bytes and the payload's.
     pub(crate) size: usize,
     pub(crate) deadline: Option<Deadline>,
@@ -32,7 +32,13 @@ pub(crate) struct Envelope<P> {
     pub(crate) retain: bool,
     /// A message with one copy skips the count of holders, and its locked instructions.
     pub(crate) has_one_copy: bool,
-    pub(crate) payload: P,
+    body: Body<P>,
+}
+
+enum Body<P> {
+    Own { topic: TopicNameBuf, payload: P },
+    /// A proxy counts as one holder of the original, which is never a proxy.
+    ProxyFor(Arc<Envelope<P>>),
 }
 
 /// The bytes that a message counts for in an inbox.
@@ -43,6 +49,8 @@ pub(crate) fn size_of_message(header: &Header<'_>, payload: &impl Payload) -> us
 }
 
 impl<P> Envelope<P> {
+    const PROXY_COST: usize = heap::shared_allocation(size_of::<Self>());
+
     #[inline]
     pub(crate) fn new(
         header: &Header<'_>,
@@ -54,13 +62,43 @@ impl<P> Envelope<P> {
             holders: AtomicUsize::new(0),
             version: 0,
             sampled_at: None,
-            topic: header.topic.to_owned(),
             size,
             deadline,
             qos: header.qos,
             retain: header.retain,
             has_one_copy: false,
-            payload,
+            body: Body::Own { topic: header.topic.to_owned(), payload },
+        }
+    }
+
+    /// Stands in for a message that is not retained, among some of its copies. With counts of their
+    /// own, the threads that work through a wide fan-out do not all write to one cache line.
+    pub(crate) fn proxy(original: &Arc<Self>) -> Self {
+        let body = Body::ProxyFor(Arc::clone(original));
+        Self { holders: AtomicUsize::new(0), body, ..**original }
+    }
+
+    /// What it is a proxy for, if it is one.
+    #[inline]
+    pub(crate) fn original(&self) -> Option<&Arc<Self>> {
+        if let Body::ProxyFor(original) = &self.body { Some(original) } else { None }
+    }
+
+    #[inline]
+    pub(crate) fn topic(&self) -> &TopicName {
+        self.contents().0
+    }
+
+    #[inline]
+    pub(crate) fn payload(&self) -> &P {
+        self.contents().1
+    }
+
+    #[inline]
+    pub(crate) fn contents(&self) -> (&TopicName, &P) {
+        match &self.original().map_or(self, |original| original).body {
+            Body::Own { topic, payload } => (topic, payload),
+            Body::ProxyFor(_) => unreachable!("an original is never a proxy"),
         }
     }
 
@@ -101,14 +139,20 @@ impl<P> Envelope<P> {
     pub(crate) fn hold(&self, copies: usize) -> usize {
         let is_first =
             copies > 0 && (self.has_one_copy || self.holders.fetch_add(copies, Relaxed) == 0);
-        if is_first { self.cost() } else { 0 }
+        if is_first { self.cost_with(|original| original.hold(1)) } else { 0 }
     }
 
     /// Counts one copy fewer, and gives what that frees of the queues' memory.
     #[inline]
     pub(crate) fn release(&self) -> usize {
         let is_last = self.has_one_copy || self.holders.fetch_sub(1, Relaxed) == 1;
-        if is_last { self.cost() } else { 0 }
+        if is_last { self.cost_with(Self::release) } else { 0 }
+    }
+
+    /// Its own memory, and for a proxy whatever `count` gives for the original.
+    #[inline]
+    fn cost_with(&self, count: fn(&Self) -> usize) -> usize {
+        self.original().map_or(self.cost(), |original| Self::PROXY_COST + count(original))
     }
 
     /// How many copies of it are in inboxes, if that is counted.
