@@ -1,16 +1,18 @@
 //! The router and its rival, behind one interface. Neither drops anything: a publisher that is 256
 //! messages ahead of a subscriber waits for it.
 
+use std::ops::Range;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ahash::AHashMap;
 use tokio::runtime::Runtime;
 use tokio::sync::mpsc::{self, Receiver, Sender};
 use tokio::task::JoinHandle;
+use topicroute::trie::prefetch_to_write;
 use topicroute::{
     Message, Overflow, Publisher, Router, Session, SessionOptions, SubscriptionFilter,
-    SubscriptionOptions,
+    SubscriptionOptions, Worker,
 };
 use topicroute_benches::engine::name;
 
@@ -93,7 +95,8 @@ impl<const WORKERS: usize> System for Ours<WORKERS> {
         let (share, mut sessions) = (sessions.len().div_ceil(WORKERS), sessions.into_iter());
         let spawn = |_| {
             let own = sessions.by_ref().take(share).map(|session| (session, check));
-            runtime.spawn(read_all(self.0.clone(), own.collect()))
+            let (router, own) = (self.0.clone(), own.collect());
+            runtime.spawn_blocking(move || read_all(&router, own))
         };
         (0..WORKERS).map(spawn).collect()
     }
@@ -108,19 +111,29 @@ async fn read_session(mut session: Session<Probe>, mut check: Check) -> Finished
     (Instant::now(), Box::new(session))
 }
 
-async fn read_all(router: Router<Probe>, mut sessions: Vec<(Session<Probe>, Check)>) -> Finished {
+fn read_all(router: &Router<Probe>, mut sessions: Vec<(Session<Probe>, Check)>) -> Finished {
     let (mut worker, mut copies, mut unfinished) = (router.worker(), Vec::new(), sessions.len());
     for (token, (session, _)) in sessions.iter_mut().enumerate() {
         worker.add(session, token).expect("the session lasts");
     }
     while unfinished > 0 {
-        let (session, check) = &mut sessions[worker.ready().await];
+        let token = worker.blocking_ready(Duration::MAX).expect("it has no timeout");
+        prefetch_upcoming(&worker, &sessions);
+        let (session, check) = &mut sessions[token];
         if session.try_recv_batch(&mut copies, CAPACITY).expect("the session lasts") > 0 {
             check.receive(copies.drain(..).map(|copy| *copy.payload()));
             unfinished -= usize::from(check.is_done());
         }
     }
     (Instant::now(), Box::new(sessions))
+}
+
+#[inline]
+pub(crate) fn prefetch_upcoming<P: topicroute::Payload, T>(worker: &Worker<P>, sessions: &[T]) {
+    if let Some(token) = worker.upcoming() {
+        let Range { start, end } = sessions[token..=token].as_ptr_range();
+        [start.addr(), end.addr() - 1].into_iter().for_each(prefetch_to_write);
+    }
 }
 
 /// Tuned channels: a hash map of topics, and for each subscriber a task and a bounded tokio channel,

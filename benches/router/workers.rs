@@ -13,6 +13,7 @@ use topicroute_benches::engine::name;
 
 use crate::Results;
 use crate::shape::Shape;
+use crate::systems::prefetch_upcoming;
 
 /// The messages that a thread publishes before it serves its sessions.
 const BURST: usize = 64;
@@ -96,6 +97,7 @@ fn serve<const SIZE: usize>(
         while owed > 0
             && let Some(token) = worker.blocking_ready(patience)
         {
+            prefetch_upcoming(&worker, sessions);
             let (session, next) = &mut sessions[token];
             owed -= session.try_recv_batch(&mut copies, BURST).expect("the session lasts");
             receipts.extend(copies.iter().filter_map(Delivery::receipt));

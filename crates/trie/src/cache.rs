@@ -30,7 +30,10 @@ const LARGEST_SHARE: usize = 8;
 struct Entry {
     hash: u32,
     stamp: Stamp,
-    text: Range<u32>,
+    text_start: u32,
+    text_len: u16,
+    /// What was said of the values when they were arranged, if they have been.
+    note: Option<bool>,
     values: Range<u32>,
 }
 
@@ -49,6 +52,9 @@ pub(crate) struct Cache<V> {
     is_cramped: bool,
     pub(crate) credit: Credit,
 }
+
+/// The index of a current entry.
+pub(crate) struct Hit(usize);
 
 /// The values of one topic, as its match finds them.
 pub(crate) struct Recording<'c, V> {
@@ -80,20 +86,35 @@ impl<V: Copy> Cache<V> {
         }
     }
 
-    /// The topic's values, if they are known and current.
+    /// The topic's entry, if it has one that is current.
     #[inline(always)]
     pub(crate) fn get(
         &mut self,
         hash: u32,
         topic: &[u8],
         counters: &ChangeCounters,
-    ) -> Option<&[V]> {
-        let (watch, entry) = (self.watch.as_ref()?, &self.entries[self.search(hash, topic).ok()?]);
+    ) -> Option<Hit> {
+        let (watch, index) = (self.watch.as_ref()?, self.search(hash, topic).ok()?);
+        let entry = &self.entries[index];
         if !(counters.are(watch) && watch.is_current(&entry.stamp)) {
             return None;
         }
         self.credit.count_hit(entry.values.len());
-        Some(&self.values[span(&entry.values)])
+        Some(Hit(index))
+    }
+
+    #[inline(always)]
+    pub(crate) fn values(&self, Hit(index): Hit) -> &[V] {
+        &self.values[span(&self.entries[index].values)]
+    }
+
+    /// The values as `arrange` has left them, now or at an earlier hit, and what it said.
+    #[inline(always)]
+    pub(crate) fn arranged(&mut self, Hit(index): Hit, arrange: impl FnOnce(&mut [V]) -> bool) -> (&[V], bool) {
+        let Entry { values, note, .. } = &mut self.entries[index];
+        let values = &mut self.values[span(values)];
+        let note = *note.get_or_insert_with(|| arrange(values));
+        (values, note)
     }
 
     /// The index of the topic's entry, or else the free slot where it would go.
@@ -104,7 +125,8 @@ impl<V: Copy> Cache<V> {
         loop {
             let index = self.slots.get(slot).and_then(|index| index.checked_sub(1)).ok_or(slot)?;
             let entry = &self.entries[index as usize];
-            if entry.hash == hash && self.text[span(&entry.text)] == *topic {
+            let start = entry.text_start as usize;
+            if entry.hash == hash && self.text[start..start + usize::from(entry.text_len)] == *topic {
                 return Ok(index as usize);
             }
             slot = (slot + 1) & mask;
@@ -190,12 +212,13 @@ impl<V: Copy> Recording<'_, V> {
         let values = first as u32..cache.values.len() as u32;
         match cache.search(hash, topic) {
             Ok(index) => {
-                (cache.entries[index].stamp, cache.entries[index].values) = (stamp, values)
+                let entry = &mut cache.entries[index];
+                (entry.stamp, entry.values, entry.note) = (stamp, values, None);
             }
             Err(slot) => {
-                let text = cache.text.len() as u32..(cache.text.len() + topic.len()) as u32;
+                let (text_start, text_len) = (cache.text.len() as u32, topic.len() as u16);
                 cache.text.extend_from_slice(topic);
-                cache.entries.push(Entry { hash, stamp, text, values });
+                cache.entries.push(Entry { hash, stamp, text_start, text_len, note: None, values });
                 cache.slots[slot] = cache.entries.len() as u32;
             }
         }

@@ -60,5 +60,7 @@ mod trie;
 
 pub use matcher::Matcher;
 pub use raw::prefetch_to_write;
+#[cfg(not(topicroute_loom))]
+pub use raw::{SpinGuard, SpinMutex};
 pub use stats::{CacheStats, TrieStats};
 pub use trie::Trie;

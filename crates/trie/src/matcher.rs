@@ -1,5 +1,5 @@
-use std::fmt;
 use std::sync::Arc;
+use std::{fmt, mem};
 
 use topicroute_topic::TopicName;
 
@@ -10,6 +10,9 @@ use crate::index::Index;
 use crate::raw::Split;
 use crate::stats::CacheStats;
 use crate::sync;
+
+/// Room for more values than this is freed once it has gone unused.
+const KEPT_VALUES: usize = 1 << 12;
 
 /// One worker's way into a [`Trie`](crate::Trie): scratch space, and a cache of recent topics.
 ///
@@ -22,11 +25,13 @@ pub struct Matcher<V: Copy + 'static> {
     split: Box<Split>,
     /// Made for the first batch.
     batch: Option<Box<Batch>>,
+    /// The values to be arranged, when the cache does not have them.
+    found: Vec<V>,
 }
 
 impl<V: Copy> Matcher<V> {
     pub(crate) fn new(index: Arc<Index<V>>, cache_bytes: usize) -> Self {
-        Self { index, cache: Cache::new(cache_bytes), split: Box::default(), batch: None }
+        Self { index, cache: Cache::new(cache_bytes), split: Box::default(), batch: None, found: Vec::new() }
     }
 
     /// Calls `visit` with the value of each subscription that matches `topic`, in no set order.
@@ -37,6 +42,31 @@ impl<V: Copy> Matcher<V> {
         } else {
             self.search(topic.as_str().as_bytes(), visit);
         }
+    }
+
+    /// The same values as a slice, in the order that `arrange` gives them, and what it returned.
+    ///
+    /// While a topic's values stay in the cache, so does that result, and `arrange` is not called
+    /// again. So pass the same function each time. The slice's memory is kept until the next call.
+    #[inline]
+    pub fn arranged_matches(&mut self, topic: &TopicName, arrange: impl FnOnce(&mut [V]) -> bool) -> (&[V], bool) {
+        let name = topic.as_str().as_bytes();
+        if self.found.capacity() > KEPT_VALUES.max(4 * self.found.len()) {
+            self.found = Vec::new();
+        }
+        self.found.clear();
+        let hash = self.cache.credit.allows(1).then(|| self.index.keys.text(name));
+        if let Some(hit) = hash.and_then(|hash| self.cache.get(hash, name, &self.index.counters)) {
+            return self.cache.arranged(hit, arrange);
+        }
+        let mut found = mem::take(&mut self.found);
+        match hash {
+            Some(hash) => self.search_and_record(name, hash, Miss::Alone, |value| found.push(value)),
+            None => self.search(name, |value| found.push(value)),
+        }
+        self.found = found;
+        let note = arrange(&mut self.found);
+        (&self.found, note)
     }
 
     #[inline(never)]
@@ -54,7 +84,7 @@ impl<V: Copy> Matcher<V> {
     fn match_with_cache(&mut self, name: &[u8], miss: Miss, mut visit: impl FnMut(V)) {
         let hash = self.index.keys.text(name);
         match self.cache.get(hash, name, &self.index.counters) {
-            Some(values) => values.iter().for_each(|&value| visit(value)),
+            Some(hit) => self.cache.values(hit).iter().for_each(|&value| visit(value)),
             None => self.search_and_record(name, hash, miss, visit),
         }
     }

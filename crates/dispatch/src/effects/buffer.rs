@@ -184,7 +184,9 @@ impl<'a, P> Effects<'a, P> {
     /// Lets one subscriber start while a publisher goes on to the next. No lock may be held.
     #[inline]
     pub(crate) fn wake_now(&mut self) {
-        if let Some(waker) = self.waker.take() {
+        if self.waker.is_some()
+            && let Some(waker) = self.waker.take()
+        {
             self.call(|| waker.wake());
         }
     }

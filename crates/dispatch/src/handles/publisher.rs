@@ -25,7 +25,7 @@ use crate::types::backpressure::Backpressure;
 use crate::types::error::PublishError;
 use crate::types::message::{Message, Payload};
 use crate::types::published::{Published, Recipient};
-use crate::types::route::{Route, Routes};
+use crate::types::route::{Route, Routes, arrange};
 
 /// A publisher frees room for more matches than this once it has used it.
 const KEPT_ROUTES: usize = 1 << 16;
@@ -122,7 +122,9 @@ impl<P: Payload> Publisher<P> {
             for ((header, length), routes) in runs.into_iter().zip(matches) {
                 let run = batch.by_ref().take(length);
                 if length > 1 {
-                    let selection = select(core, &header, &mut scratch.routes[routes]);
+                    let routes = &mut scratch.routes[routes];
+ let overlaps = arrange(routes);
+ let selection = select(core, &header, routes, overlaps);
                     let results =
                         publish_run(core, run, selection, sample, &mut Operation::new(core));
                     results.into_iter().for_each(&mut outcome);
@@ -193,7 +195,7 @@ impl Scratch {
     ) -> (impl Iterator<Item = Range<usize>> + use<P>, Option<Sample>) {
         let (mut operation, mut counts, mut end) = (Operation::new(core), [0; BATCH], 0);
         self.prepare(topics.len(), &operation);
-        let sample = time_match(core, publishes, &mut operation, || {
+        let ((), sample) = time_match(core, publishes, &mut operation, || {
             self.matcher.for_each_match_in_batch(topics, |index, route| {
                 self.routes.push(route);
                 counts[index] += 1;
@@ -253,10 +255,14 @@ impl Scratch {
     }
 }
 
-/// Appends the routes that match a topic.
+/// As [`Core::find`], with each topic's arrangement kept in the matcher's cache.
 #[inline]
-fn finder(matcher: &mut Matcher<Route>) -> impl FnMut(&TopicName, &mut Routes) {
-    |topic, routes| matcher.for_each_match(topic, |route| routes.push(route))
+fn finder(matcher: &mut Matcher<Route>) -> impl FnMut(&TopicName, &mut Routes) -> bool {
+    |topic, routes| {
+        let (found, overlaps) = matcher.arranged_matches(topic, arrange);
+        routes.extend_from_slice(found);
+        overlaps
+    }
 }
 
 impl<P> Drop for Publisher<P> {

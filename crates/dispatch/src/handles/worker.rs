@@ -4,6 +4,7 @@ use std::fmt;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
+use std::thread;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -20,10 +21,18 @@ use crate::types::error::SessionEnded;
 use crate::types::message::Payload;
 
 /// How many sessions ahead a worker asks for an inbox and its first copy.
-const AHEAD: usize = 6;
+const AHEAD: usize = 8;
 
 /// A task that has been given this many sessions without a wait lets other tasks run.
 const TURN: u32 = 256;
+
+/// A thread yields and looks again this often before it sleeps. Waking it costs a publisher as much as
+/// several messages do.
+const LOOKS: u32 = 32;
+
+/// After a round of fewer sessions than this, a thread yields this often before the next.
+const SHORT_ROUND: usize = 128;
+const PAUSE: u32 = 4;
 
 /// A list with room for more sessions than this is freed once it is mostly unused.
 const KEPT_CAPACITY: usize = 1 << 12;
@@ -103,10 +112,27 @@ impl<P: Payload> Worker<P> {
         self.next(None)
     }
 
+    /// A token that is likely to come a few calls from now. With many sessions, start to load what you
+    /// keep for it, as with [`prefetch_to_write`].
+    #[inline]
+    pub fn upcoming(&self) -> Option<usize> {
+        let (Ready::Copies { token, .. } | Ready::Failed { token }) = *self.round.get(self.position + AHEAD / 2)?;
+        Some(token)
+    }
+
     /// [`ready`](Self::ready) for a thread: it sleeps, and gives `None` after `timeout`.
     /// `Duration::MAX` waits as long as it takes.
     pub fn blocking_ready(&mut self, timeout: Duration) -> Option<usize> {
-        self.try_ready().or_else(|| {
+        let looks = if timeout.is_zero() { 0 } else { LOOKS };
+        // On a publisher's heels, it would take every cache line that the publisher is still using.
+        if looks > 0 && self.position == self.round.len() && (1..SHORT_ROUND).contains(&self.position) {
+            (0..PAUSE).for_each(|_| thread::yield_now());
+        }
+        let look_again = |worker: &mut Self| {
+            thread::yield_now();
+            worker.try_ready()
+        };
+        self.try_ready().or_else(|| (0..looks).find_map(|_| look_again(self))).or_else(|| {
             let poll = |context: &mut Context<'_>| {
                 self.next(Some(context.waker())).map_or(Poll::Pending, Poll::Ready)
             };
@@ -152,7 +178,7 @@ impl<P: Payload> Worker<P> {
 
     #[inline]
     fn prefetch(&self, position: usize) {
-        if let Some(&Ready::Copies { slot, first: [copy, message] }) = self.round.get(position) {
+        if let Some(&Ready::Copies { slot, first: [copy, message], .. }) = self.round.get(position) {
             self.core.sessions.slot(slot).prefetch();
             [copy, message, message + 64].into_iter().for_each(prefetch_to_write);
         }

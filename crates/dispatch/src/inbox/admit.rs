@@ -5,10 +5,11 @@
 
 use std::sync::Arc;
 
+use super::pace::Load;
 use super::state::{AttachState, Inbox};
 use crate::effects::buffer::Effects;
 use crate::types::clock::Second;
-use crate::types::entry::{COPY_COST, Entry};
+use crate::types::entry::Entry;
 use crate::types::envelope::Envelope;
 use crate::types::keys::SessionKey;
 use crate::types::message::QoS;
@@ -21,7 +22,9 @@ use crate::types::stats::DropReason;
 const MOST_EVICTIONS: usize = 1 << 16;
 
 impl<P> Inbox<P> {
-    /// Queues the copy for one subscription if that is all there is to do, and says whether it did.
+    /// Queues the copy for one subscription if that is all there is to do, and says whether it did:
+    /// its message has no deadline, and the inbox stays short of any limit that slows a publisher.
+    /// The caller charges [`COPY_COST`](crate::types::entry::COPY_COST) for it.
     ///
     /// Apart from [`push`](Self::push), so that the usual copy is built in registers.
     #[inline(always)]
@@ -32,13 +35,17 @@ impl<P> Inbox<P> {
         effects: &mut Effects<'_, P>,
     ) -> bool {
         let size = envelope.size + size_of_val(route.id().as_slice());
-        let is_usual = route.session() == self.key && self.fits(size) && envelope.deadline.is_none();
+        let load = Load { copies: self.len as usize + 1, bytes: self.bytes + size };
+        let percent = u64::from(self.options.soft_percent);
+        let is_usual = route.session() == self.key
+            && load.copies as u64 * 100 <= u64::from(self.options.messages) * percent
+            && load.bytes as u64 <= self.options.bytes as u64 / 128 * percent
+            && load.weight() <= effects.fair_share;
         if is_usual {
             let (qos, retain) = (envelope.qos.min(route.qos()), envelope.retain && route.keeps_retain());
-            self.add_load(size, qos != QoS::AtMostOnce);
-            effects.charged += COPY_COST;
-            self.mark_active(effects);
             self.queue.push_usual(Arc::clone(envelope), route.id(), qos, retain);
+            self.add_load(size, qos != QoS::AtMostOnce);
+            self.mark_active(effects);
             self.wake_receiver(effects);
         }
         is_usual

@@ -117,8 +117,8 @@ impl<P> Queue<P> {
 
     #[inline(always)]
     pub(super) fn push_usual(&mut self, envelope: Arc<Envelope<P>>, id: Option<SubscriptionId>, qos: QoS, retain: bool) {
-        let (is_timed, has_source) = (false, false);
-        push_in_place(&mut self.ring, || Packed { envelope, id, qos, retain, is_timed, has_source });
+        let build = move || Packed { envelope, id, qos, retain, is_timed: false, has_source: false };
+        push_in_place(&mut self.ring, build);
         self.end += 1;
     }
 

@@ -4,8 +4,12 @@ use std::mem;
 use std::task::Waker;
 
 use crossbeam_utils::CachePadded;
+use topicroute_trie::prefetch_to_write;
 
-use crate::types::sync::Mutex;
+use crate::types::sync::SpinMutex;
+
+/// How far past its end a publisher asks for the list's memory, which the worker had last.
+const AHEAD: usize = 8;
 
 /// A session on the list.
 #[derive(Clone, Copy)]
@@ -13,6 +17,8 @@ pub(crate) enum Ready {
     /// Its inbox has the token, and knows whether the session is still this worker's.
     Copies {
         slot: u32,
+        /// Its token when it was listed, which is only a hint.
+        token: usize,
         /// The addresses of its first copy and of that one's message, to prefetch.
         first: [usize; 2],
     },
@@ -21,7 +27,7 @@ pub(crate) enum Ready {
 }
 
 #[derive(Default)]
-pub(crate) struct ReadyList(CachePadded<Mutex<State>>);
+pub(crate) struct ReadyList(CachePadded<SpinMutex<State>>);
 
 #[derive(Default)]
 struct State {
@@ -32,10 +38,11 @@ struct State {
 
 impl ReadyList {
     /// Gives the worker's waker, if it waits.
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&self, session: Ready) -> Option<Waker> {
         let mut state = self.0.lock();
         if !state.is_closed {
+            prefetch_to_write(state.sessions.as_ptr_range().end.wrapping_add(AHEAD).addr());
             state.sessions.push(session);
         }
         state.waker.take()

@@ -241,24 +241,32 @@ impl<P> Inbox<P> {
 
     #[inline]
     pub(super) fn wake_receiver(&mut self, effects: &mut Effects<'_, P>) {
-        if std::mem::take(&mut self.wants_copies) {
+        if self.wants_copies {
             self.announce_copies(effects);
         }
     }
 
     fn announce_copies(&mut self, effects: &mut Effects<'_, P>) {
+        self.wants_copies = false;
         effects.wake(self.waker.take());
         if let Some(link) = &self.worker
             && !std::mem::replace(&mut self.is_listed, true)
         {
             let (slot, first) = (self.key.slot, self.queue.first_addresses());
-            effects.wake(link.list.push(Ready::Copies { slot, first }));
+            effects.wake(link.list.push(Ready::Copies { slot, token: link.token, first }));
         }
     }
 
     /// Marks the inbox as having memory for `maintain` and the budget to look after.
     #[inline]
     pub(super) fn mark_active(&mut self, effects: &Effects<'_, P>) {
+        if self.listing != Listing::Busy {
+            self.mark_busy(effects);
+        }
+    }
+
+    #[inline(never)]
+    fn mark_busy(&mut self, effects: &Effects<'_, P>) {
         if std::mem::replace(&mut self.listing, Listing::Busy) == Listing::Unlisted {
             effects.tally.newly_active.lock().push(self.key.slot);
         }

@@ -12,7 +12,7 @@ use crate::effects::buffer::Effects;
 use crate::types::error::PublishError;
 use crate::types::message::{Message, Payload};
 use crate::types::published::Published;
-use crate::types::route::Route;
+use crate::types::route::{Route, arrange};
 
 /// The most messages of a batch that are matched together, or pushed together.
 pub(crate) const BATCH: usize = 16;
@@ -27,7 +27,8 @@ pub(crate) fn publish_matched<P: Payload>(
     effects: &mut Effects<'_, P>,
 ) -> Result<Published, Refused<P>> {
     check_policy(core, &message)?;
-    let selection = select(core, &message.header, routes);
+    let overlaps = arrange(routes);
+    let selection = select(core, &message.header, routes, overlaps);
     publish_selected(core, message, selection, if_sampled(core, sample, effects), effects)
 }
 

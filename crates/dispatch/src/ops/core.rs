@@ -21,7 +21,7 @@ use crate::types::error::SessionEnded;
 use crate::types::hooks::Hooks;
 use crate::types::policy::{DeliveryRequest, Policy};
 use crate::types::restored::Restored;
-use crate::types::route::Routes;
+use crate::types::route::{Routes, arrange};
 use crate::types::stats::RouterStats;
 
 pub(crate) struct Core<P> {
@@ -62,10 +62,11 @@ pub(crate) struct Schedule {
 }
 
 impl<P> Core<P> {
-    /// Appends the routes that match `topic`.
+    /// Fills `routes` with those that match `topic`, and gives what [`arrange`] says of them.
     #[inline]
-    pub(crate) fn find(&self, topic: &TopicName, routes: &mut Routes) {
+    pub(crate) fn find(&self, topic: &TopicName, routes: &mut Routes) -> bool {
         self.subscriptions.trie.for_each_match(topic, |route| routes.push(route));
+        arrange(routes)
     }
 
     /// Whoever has locked an inbox or a stripe of ids since the shutdown did sees it.

@@ -1,5 +1,6 @@
 //! One copy into the inbox of each selected session, and of one member of each selected group.
 
+use std::slice;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -10,7 +11,7 @@ use super::select::{Merged, Selection, authorize};
 use crate::effects::buffer::Effects;
 use crate::sessions::Slot;
 use crate::types::backpressure::Backpressure;
-use crate::types::entry::Entry;
+use crate::types::entry::{COPY_COST, Entry};
 use crate::types::envelope::Envelope;
 use crate::types::message::QoS;
 use crate::types::published::Published;
@@ -23,8 +24,8 @@ const TIMED_COPIES: usize = 8;
 /// How many sessions ahead a publisher asks for a queue's line. It asks for an inbox twice as far.
 const AHEAD: usize = 4;
 
-/// In a wide fan-out, this many copies share each [proxy](Envelope::proxy).
-const COPIES_OF_A_PROXY: usize = 64;
+/// A wide fan-out goes to this many sessions at a time, which share a [proxy](Envelope::proxy).
+const PART: usize = 64;
 
 /// A message on its way to inboxes, and what has become of it so far.
 pub(super) struct Outgoing<P> {
@@ -49,6 +50,11 @@ impl<P> Outgoing<P> {
     }
 
     #[inline]
+    fn is_usual(&self) -> bool {
+        !self.is_sampled && self.envelope.deadline.is_none()
+    }
+
+    #[inline]
     fn times_next_copy(&self) -> bool {
         self.is_sampled && fastrand::usize(..self.published.matches.max(1)) < TIMED_COPIES
     }
@@ -64,13 +70,26 @@ pub(super) fn fan_out<P>(
     selection: Selection<'_>,
     effects: &mut Effects<'_, P>,
 ) {
-    if selection.copies < 2 * COPIES_OF_A_PROXY {
+    let sessions = selection.copies - selection.groups.len();
+    if sessions <= PART {
         messages.iter().for_each(|message| effects.hold(&message.envelope, selection.copies));
-        push_to_sessions(core, messages, selection.plain, effects);
+        push_to_sessions(core, messages, (selection.plain, sessions), effects);
     } else {
         push_through_proxies(core, messages, selection, effects);
     }
     finish(core, messages, sender, selection, effects);
+}
+
+/// Gives the routes of each `PART` sessions, and how many sessions that is.
+fn parts(selection: Selection<'_>) -> impl Iterator<Item = (&[Route], usize)> {
+    let mut rest = selection.plain;
+    std::iter::from_fn(move || {
+        let (sessions, routes) = match selection.overlaps() {
+            true => rest.chunk_by(Route::eq).take(PART).fold((0, 0), |(sessions, routes), own| (sessions + 1, routes + own.len())),
+            false => (rest.len().min(PART), rest.len().min(PART)),
+        };
+        Some((rest.split_off(..routes)?, sessions)).filter(|_| sessions > 0)
+    })
 }
 
 #[inline(never)]
@@ -81,15 +100,12 @@ fn push_through_proxies<P>(
     effects: &mut Effects<'_, P>,
 ) {
     let originals = SmallVec::<[_; 1]>::from_iter(messages.iter().map(|it| Arc::clone(&it.envelope)));
-    let mut rest = selection.plain;
-    while !rest.is_empty() {
-        let (copies, routes) = rest.chunk_by(Route::eq).take(COPIES_OF_A_PROXY).fold((0, 0), |(copies, routes), own| (copies + 1, routes + own.len()));
+    for (routes, sessions) in parts(selection) {
         for (message, original) in messages.iter_mut().zip(&originals) {
             message.envelope = Arc::new(Envelope::proxy(original));
-            effects.hold(&message.envelope, copies);
+            effects.hold(&message.envelope, sessions);
         }
-        push_to_sessions(core, messages, &rest[..routes], effects);
-        rest = &rest[routes..];
+        push_to_sessions(core, messages, (routes, sessions), effects);
     }
     for (message, original) in messages.iter_mut().zip(originals) {
         effects.hold(&original, selection.groups.len());
@@ -97,26 +113,60 @@ fn push_through_proxies<P>(
     }
 }
 
+/// For the routes of this many sessions, which is `PART` at most.
 #[inline(always)]
 fn push_to_sessions<P>(
     core: &Core<P>,
     messages: &mut [Outgoing<P>],
-    plain: &[Route],
+    (routes, sessions): (&[Route], usize),
     effects: &mut Effects<'_, P>,
 ) {
-    let slot = |route: &Route| core.sessions.slot(route.session().slot);
-    let [mut inboxes, mut tails] = [1, AHEAD].map(|start| plain.iter().skip(start).map(slot));
-    inboxes.by_ref().take(2 * AHEAD).for_each(Slot::prefetch);
-    for routes in plain.chunk_by(Route::eq) {
-        inboxes.next().into_iter().for_each(Slot::prefetch);
-        tails.next().into_iter().for_each(Slot::prefetch_tail);
-        if core.policy.delivery.is_some() {
+    let has_hook = core.policy.delivery.is_some();
+    if let [message] = messages && message.is_usual() && sessions == routes.len() && !has_hook {
+        return push_usual_copies(core, message, routes, effects);
+    }
+    let mut slot = core.sessions.slot_finder();
+    let mut ahead = routes.iter().map(|route| slot(route.session().slot));
+    ahead.by_ref().take(AHEAD).for_each(Slot::prefetch);
+    for routes in routes.chunk_by(Route::eq) {
+        ahead.next().into_iter().for_each(Slot::prefetch);
+        if has_hook {
             push_if_authorized(core, messages, routes, effects);
         } else {
             push_to_session(core, messages, routes, effects);
         }
         effects.wake_now();
     }
+}
+
+/// The loop that most copies go through: one message, and one route for each session.
+#[inline(never)]
+fn push_usual_copies<P>(
+    core: &Core<P>,
+    message: &mut Outgoing<P>,
+    routes: &[Route],
+    effects: &mut Effects<'_, P>,
+) {
+    let (mut find, mut slots, mut usual) = (core.sessions.slot_finder(), SmallVec::<[_; PART]>::new(), 0);
+    slots.extend(routes.iter().map(|route| find(route.session().slot)));
+    let slots = &slots[..];
+    slots.iter().take(2 * AHEAD).skip(1).for_each(|slot| slot.prefetch());
+    for (position, (&route, slot)) in routes.iter().zip(slots).enumerate() {
+        slots.get(position + 2 * AHEAD).inspect(|slot| slot.prefetch());
+        slots.get(position + AHEAD).inspect(|slot| slot.prefetch_tail());
+        let mut inbox = slot.inbox.lock();
+        if inbox.push_usual(&message.envelope, route, effects) {
+            slot.note_tail(&inbox);
+            drop(inbox);
+            usual += 1;
+        } else {
+            drop(inbox);
+            push_to_session(core, slice::from_mut(message), &[route], effects);
+        }
+        effects.wake_now();
+    }
+    message.published.reached += usual;
+    effects.charged += usual * COPY_COST;
 }
 
 /// Gives the groups their copies, and the last message any backpressure. No lock may be held.
@@ -141,7 +191,7 @@ pub(super) fn finish<P>(
 }
 
 /// Pushes one copy of each message, for these routes of one session.
-#[inline(always)]
+#[inline(never)]
 pub(super) fn push_to_session<P>(
     core: &Core<P>,
     messages: &mut [Outgoing<P>],
@@ -153,10 +203,11 @@ pub(super) fn push_to_session<P>(
     let mut inbox = slot.inbox.lock();
     for message in messages {
         let is_timed = message.times_next_copy();
-        let (envelope, is_usual) = (&message.envelope, routes.len() == 1 && !is_timed);
+        let envelope = &message.envelope;
+        let is_usual = routes.len() == 1 && !is_timed && envelope.deadline.is_none() && inbox.push_usual(envelope, routes[0], effects);
+        effects.charged += usize::from(is_usual) * COPY_COST;
         let entry = || Entry { is_timed, ..merged_entry(envelope, routes) };
-        let is_queued = is_usual && inbox.push_usual(envelope, routes[0], effects)
-            || inbox.push(session, entry(), effects);
+        let is_queued = is_usual || inbox.push(session, entry(), effects);
         highest = highest.max(envelope.qos);
         message.published.count(is_queued);
     }
@@ -179,7 +230,7 @@ fn push_if_authorized<P>(
     for message in messages {
         let (topic, payload) = message.envelope.contents();
         match authorize(core, routes[0].session(), topic, payload, effects) {
-            Ok(()) => push_to_session(core, std::slice::from_mut(message), routes, effects),
+            Ok(()) => push_to_session(core, slice::from_mut(message), routes, effects),
             Err(reason) => message.drop_copy(reason, effects),
         }
     }

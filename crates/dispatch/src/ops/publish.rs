@@ -17,21 +17,21 @@ use crate::types::message::{Message, Payload};
 use crate::types::published::Published;
 use crate::types::route::Routes;
 
-/// Publishes one message, whose routes `find` appends.
+/// Publishes one message, whose routes `find` gives as [`Core::find`] does.
 #[inline]
 pub(crate) fn publish<P: Payload>(
     core: &Core<P>,
     message: Message<'_, P>,
     routes: &mut Routes,
-    mut find: impl FnMut(&TopicName, &mut Routes),
+    mut find: impl FnMut(&TopicName, &mut Routes) -> bool,
     effects: &mut Effects<'_, P>,
 ) -> Result<Published, Refused<P>> {
     check_policy(core, &message)?;
     if message.header.is_stored() {
         return publish_retained(core, message, routes, &mut find, effects);
     }
-    let sample = time_match(core, 1, effects, || find(message.header.topic, routes));
-    let selection = select(core, &message.header, routes);
+    let (overlaps, sample) = time_match(core, 1, effects, || find(message.header.topic, routes));
+    let selection = select(core, &message.header, routes, overlaps);
     publish_selected(core, message, selection, sample, effects)
 }
 

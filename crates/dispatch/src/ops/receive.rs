@@ -13,7 +13,7 @@ use crate::types::delivery::{Delivery, Receipt};
 use crate::types::error::SessionEnded;
 use crate::types::keys::Connection;
 use crate::types::stats::DropReason;
-use crate::types::sync::MutexGuard;
+use crate::types::sync::SpinGuard;
 
 /// The most copies that are settled under one lock.
 const SETTLED_TOGETHER: usize = 32;
@@ -23,7 +23,7 @@ const SETTLED_TOGETHER: usize = 32;
 pub(crate) fn lock_inbox<P>(
     core: &Core<P>,
     connection: Connection,
-) -> Result<MutexGuard<'_, Inbox<P>>, SessionEnded> {
+) -> Result<SpinGuard<'_, Inbox<P>>, SessionEnded> {
     let inbox = core.sessions.inbox(connection.slot).lock();
     inbox.check(connection).map(|()| inbox).map_err(|ended| core.explain(ended))
 }

@@ -16,13 +16,13 @@ use crate::types::published::{Published, Recipient};
 use crate::types::route::{Route, Routes};
 use crate::types::stats::DropReason;
 
-/// Stores a message if it is retained, and names its recipients, whose routes `find` appends.
+/// Stores a message if it is retained, and names its recipients. `find` is like [`Core::find`].
 #[inline]
 pub(crate) fn name_recipients<P: Payload>(
     core: &Core<P>,
     message: Message<'_, P>,
     routes: &mut Routes,
-    find: impl FnOnce(&TopicName, &mut Routes),
+    find: impl FnOnce(&TopicName, &mut Routes) -> bool,
     mut visit: impl FnMut(Recipient<'_>, &P),
     effects: &mut Effects<'_, P>,
 ) -> Result<Published, Refused<P>> {
@@ -30,9 +30,9 @@ pub(crate) fn name_recipients<P: Payload>(
     let Message { header, payload } = message;
     let size = size_of_message(&header, &payload);
     let name_all = |payload: &P, mut turn: Option<TopicTurn<'_>>, effects: &mut Effects<'_, P>| {
-        let sample = time_match(core, 1, effects, || find(header.topic, routes));
+        let (overlaps, sample) = time_match(core, 1, effects, || find(header.topic, routes));
         turn.iter_mut().for_each(|turn| turn.begin_visit(header.topic));
-        let selection = select(core, &header, routes);
+        let selection = select(core, &header, routes, overlaps);
         selection.count(header.topic, size, effects.tally);
         let published = name_selected(core, &header, payload, selection, &mut visit, effects);
         record(sample, &published, effects);
@@ -63,7 +63,7 @@ fn name_selected<P>(
         dropped += 1;
     };
     let has_hook = core.policy.delivery.is_some();
-    if has_hook || selection.copies < selection.len() {
+    if has_hook || selection.overlaps() {
         for routes in selection.sessions() {
             let ask = || authorize(core, routes[0].session(), header.topic, payload, effects);
             match has_hook.then(ask) {

@@ -36,15 +36,15 @@ pub(super) fn publish_retained<P: Payload>(
     core: &Core<P>,
     Message { header, payload }: Message<'_, P>,
     routes: &mut Routes,
-    find: &mut dyn FnMut(&TopicName, &mut Routes),
+    find: &mut dyn FnMut(&TopicName, &mut Routes) -> bool,
     effects: &mut Effects<'_, P>,
 ) -> Result<Published, Refused<P>> {
     let (size, is_deletion) = (size_of_message(&header, &payload), payload.is_empty());
     // The budget and the delivery hook are asked before the turn, about those who match so far.
     let (has_hook, mut verdicts) = (core.policy.delivery.is_some(), Verdicts::new());
     if has_hook || Envelope::<P>::cost_of(size) > core.budget.allowance() {
-        find(header.topic, routes);
-        let selection = select(core, &header, routes);
+        let overlaps = find(header.topic, routes);
+        let selection = select(core, &header, routes, overlaps);
         if let Err(error) =
             check_budget(core, header.qos, cost::<P>(size, selection), selection, effects)
         {
@@ -60,8 +60,8 @@ pub(super) fn publish_retained<P: Payload>(
     envelope.sampled_at = core.sampling.takes(effects.tally.publishes.get()).then(|| effects.now());
     let (envelope, turn) =
         store(core, envelope, header.sender, Arrival::Live, effects).map_err(Refusal::new)?;
-    let sample = time_match(core, 1, effects, || find(header.topic, routes));
-    let selection = select(core, &header, routes);
+    let (overlaps, sample) = time_match(core, 1, effects, || find(header.topic, routes));
+    let selection = select(core, &header, routes, overlaps);
     selection.count(header.topic, size, effects.tally);
     effects.hold(&envelope, selection.copies);
     let (mut message, mut unasked) = (Outgoing::new(envelope, selection), Vec::new());

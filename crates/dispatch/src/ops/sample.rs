@@ -15,20 +15,21 @@ pub(crate) struct Sample {
 
 /// Runs the match of this thread's next few publishes, and times it only if one is sampled.
 #[inline]
-pub(crate) fn time_match<P>(
+pub(crate) fn time_match<P, T>(
     core: &Core<P>,
     publishes: usize,
     effects: &mut Effects<'_, P>,
-    find: impl FnOnce(),
-) -> Option<Sample> {
+    find: impl FnOnce() -> T,
+) -> (T, Option<Sample>) {
     let is_sampled =
         (effects.tally.publishes.get()..).take(publishes).any(|n| core.sampling.takes(n));
     let started = is_sampled.then(|| effects.read_clock());
-    find();
-    started.map(|started| {
+    let found = find();
+    let sample = started.map(|started| {
         let elapsed = effects.read_clock().saturating_duration_since(started);
         Sample { started, match_duration: elapsed / publishes as u32 }
-    })
+    });
+    (found, sample)
 }
 
 /// The timing of a batch's match, if this thread's next publish is one of those sampled.

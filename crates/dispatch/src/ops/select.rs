@@ -31,6 +31,11 @@ impl<'a> Selection<'a> {
         self.plain.len() + self.groups.len()
     }
 
+    /// Whether any session has several routes.
+    pub(super) fn overlaps(&self) -> bool {
+        self.copies < self.len()
+    }
+
     /// Counts the publish of one message of this size.
     #[inline]
     pub(super) fn count(&self, topic: &TopicName, size: usize, tally: &Tally) {
@@ -77,56 +82,15 @@ impl Merged {
     }
 }
 
-/// Puts each session's routes side by side, and the groups last. Says whether any has several.
-///
-/// Sorting them all would cost about as much as the match. Overlap is rare, so a sieve on the low
-/// bits of the slot finds the few routes that may share a session, and only those are sorted.
-#[inline]
-fn arrange(routes: &mut [Route]) -> bool {
-    const WORDS: usize = 64;
-    const FEW: usize = 6;
-    let mut alone = 0;
-    if (FEW..WORDS * 64).contains(&routes.len()) {
-        let (mut seen, mut again) = ([0_u64; WORDS], [0_u64; WORDS]);
-        let mesh = |route: Route| {
-            let slot = route.session().index();
-            (slot / 64 % WORDS, 1_u64 << (slot % 64))
-        };
-        let mut needs_sorting = false;
-        for &route in &*routes {
-            let (word, bit) = mesh(route);
-            if seen[word] & bit != 0 || route.is_group() {
-                again[word] |= bit;
-                needs_sorting = true;
-            }
-            seen[word] |= bit;
-        }
-        if !needs_sorting {
-            return false;
-        }
-        for position in 0..routes.len() {
-            let (word, bit) = mesh(routes[position]);
-            if again[word] & bit == 0 {
-                if alone != position {
-                    routes.swap(alone, position);
-                }
-                alone += 1;
-            }
-        }
-    }
-    routes[alone..].sort_unstable_by_key(|route| route.target());
-    routes[alone..].array_windows().any(|[one, next]| one == next)
-}
-
 /// Picks out the routes that apply to a message.
 #[inline]
 pub(crate) fn select<'a, P>(
     core: &Core<P>,
     header: &Header<'_>,
     routes: &'a mut [Route],
+    overlaps: bool,
 ) -> Selection<'a> {
     let is_unmatched = routes.is_empty();
-    let overlaps = arrange(routes);
     let groups = routes.iter().rev().take_while(|route| route.is_group()).count();
     let (plain, groups) = routes.split_at_mut(routes.len() - groups);
     let (plain, groups) = match header.audience {

@@ -6,18 +6,18 @@ use std::sync::atomic::Ordering::Relaxed;
 use topicroute_trie::prefetch_to_write;
 
 use crate::inbox::Inbox;
-use crate::types::sync::Mutex;
+use crate::types::sync::SpinMutex;
 
-#[repr(C)]
+#[repr(C, align(64))]
 pub(crate) struct Slot<P> {
     /// The likely address of the inbox's next copy, which can be read without its lock.
     tail: AtomicUsize,
-    pub(crate) inbox: Mutex<Inbox<P>>,
+    pub(crate) inbox: SpinMutex<Inbox<P>>,
 }
 
 impl<P> Slot<P> {
     pub(super) fn vacant(number: u32) -> Self {
-        Self { tail: AtomicUsize::new(0), inbox: Mutex::new(Inbox::vacant(number)) }
+        Self { tail: AtomicUsize::new(0), inbox: SpinMutex::new(Inbox::vacant(number)) }
     }
 
     /// Asks for the fields that every copy touches.

@@ -11,7 +11,7 @@ use super::slot::Slot;
 use crate::inbox::Inbox;
 use crate::types::error::OpenError;
 use crate::types::heap;
-use crate::types::sync::{Mutex, MutexGuard};
+use crate::types::sync::{Mutex, MutexGuard, SpinMutex};
 
 /// A stripe's table is copied when it doubles, and whoever opens a session in it waits meanwhile.
 const STRIPES: usize = if cfg!(topicroute_loom) { 1 } else { 1024 };
@@ -66,13 +66,25 @@ impl<P> Sessions<P> {
     }
 
     #[inline]
-    pub(crate) fn inbox(&self, slot: u32) -> &Mutex<Inbox<P>> {
+    pub(crate) fn inbox(&self, slot: u32) -> &SpinMutex<Inbox<P>> {
         &self.slot(slot).inbox
     }
 
     #[inline]
     pub(crate) fn slot(&self, slot: u32) -> &Slot<P> {
         &self.pages[slot as usize / PAGE].slots[slot as usize % PAGE]
+    }
+
+    /// Looks up one slot after another, sooner when they are in one page.
+    #[inline(always)]
+    pub(crate) fn slot_finder<'a>(&'a self) -> impl FnMut(u32) -> &'a Slot<P> {
+        let (mut first, mut page) = (0, &[][..]);
+        move |slot| {
+            page.get((slot as usize).wrapping_sub(first)).unwrap_or_else(|| {
+                (first, page) = (slot as usize / PAGE * PAGE, &self.pages[slot as usize / PAGE].slots);
+                &page[slot as usize % PAGE]
+            })
+        }
     }
 
     pub(crate) fn record(&self, slot: u32) -> MutexGuard<'_, Record> {

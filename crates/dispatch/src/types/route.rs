@@ -94,3 +94,44 @@ impl Hash for Route {
         self.target().hash(state);
     }
 }
+
+/// Puts each session's routes side by side, and the groups last. Says whether any has several.
+///
+/// Sorting them all would cost about as much as the match. Overlap is rare, so a sieve on the low
+/// bits of the slot finds the few routes that may share a session, and only those are sorted.
+#[inline]
+pub(crate) fn arrange(routes: &mut [Route]) -> bool {
+    const WORDS: usize = 64;
+    const FEW: usize = 6;
+    let mut alone = 0;
+    if (FEW..WORDS * 64).contains(&routes.len()) {
+        let (mut seen, mut again) = ([0_u64; WORDS], [0_u64; WORDS]);
+        let mesh = |route: Route| {
+            let slot = route.session().index();
+            (slot / 64 % WORDS, 1_u64 << (slot % 64))
+        };
+        let mut needs_sorting = false;
+        for &route in &*routes {
+            let (word, bit) = mesh(route);
+            if seen[word] & bit != 0 || route.is_group() {
+                again[word] |= bit;
+                needs_sorting = true;
+            }
+            seen[word] |= bit;
+        }
+        if !needs_sorting {
+            return false;
+        }
+        for position in 0..routes.len() {
+            let (word, bit) = mesh(routes[position]);
+            if again[word] & bit == 0 {
+                if alone != position {
+                    routes.swap(alone, position);
+                }
+                alone += 1;
+            }
+        }
+    }
+    routes[alone..].sort_unstable_by_key(|route| route.target());
+    routes[alone..].array_windows().any(|[one, next]| one == next)
+}

@@ -6,12 +6,13 @@
 pub(crate) use {
     parking_lot::{Condvar, Mutex, MutexGuard, RwLock},
     std::sync::atomic::{AtomicBool, fence},
+    topicroute_trie::{SpinGuard, SpinMutex},
 };
 
 #[cfg(topicroute_loom)]
 pub(crate) use {
     loom::sync::atomic::{AtomicBool, fence},
-    model::{Condvar, Mutex, MutexGuard, RwLock},
+    model::{Condvar, Mutex, Mutex as SpinMutex, MutexGuard, MutexGuard as SpinGuard, RwLock},
 };
 
 /// Loom's locks, with the interface of parking_lot's.

@@ -42,6 +42,6 @@ pub(crate) use segment::{Probe, Usage};
 pub(crate) use separators::count_levels;
 pub(crate) use slot::Slot;
 #[cfg(not(topicroute_loom))]
-pub(crate) use spin::{SpinGuard, SpinMutex};
+pub use spin::{SpinGuard, SpinMutex};
 pub(crate) use split::{Level, Split};
 pub(crate) use table::Table;

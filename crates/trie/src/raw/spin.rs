@@ -14,10 +14,14 @@ use parking_lot::lock_api::{self, GuardSend, RawMutex};
 /// Sleeping lets a holder of lower priority run, and leaves the core alone during a long copy.
 const NAP: Duration = Duration::from_micros(50);
 
-pub(crate) type SpinMutex<T> = lock_api::Mutex<IsLocked, T>;
-pub(crate) type SpinGuard<'a, T> = lock_api::MutexGuard<'a, IsLocked, T>;
+/// A mutex that takes one locked instruction and not two, for data that is held briefly. Its waiters
+/// spin, then yield, and then poll between naps. The trie's writers and the router's inboxes use it.
+pub type SpinMutex<T> = lock_api::Mutex<IsLocked, T>;
 
-pub(crate) struct IsLocked(AtomicBool);
+/// Holds a [`SpinMutex`].
+pub type SpinGuard<'a, T> = lock_api::MutexGuard<'a, IsLocked, T>;
+
+pub struct IsLocked(AtomicBool);
 
 // SAFETY: only the swap that finds the flag clear takes the lock, and it stays set until `unlock`.
 // That swap's `Acquire` pairs with the `Release` there.
