@@ -105,7 +105,7 @@ BUGS = [
          "drop(group); core.subscriptions.groups.lock(offer.group).unwrap().apply_backpressure(effects);"},
         ["a_members_drain_wakes_its_groups_publisher"]),
     Bug("a worker unlocks its list between finding it empty and leaving its waker", "dispatch", "inbox/ready_list.rs",
-        {"mem::swap(&mut state.waker, waker);": "drop(state); mem::swap(&mut self.0.lock().waker, waker);"},
+        {"mem::swap(&mut state.waker, waker);": "drop(state); mem::swap(&mut self.state.lock().waker, waker);"},
         ["a_publish_wakes_a_worker", "a_takeover_wakes_a_worker"]),
     Bug("a session that joins a worker does not announce the copies that it has", "dispatch", "inbox/worker.rs",
         {"self.rearm_worker(true, true, effects);": "self.rearm_worker(true, false, effects);"},

@@ -5,7 +5,7 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use topicroute_trie::prefetch_to_write;
@@ -26,13 +26,10 @@ const AHEAD: usize = 8;
 /// A task that has been given this many sessions without a wait lets other tasks run.
 const TURN: u32 = 256;
 
-/// A thread yields and looks again this often before it sleeps. Waking it costs a publisher as much as
-/// several messages do.
-const LOOKS: u32 = 32;
-
-/// After a round of fewer sessions than this, a thread yields this often before the next.
-const SHORT_ROUND: usize = 128;
-const PAUSE: u32 = 4;
+/// The bounds on a thread's pause between rounds, and how long it then looks before it sleeps.
+const SHORTEST_PAUSE: Duration = Duration::from_micros(2);
+const LONGEST_PAUSE: Duration = Duration::from_micros(200);
+const LOOKING: Duration = Duration::from_micros(30);
 
 /// A list with room for more sessions than this is freed once it is mostly unused.
 const KEPT_CAPACITY: usize = 1 << 12;
@@ -54,13 +51,15 @@ pub struct Worker<P = Bytes> {
     round: Vec<Ready>,
     position: usize,
     since_wait: u32,
+    /// If a thread lingered before this round.
+    round_began: Option<Instant>,
 }
 
 impl<P: Payload> Router<P> {
     /// A worker with no sessions.
     pub fn worker(&self) -> Worker<P> {
         let (core, list) = (Arc::clone(&self.core), Arc::default());
-        Worker { core, list, round: Vec::new(), position: 0, since_wait: 0 }
+        Worker { core, list, round: Vec::new(), position: 0, since_wait: 0, round_began: None }
     }
 }
 
@@ -123,21 +122,36 @@ impl<P: Payload> Worker<P> {
     /// [`ready`](Self::ready) for a thread: it sleeps, and gives `None` after `timeout`.
     /// `Duration::MAX` waits as long as it takes.
     pub fn blocking_ready(&mut self, timeout: Duration) -> Option<usize> {
-        let looks = if timeout.is_zero() { 0 } else { LOOKS };
-        // On a publisher's heels, it would take every cache line that the publisher is still using.
-        if looks > 0 && self.position == self.round.len() && (1..SHORT_ROUND).contains(&self.position) {
-            (0..PAUSE).for_each(|_| thread::yield_now());
+        if self.position == self.round.len() && !timeout.is_zero() {
+            self.linger(timeout);
         }
-        let look_again = |worker: &mut Self| {
-            thread::yield_now();
-            worker.try_ready()
-        };
-        self.try_ready().or_else(|| (0..looks).find_map(|_| look_again(self))).or_else(|| {
+        self.try_ready().or_else(|| {
             let poll = |context: &mut Context<'_>| {
                 self.next(Some(context.waker())).map_or(Poll::Pending, Poll::Ready)
             };
             block_on(poll_fn(poll), timeout)
         })
+    }
+
+    /// Between a thread's rounds: pauses, and then looks for a while, since waking the thread would cost
+    /// a publisher as much as several messages do.
+    ///
+    /// On a publisher's heels it would find one copy in each inbox, and take every cache line that the
+    /// publisher is using. A pause of half the last round lets batches build up once it is two thirds
+    /// busy, and dies away below that.
+    fn linger(&mut self, timeout: Duration) {
+        let ended = Instant::now();
+        let worked = self.round_began.filter(|_| !self.list.take_backlog()).map(|began| ended - began);
+        let pause = worked.map_or(Duration::ZERO, |worked| (worked / 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
+        let mut now = ended;
+        while !(now - ended >= pause && self.begin_round(None)) {
+            if now - ended >= timeout.min(pause + LOOKING) {
+                return;
+            }
+            thread::yield_now();
+            now = Instant::now();
+        }
+        self.round_began = Some(now);
     }
 
     /// If it finds none, `waker` will be woken.
@@ -167,7 +181,7 @@ impl<P: Payload> Worker<P> {
             self.round = Vec::new();
         }
         self.round.clear();
-        self.position = 0;
+        (self.position, self.round_began) = (0, None);
         self.list.take(&mut self.round, &mut None);
         if self.round.is_empty() && waker.is_some() {
             self.list.take(&mut self.round, &mut waker.cloned());

@@ -1,6 +1,8 @@
 //! One worker's list of the sessions that have something for it.
 
 use std::mem;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 
 use crossbeam_utils::CachePadded;
@@ -27,7 +29,11 @@ pub(crate) enum Ready {
 }
 
 #[derive(Default)]
-pub(crate) struct ReadyList(CachePadded<SpinMutex<State>>);
+pub(crate) struct ReadyList {
+    state: CachePadded<SpinMutex<State>>,
+    /// Whether a receive has left copies behind of late.
+    has_backlog: AtomicBool,
+}
 
 #[derive(Default)]
 struct State {
@@ -40,7 +46,7 @@ impl ReadyList {
     /// Gives the worker's waker, if it waits.
     #[inline(always)]
     pub(super) fn push(&self, session: Ready) -> Option<Waker> {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         if !state.is_closed {
             prefetch_to_write(state.sessions.as_ptr_range().end.wrapping_add(AHEAD).addr());
             state.sessions.push(session);
@@ -48,13 +54,21 @@ impl ReadyList {
         state.waker.take()
     }
 
+    pub(super) fn note_backlog(&self) {
+        self.has_backlog.store(true, Relaxed);
+    }
+
+    pub(crate) fn take_backlog(&self) -> bool {
+        self.has_backlog.load(Relaxed) && self.has_backlog.swap(false, Relaxed)
+    }
+
     pub(super) fn is_closed(&self) -> bool {
-        self.0.lock().is_closed
+        self.state.lock().is_closed
     }
 
     /// Swaps the list for an empty one. If it has no session, it swaps wakers too.
     pub(crate) fn take(&self, empty: &mut Vec<Ready>, waker: &mut Option<Waker>) {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         if !state.sessions.is_empty() {
             mem::swap(&mut state.sessions, empty);
         } else if waker.is_some() {
@@ -65,7 +79,7 @@ impl ReadyList {
     /// Inboxes may keep it after this, and must not be left to drop a waker under their locks.
     pub(crate) fn close(&self) {
         let state =
-            mem::replace(&mut *self.0.lock(), State { is_closed: true, ..State::default() });
+            mem::replace(&mut *self.state.lock(), State { is_closed: true, ..State::default() });
         drop(state);
     }
 }

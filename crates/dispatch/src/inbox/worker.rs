@@ -43,9 +43,10 @@ impl<P> Inbox<P> {
         may_have_more: bool,
         effects: &mut Effects<'_, P>,
     ) {
-        if self.worker.is_some() {
+        if let Some(link) = &self.worker {
             self.wants_copies = wants_copies;
             if may_have_more && self.has_more() {
+                link.list.note_backlog();
                 self.wake_receiver(effects);
             }
         }
