@@ -1,4 +1,5 @@
-//! Publish to receipt on two tokio threads, with one publishing task.
+//! Publish to receipt on two threads, with one publishing task. A worker's thread takes the place of
+//! tokio's second.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -20,7 +21,8 @@ const BURST: u64 = 64;
 const PACED_SECONDS: f64 = 0.7;
 
 const RIVAL: &str = "tuned channels";
-const OURS: [(&str, Run); 2] = [("a task each", run::<Ours<0>>), ("two workers", run::<Ours<2>>)];
+const OURS: [(&str, Run); 2] =
+    [("a task each", run::<Ours<false>>), ("a worker", run::<Ours<true>>)];
 
 type Run = fn(&Shape, u64, Option<f64>) -> Result<Timing>;
 
@@ -81,7 +83,7 @@ pub(crate) fn run<S: System>(shape: &Shape, laps: u64, gap: Option<f64>) -> Resu
     let latency = Arc::new(Mutex::new(histogram()));
     let total = Arc::clone(&latency);
     let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(2)
+        .worker_threads(S::RUNTIME_THREADS)
         .on_thread_stop(move || LATENCY.with_borrow(|own| *total.lock() += own))
         .build()?;
     let (mut system, origin) = (S::default(), Instant::now());

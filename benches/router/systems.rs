@@ -28,6 +28,8 @@ type Reader = JoinHandle<Finished>;
 pub(crate) trait System: Default + Send + 'static {
     type Inbox: Send + 'static;
 
+    const RUNTIME_THREADS: usize = 2;
+
     /// A topic that reaches a subscriber to `filter`.
     fn topic_for(filter: &str) -> String;
 
@@ -40,8 +42,8 @@ pub(crate) trait System: Default + Send + 'static {
     fn read(&self, inboxes: Vec<Self::Inbox>, check: Check, runtime: &Runtime) -> Vec<Reader>;
 }
 
-/// The router, read by this many workers, or with none by a task for each session.
-pub(crate) struct Ours<const WORKERS: usize>(Router<Probe>, Publisher<Probe>);
+/// The router, read by a task for each session, or by one thread with a worker.
+pub(crate) struct Ours<const HAS_WORKER: bool>(Router<Probe>, Publisher<Probe>);
 
 pub(crate) fn open<P: topicroute::Payload>(router: &Router<P>, number: usize) -> Session<P> {
     let options =
@@ -54,7 +56,7 @@ pub(crate) fn subscribe<P: topicroute::Payload>(session: &Session<P>, filter: &s
     session.subscribe(filter, SubscriptionOptions::new()).expect("there is room");
 }
 
-impl<const WORKERS: usize> Default for Ours<WORKERS> {
+impl<const HAS_WORKER: bool> Default for Ours<HAS_WORKER> {
     fn default() -> Self {
         let router = Router::new();
         let publisher = router.publisher();
@@ -62,8 +64,10 @@ impl<const WORKERS: usize> Default for Ours<WORKERS> {
     }
 }
 
-impl<const WORKERS: usize> System for Ours<WORKERS> {
+impl<const HAS_WORKER: bool> System for Ours<HAS_WORKER> {
     type Inbox = Session<Probe>;
+
+    const RUNTIME_THREADS: usize = if HAS_WORKER { 1 } else { 2 };
 
     fn topic_for(filter: &str) -> String {
         filter.replace(['+', '#'], "x")
@@ -86,19 +90,17 @@ impl<const WORKERS: usize> System for Ours<WORKERS> {
     }
 
     fn read(&self, sessions: Vec<Self::Inbox>, check: Check, runtime: &Runtime) -> Vec<Reader> {
-        if WORKERS == 0 {
-            return sessions
-                .into_iter()
-                .map(|session| runtime.spawn(read_session(session, check)))
-                .collect();
+        if !HAS_WORKER {
+            return Vec::from_iter(
+                sessions.into_iter().map(|it| runtime.spawn(read_session(it, check))),
+            );
         }
-        let (share, mut sessions) = (sessions.len().div_ceil(WORKERS), sessions.into_iter());
-        let spawn = |_| {
-            let own = sessions.by_ref().take(share).map(|session| (session, check));
-            let (router, own) = (self.0.clone(), own.collect());
-            runtime.spawn_blocking(move || read_all(&router, own))
-        };
-        (0..WORKERS).map(spawn).collect()
+        let (worker, mut sessions) =
+            (self.0.worker(), Vec::from_iter(sessions.into_iter().map(|it| (it, check))));
+        for (token, (session, _)) in sessions.iter_mut().enumerate() {
+            worker.add(session, token).expect("the session lasts");
+        }
+        vec![runtime.spawn_blocking(move || read_all(worker, sessions))]
     }
 }
 
@@ -111,11 +113,8 @@ async fn read_session(mut session: Session<Probe>, mut check: Check) -> Finished
     (Instant::now(), Box::new(session))
 }
 
-fn read_all(router: &Router<Probe>, mut sessions: Vec<(Session<Probe>, Check)>) -> Finished {
-    let (mut worker, mut copies, mut unfinished) = (router.worker(), Vec::new(), sessions.len());
-    for (token, (session, _)) in sessions.iter_mut().enumerate() {
-        worker.add(session, token).expect("the session lasts");
-    }
+fn read_all(mut worker: Worker<Probe>, mut sessions: Vec<(Session<Probe>, Check)>) -> Finished {
+    let (mut copies, mut unfinished) = (Vec::new(), sessions.len());
     while unfinished > 0 {
         let token = worker.blocking_ready(Duration::MAX).expect("it has no timeout");
         prefetch_upcoming(&worker, &sessions);

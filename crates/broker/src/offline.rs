@@ -136,7 +136,8 @@ impl World {
         tasks.retain(|task| task.strong_count() > 0);
         loop {
             let ready = self.ready_connections();
-            let turns = tasks.iter().flat_map(Weak::upgrade).filter(|it| it.borrow_mut().poll(&ready, now));
+            let turns =
+                tasks.iter().flat_map(Weak::upgrade).filter(|it| it.borrow_mut().poll(&ready, now));
             if turns.count() == 0 && self.broker.publish_next_will(now) != Step::Published {
                 return;
             }
@@ -156,14 +157,14 @@ impl Line {
 impl Task {
     /// Says whether it took a turn.
     fn poll(&mut self, ready: &BTreeSet<usize>, now: Instant) -> bool {
-        let is_due = ready.contains(&self.connection.number()) || self.deadline.is_some_and(|deadline| deadline <= now);
+        let is_due = ready.contains(&self.connection.number())
+            || self.deadline.is_some_and(|deadline| deadline <= now);
         if !(self.is_woken.0.swap(false, Relaxed) || is_due) {
             return false;
         }
         let waker = Waker::from(Arc::clone(&self.is_woken));
         let context = &mut Context::from_waker(&waker);
-        if self.connection.poll(&mut self.pipe, context, now)
-        {
+        if self.connection.poll(&mut self.pipe, context, now) {
             waker.wake_by_ref();
         }
         if self.connection.ending().is_some() {

@@ -26,7 +26,11 @@ impl Workers {
         number % self.0.len()
     }
 
-    pub(crate) fn add(&self, session: &mut Session<Content>, number: usize) -> Result<(), SessionEnded> {
+    pub(crate) fn add(
+        &self,
+        session: &mut Session<Content>,
+        number: usize,
+    ) -> Result<(), SessionEnded> {
         self.0[self.of(number)].lock().add(session, number)
     }
 

@@ -110,7 +110,11 @@ impl<V: Copy> Cache<V> {
 
     /// The values as `arrange` has left them, now or at an earlier hit, and what it said.
     #[inline(always)]
-    pub(crate) fn arranged(&mut self, Hit(index): Hit, arrange: impl FnOnce(&mut [V]) -> bool) -> (&[V], bool) {
+    pub(crate) fn arranged(
+        &mut self,
+        Hit(index): Hit,
+        arrange: impl FnOnce(&mut [V]) -> bool,
+    ) -> (&[V], bool) {
         let Entry { values, note, .. } = &mut self.entries[index];
         let values = &mut self.values[span(values)];
         let note = *note.get_or_insert_with(|| arrange(values));
@@ -126,7 +130,8 @@ impl<V: Copy> Cache<V> {
             let index = self.slots.get(slot).and_then(|index| index.checked_sub(1)).ok_or(slot)?;
             let entry = &self.entries[index as usize];
             let start = entry.text_start as usize;
-            if entry.hash == hash && self.text[start..start + usize::from(entry.text_len)] == *topic {
+            if entry.hash == hash && self.text[start..start + usize::from(entry.text_len)] == *topic
+            {
                 return Ok(index as usize);
             }
             slot = (slot + 1) & mask;

@@ -31,7 +31,13 @@ pub struct Matcher<V: Copy + 'static> {
 
 impl<V: Copy> Matcher<V> {
     pub(crate) fn new(index: Arc<Index<V>>, cache_bytes: usize) -> Self {
-        Self { index, cache: Cache::new(cache_bytes), split: Box::default(), batch: None, found: Vec::new() }
+        Self {
+            index,
+            cache: Cache::new(cache_bytes),
+            split: Box::default(),
+            batch: None,
+            found: Vec::new(),
+        }
     }
 
     /// Calls `visit` with the value of each subscription that matches `topic`, in no set order.
@@ -49,7 +55,11 @@ impl<V: Copy> Matcher<V> {
     /// While a topic's values stay in the cache, so does that result, and `arrange` is not called
     /// again. So pass the same function each time. The slice's memory is kept until the next call.
     #[inline]
-    pub fn arranged_matches(&mut self, topic: &TopicName, arrange: impl FnOnce(&mut [V]) -> bool) -> (&[V], bool) {
+    pub fn arranged_matches(
+        &mut self,
+        topic: &TopicName,
+        arrange: impl FnOnce(&mut [V]) -> bool,
+    ) -> (&[V], bool) {
         let name = topic.as_str().as_bytes();
         if self.found.capacity() > KEPT_VALUES.max(4 * self.found.len()) {
             self.found = Vec::new();
@@ -61,7 +71,9 @@ impl<V: Copy> Matcher<V> {
         }
         let mut found = mem::take(&mut self.found);
         match hash {
-            Some(hash) => self.search_and_record(name, hash, Miss::Alone, |value| found.push(value)),
+            Some(hash) => {
+                self.search_and_record(name, hash, Miss::Alone, |value| found.push(value))
+            }
             None => self.search(name, |value| found.push(value)),
         }
         self.found = found;

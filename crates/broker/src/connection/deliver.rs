@@ -24,10 +24,7 @@ const BATCH: usize = 64;
 impl PacketContext<'_> {
     /// Moves copies from the inbox to the output. Says whether there may be more when that has
     /// been written; if not, its worker yields the connection for the next.
-    pub(super) fn deliver(
-        &mut self,
-        now: Instant,
-    ) -> Result<bool, Ending> {
+    pub(super) fn deliver(&mut self, now: Instant) -> Result<bool, Ending> {
         let mut batch = Vec::new();
         let enough = if self.broker.buffers.is_exhausted_by_output() {
             SCARCE_OUTPUT

@@ -153,7 +153,13 @@ impl Connection {
 
     fn packet_context(&mut self) -> Option<(PacketContext<'_>, &mut Input)> {
         let State::Connected(client) = &mut self.state else { return None };
-        let packets = PacketContext { broker: &self.broker, peer: &mut self.peer, client, work: 0, acknowledged: SmallVec::new() };
+        let packets = PacketContext {
+            broker: &self.broker,
+            peer: &mut self.peer,
+            client,
+            work: 0,
+            acknowledged: SmallVec::new(),
+        };
         Some((packets, &mut self.input))
     }
 

@@ -37,7 +37,8 @@ impl Sockets {
         unconstrained(async {
             loop {
                 for _ in 0..TURN {
-                    let number = poll_fn(|context| broker.workers.poll_ready(worker, context)).await;
+                    let number =
+                        poll_fn(|context| broker.workers.poll_ready(worker, context)).await;
                     let socket = self.0.lock().get(&number).cloned();
                     socket.inspect(|socket| socket.take_turn());
                 }

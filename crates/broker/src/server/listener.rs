@@ -67,7 +67,12 @@ pub(super) async fn accept(listener: TcpListener, broker: Arc<Broker>, stop: Can
 }
 
 /// A socket's own task, which wakes for its input, its timer and room to write.
-async fn serve(socket: Box<Socket>, sockets: Arc<Sockets>, broker: Arc<Broker>, stop: CancellationToken) {
+async fn serve(
+    socket: Box<Socket>,
+    sockets: Arc<Sockets>,
+    broker: Arc<Broker>,
+    stop: CancellationToken,
+) {
     let (number, shared) = (socket.number(), socket.share().await);
     sockets.insert(number, Arc::clone(&shared));
     stop.run_until_cancelled(shared.closed()).await;

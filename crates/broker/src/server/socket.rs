@@ -44,7 +44,10 @@ pub(super) struct SharedSocket {
 impl SharedSocket {
     /// Its own task's turns, until it has closed.
     pub(super) async fn closed(&self) {
-        poll_fn(|context| self.socket.lock().as_mut().map_or(Poll::Ready(()), |it| it.poll(context))).await
+        poll_fn(|context| {
+            self.socket.lock().as_mut().map_or(Poll::Ready(()), |it| it.poll(context))
+        })
+        .await
     }
 
     /// A turn for its worker. Whatever it then waits for wakes its own task.

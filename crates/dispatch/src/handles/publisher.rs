@@ -123,8 +123,8 @@ impl<P: Payload> Publisher<P> {
                 let run = batch.by_ref().take(length);
                 if length > 1 {
                     let routes = &mut scratch.routes[routes];
- let overlaps = arrange(routes);
- let selection = select(core, &header, routes, overlaps);
+                    let overlaps = arrange(routes);
+                    let selection = select(core, &header, routes, overlaps);
                     let results =
                         publish_run(core, run, selection, sample, &mut Operation::new(core));
                     results.into_iter().for_each(&mut outcome);

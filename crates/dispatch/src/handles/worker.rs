@@ -115,7 +115,8 @@ impl<P: Payload> Worker<P> {
     /// keep for it, as with [`prefetch_to_write`].
     #[inline]
     pub fn upcoming(&self) -> Option<usize> {
-        let (Ready::Copies { token, .. } | Ready::Failed { token }) = *self.round.get(self.position + AHEAD / 2)?;
+        let (Ready::Copies { token, .. } | Ready::Failed { token }) =
+            *self.round.get(self.position + AHEAD / 2)?;
         Some(token)
     }
 
@@ -141,8 +142,10 @@ impl<P: Payload> Worker<P> {
     /// busy, and dies away below that.
     fn linger(&mut self, timeout: Duration) {
         let ended = Instant::now();
-        let worked = self.round_began.filter(|_| !self.list.take_backlog()).map(|began| ended - began);
-        let pause = worked.map_or(Duration::ZERO, |worked| (worked / 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
+        let worked =
+            self.round_began.filter(|_| !self.list.take_backlog()).map(|began| ended - began);
+        let pause = worked
+            .map_or(Duration::ZERO, |worked| (worked / 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
         let mut now = ended;
         while !(now - ended >= pause && self.begin_round(None)) {
             if now - ended >= timeout.min(pause + LOOKING) {
@@ -192,7 +195,8 @@ impl<P: Payload> Worker<P> {
 
     #[inline]
     fn prefetch(&self, position: usize) {
-        if let Some(&Ready::Copies { slot, first: [copy, message], .. }) = self.round.get(position) {
+        if let Some(&Ready::Copies { slot, first: [copy, message], .. }) = self.round.get(position)
+        {
             self.core.sessions.slot(slot).prefetch();
             [copy, message, message + 64].into_iter().for_each(prefetch_to_write);
         }

@@ -42,7 +42,8 @@ impl<P> Inbox<P> {
             && load.bytes as u64 <= self.options.bytes as u64 / 128 * percent
             && load.weight() <= effects.fair_share;
         if is_usual {
-            let (qos, retain) = (envelope.qos.min(route.qos()), envelope.retain && route.keeps_retain());
+            let (qos, retain) =
+                (envelope.qos.min(route.qos()), envelope.retain && route.keeps_retain());
             self.queue.push_usual(Arc::clone(envelope), route.id(), qos, retain);
             self.add_load(size, qos != QoS::AtMostOnce);
             self.mark_active(effects);

@@ -32,7 +32,10 @@ impl<P> Inbox<P> {
         loop {
             self.hand_out_usual(limit - taken.copies, stop, into, &mut taken, effects);
             let is_empty = self.queue.is_empty() && stop == u64::MAX;
-            if taken.copies == limit || is_empty || !self.hand_out_next(&mut stop, into, &mut taken, effects) {
+            if taken.copies == limit
+                || is_empty
+                || !self.hand_out_next(&mut stop, into, &mut taken, effects)
+            {
                 break;
             }
         }
@@ -43,15 +46,29 @@ impl<P> Inbox<P> {
 
     /// Hands out the usual copies at the front: it counts them all, and then moves them all.
     #[inline(always)]
-    fn hand_out_usual(&mut self, limit: usize, stop: u64, into: &mut impl Extend<Delivery<P>>, taken: &mut Load, effects: &mut Effects<'_, P>) {
-        let (receiver, holds, mut receipt) = (self.connection(), self.options.holds, self.next_receipt);
+    fn hand_out_usual(
+        &mut self,
+        limit: usize,
+        stop: u64,
+        into: &mut impl Extend<Delivery<P>>,
+        taken: &mut Load,
+        effects: &mut Effects<'_, P>,
+    ) {
+        let (receiver, holds, mut receipt) =
+            (self.connection(), self.options.holds, self.next_receipt);
         let (mut count, mut gone, mut reliable) = (0, Load::default(), Load::default());
         for copy in self.queue.usual(limit, stop) {
             count += 1;
             taken.add(1, copy.envelope.size);
             if holds && copy.is_reliable() {
                 let held = &mut self.extras.get_or_insert_with(Extras::new).held;
-                held.push_built(self.next_receipt, copy.size(), copy.twin(), receiver.number, effects);
+                held.push_built(
+                    self.next_receipt,
+                    copy.size(),
+                    copy.twin(),
+                    receiver.number,
+                    effects,
+                );
                 self.next_receipt += 1;
                 continue;
             }
@@ -73,26 +90,32 @@ impl<P> Inbox<P> {
 
     /// Hands out or drops one copy of any kind, and says whether there was one before any replay.
     #[inline(never)]
-    fn hand_out_next(&mut self, stop: &mut u64, into: &mut impl Extend<Delivery<P>>, taken: &mut Load, effects: &mut Effects<'_, P>) -> bool {
-            let entry = match self.queue.pop_front_if(|place, _| place < *stop, effects) {
-                Some(entry) => entry,
-                None if *stop == u64::MAX => return false,
-                None => {
-                    let Some(entry) = self.pop_kept_before_replay(effects) else { return false };
- *stop = self.next_stop();
-                    entry
-                }
-            };
-            if entry.envelope.has_waited_too_long(|| effects.now()) {
-                self.discard(entry, DropReason::Expired, effects);
-                return true;
+    fn hand_out_next(
+        &mut self,
+        stop: &mut u64,
+        into: &mut impl Extend<Delivery<P>>,
+        taken: &mut Load,
+        effects: &mut Effects<'_, P>,
+    ) -> bool {
+        let entry = match self.queue.pop_front_if(|place, _| place < *stop, effects) {
+            Some(entry) => entry,
+            None if *stop == u64::MAX => return false,
+            None => {
+                let Some(entry) = self.pop_kept_before_replay(effects) else { return false };
+                *stop = self.next_stop();
+                entry
             }
-            if entry.is_timed {
-                effects.time_receipt(entry.envelope.sampled_at, self.len);
-            }
-            taken.add(1, entry.envelope.size);
-            into.extend([self.hand_out(entry, effects)]);
-            true
+        };
+        if entry.envelope.has_waited_too_long(|| effects.now()) {
+            self.discard(entry, DropReason::Expired, effects);
+            return true;
+        }
+        if entry.is_timed {
+            effects.time_receipt(entry.envelope.sampled_at, self.len);
+        }
+        taken.add(1, entry.envelope.size);
+        into.extend([self.hand_out(entry, effects)]);
+        true
     }
 
     #[inline]

@@ -44,7 +44,14 @@ impl<P> Held<P> {
 
     /// The same for a copy of this size that `build` makes from its receipt.
     #[inline(always)]
-    pub(super) fn push_built(&mut self, receipt: u64, size: usize, build: impl FnOnce(u64) -> Entry<P>, connection: u32, effects: &mut Effects<'_, P>) {
+    pub(super) fn push_built(
+        &mut self,
+        receipt: u64,
+        size: usize,
+        build: impl FnOnce(u64) -> Entry<P>,
+        connection: u32,
+        effects: &mut Effects<'_, P>,
+    ) {
         self.bytes += size;
         self.due_from = None;
         self.copies.push(receipt, || (build(receipt), connection), effects);
@@ -53,7 +60,12 @@ impl<P> Held<P> {
     /// Lets go of the oldest copies, for as long as they are these in order and have no source. Each
     /// is counted out of the budget. Gives their number and their size.
     #[inline(always)]
-    pub(super) fn release_in_order(&mut self, receipts: &[Receipt], mut take: impl FnMut(Arc<Envelope<P>>), effects: &mut Effects<'_, P>) -> Load {
+    pub(super) fn release_in_order(
+        &mut self,
+        receipts: &[Receipt],
+        mut take: impl FnMut(Arc<Envelope<P>>),
+        effects: &mut Effects<'_, P>,
+    ) -> Load {
         let mut released = Load::default();
         for ((number, (entry, _)), receipt) in self.copies.front().zip(receipts) {
             if number != receipt.0 || entry.source.is_some() {

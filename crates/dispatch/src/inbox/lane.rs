@@ -30,7 +30,12 @@ impl<T> Lane<T> {
 
     /// For a number above all that it has.
     #[inline(always)]
-    pub(super) fn push<P>(&mut self, number: u64, copy: impl FnOnce() -> T, effects: &mut Effects<'_, P>) {
+    pub(super) fn push<P>(
+        &mut self,
+        number: u64,
+        copy: impl FnOnce() -> T,
+        effects: &mut Effects<'_, P>,
+    ) {
         push_in_place(&mut self.slots, || (number, Some(copy())));
         self.len += 1;
         effects.charged += Self::COST;
@@ -72,7 +77,12 @@ impl<T> Lane<T> {
 
     /// Takes the first few, for a caller that has found them by [`front`](Self::front).
     #[inline(always)]
-    pub(super) fn take_front<P>(&mut self, count: usize, mut take: impl FnMut(T), effects: &mut Effects<'_, P>) {
+    pub(super) fn take_front<P>(
+        &mut self,
+        count: usize,
+        mut take: impl FnMut(T),
+        effects: &mut Effects<'_, P>,
+    ) {
         for _ in 0..count {
             if let Some((_, Some(copy))) = self.slots.pop_front() {
                 take(copy);

@@ -213,9 +213,11 @@ impl<P> Inbox<P> {
     /// Whether its load is more than this share of either limit.
     #[inline]
     pub(super) fn is_past(&self, percent: u8) -> bool {
-        let is_past = |load: usize, limit: usize| load as u128 * 100 > limit as u128 * u128::from(percent);
+        let is_past =
+            |load: usize, limit: usize| load as u128 * 100 > limit as u128 * u128::from(percent);
         let load = self.load();
-        is_past(load.copies, self.options.messages as usize) || is_past(load.bytes, self.options.bytes)
+        is_past(load.copies, self.options.messages as usize)
+            || is_past(load.bytes, self.options.bytes)
     }
 
     #[inline]

@@ -52,11 +52,20 @@ impl<P> Packed<P> {
     pub(super) fn twin(&self) -> impl FnOnce(u64) -> Entry<P> + use<P> {
         let (envelope, Self { id, qos, retain, .. }) = (Arc::clone(&self.envelope), self);
         let (id, qos, retain) = (*id, *qos, *retain);
-        move |place| Entry { envelope, source: None, place, id, qos, retain, is_timed: false, moves: 0 }
+        move |place| Entry {
+            envelope,
+            source: None,
+            place,
+            id,
+            qos,
+            retain,
+            is_timed: false,
+            moves: 0,
+        }
     }
 
     #[inline(always)]
-    fn unpack( self, place: u64, source: impl FnOnce() -> Option<(Arc<Source>, u8)>) -> Entry<P> {
+    fn unpack(self, place: u64, source: impl FnOnce() -> Option<(Arc<Source>, u8)>) -> Entry<P> {
         let Self { envelope, id, qos, retain, is_timed, has_source } = self;
         let (source, moves) = if has_source { source().unzip() } else { (None, None) };
         Entry { envelope, source, place, id, qos, retain, is_timed, moves: moves.unwrap_or(0) }
@@ -116,8 +125,15 @@ impl<P> Queue<P> {
     }
 
     #[inline(always)]
-    pub(super) fn push_usual(&mut self, envelope: Arc<Envelope<P>>, id: Option<SubscriptionId>, qos: QoS, retain: bool) {
-        let build = move || Packed { envelope, id, qos, retain, is_timed: false, has_source: false };
+    pub(super) fn push_usual(
+        &mut self,
+        envelope: Arc<Envelope<P>>,
+        id: Option<SubscriptionId>,
+        qos: QoS,
+        retain: bool,
+    ) {
+        let build =
+            move || Packed { envelope, id, qos, retain, is_timed: false, has_source: false };
         push_in_place(&mut self.ring, build);
         self.end += 1;
     }
@@ -129,7 +145,8 @@ impl<P> Queue<P> {
         let has_lane = self.side.as_ref().is_some_and(|side| side.lane.len() > 0);
         let before_stop = stop.saturating_sub(self.end - self.ring.len() as u64);
         let limit = if has_lane { 0 } else { before_stop.min(limit as u64) as usize };
-        let is_usual = |it: &&Packed<P>| !(it.is_timed | it.has_source) && it.envelope.deadline.is_none();
+        let is_usual =
+            |it: &&Packed<P>| !(it.is_timed | it.has_source) && it.envelope.deadline.is_none();
         self.ring.iter().take(limit).take_while(is_usual)
     }
 

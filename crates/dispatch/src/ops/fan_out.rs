@@ -85,7 +85,10 @@ fn parts(selection: Selection<'_>) -> impl Iterator<Item = (&[Route], usize)> {
     let mut rest = selection.plain;
     std::iter::from_fn(move || {
         let (sessions, routes) = match selection.overlaps() {
-            true => rest.chunk_by(Route::eq).take(PART).fold((0, 0), |(sessions, routes), own| (sessions + 1, routes + own.len())),
+            true => rest
+                .chunk_by(Route::eq)
+                .take(PART)
+                .fold((0, 0), |(sessions, routes), own| (sessions + 1, routes + own.len())),
             false => (rest.len().min(PART), rest.len().min(PART)),
         };
         Some((rest.split_off(..routes)?, sessions)).filter(|_| sessions > 0)
@@ -99,7 +102,8 @@ fn push_through_proxies<P>(
     selection: Selection<'_>,
     effects: &mut Effects<'_, P>,
 ) {
-    let originals = SmallVec::<[_; 1]>::from_iter(messages.iter().map(|it| Arc::clone(&it.envelope)));
+    let originals =
+        SmallVec::<[_; 1]>::from_iter(messages.iter().map(|it| Arc::clone(&it.envelope)));
     for (routes, sessions) in parts(selection) {
         for (message, original) in messages.iter_mut().zip(&originals) {
             message.envelope = Arc::new(Envelope::proxy(original));
@@ -122,7 +126,11 @@ fn push_to_sessions<P>(
     effects: &mut Effects<'_, P>,
 ) {
     let has_hook = core.policy.delivery.is_some();
-    if let [message] = messages && message.is_usual() && sessions == routes.len() && !has_hook {
+    if let [message] = messages
+        && message.is_usual()
+        && sessions == routes.len()
+        && !has_hook
+    {
         return push_usual_copies(core, message, routes, effects);
     }
     let mut slot = core.sessions.slot_finder();
@@ -147,7 +155,8 @@ fn push_usual_copies<P>(
     routes: &[Route],
     effects: &mut Effects<'_, P>,
 ) {
-    let (mut find, mut slots, mut usual) = (core.sessions.slot_finder(), SmallVec::<[_; PART]>::new(), 0);
+    let (mut find, mut slots, mut usual) =
+        (core.sessions.slot_finder(), SmallVec::<[_; PART]>::new(), 0);
     slots.extend(routes.iter().map(|route| find(route.session().slot)));
     let slots = &slots[..];
     slots.iter().take(2 * AHEAD).skip(1).for_each(|slot| slot.prefetch());
@@ -204,7 +213,10 @@ pub(super) fn push_to_session<P>(
     for message in messages {
         let is_timed = message.times_next_copy();
         let envelope = &message.envelope;
-        let is_usual = routes.len() == 1 && !is_timed && envelope.deadline.is_none() && inbox.push_usual(envelope, routes[0], effects);
+        let is_usual = routes.len() == 1
+            && !is_timed
+            && envelope.deadline.is_none()
+            && inbox.push_usual(envelope, routes[0], effects);
         effects.charged += usize::from(is_usual) * COPY_COST;
         let entry = || Entry { is_timed, ..merged_entry(envelope, routes) };
         let is_queued = is_usual || inbox.push(session, entry(), effects);

@@ -142,7 +142,8 @@ pub(crate) fn discard<P>(
         // It was counted as delivered when it was received.
         None => _ = effects.tally.copies.add(1),
         Some(receipt) => {
-            let Some(message) = is_own.then(|| inbox.release_one(receipt, effects)).flatten() else {
+            let Some(message) = is_own.then(|| inbox.release_one(receipt, effects)).flatten()
+            else {
                 return Ok(());
             };
             effects.drop_later(Garbage::Message(message));

@@ -81,7 +81,8 @@ impl<P> Sessions<P> {
         let (mut first, mut page) = (0, &[][..]);
         move |slot| {
             page.get((slot as usize).wrapping_sub(first)).unwrap_or_else(|| {
-                (first, page) = (slot as usize / PAGE * PAGE, &self.pages[slot as usize / PAGE].slots);
+                (first, page) =
+                    (slot as usize / PAGE * PAGE, &self.pages[slot as usize / PAGE].slots);
                 &page[slot as usize % PAGE]
             })
         }

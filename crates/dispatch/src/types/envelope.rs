@@ -36,7 +36,10 @@ pub(crate) struct Envelope<P> {
 }
 
 enum Body<P> {
-    Own { topic: TopicNameBuf, payload: P },
+    Own {
+        topic: TopicNameBuf,
+        payload: P,
+    },
     /// A proxy counts as one holder of the original, which is never a proxy.
     ProxyFor(Arc<Envelope<P>>),
 }

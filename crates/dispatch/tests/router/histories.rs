@@ -83,11 +83,12 @@ fn live(router: &Router<Number>, ticks: &Ticks, client: u64, done: &AtomicBool) 
             (router.open(&id, SessionOptions::new()).unwrap(), Life::default());
         // It reads only when told to, so a worker that misses a copy shows as a loss.
         let (mut workers, mut token, mut copies) = ([0; 2].map(|_| router.worker()), 0, Vec::new());
-        let mut read = |worker: &mut Worker<Number>, session: &mut Session<Number>, token, credit| {
-            if std::iter::from_fn(|| worker.try_ready()).any(|ready| ready == token) {
-                session.try_recv_batch(&mut copies, credit).unwrap();
-            }
-        };
+        let mut read =
+            |worker: &mut Worker<Number>, session: &mut Session<Number>, token, credit| {
+                if std::iter::from_fn(|| worker.try_ready()).any(|ready| ready == token) {
+                    session.try_recv_batch(&mut copies, credit).unwrap();
+                }
+            };
         workers[0].add(&mut session, token).unwrap();
         for step in 0..random.u32(1..200) {
             let at = random.usize(..FILTERS.len());
@@ -114,7 +115,8 @@ fn live(router: &Router<Number>, ticks: &Ticks, client: u64, done: &AtomicBool) 
                 _ => thread::yield_now(),
             }
         }
-        let (read, ()) = ticks.time(|| read(&mut workers[token % 2], &mut session, token, usize::MAX));
+        let (read, ()) =
+            ticks.time(|| read(&mut workers[token % 2], &mut session, token, usize::MAX));
         let ids =
             |copy: &Delivery<Number>| copy.subscription_ids().iter().map(|id| id.get()).collect();
         life.copies = copies.iter().map(|copy| (copy.payload().0, copy.qos(), ids(copy))).collect();

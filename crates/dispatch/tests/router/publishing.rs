@@ -3,6 +3,42 @@
 use super::*;
 
 #[test]
+fn a_wide_message_counts_until_its_last_copy_leaves_and_is_exported_once() {
+    let router = Router::new();
+    let filters = |n: usize| if n.is_multiple_of(7) { &["a", "+"][..] } else { &["a"] };
+    let mut sessions = Vec::from_iter((0..300).map(|n| open(&router, &n.to_string(), filters(n))));
+    sessions.push(open(&router, "member", &["$share/g/a"]));
+    let mut publisher = router.publisher();
+    assert_eq!(publisher.publish(message("a", LARGE)).unwrap().reached, 301);
+    let run = [1, 2].map(|number| message("a", number));
+    publisher.publish_batch(run, |_, result| assert_eq!(result.unwrap().reached, 301));
+    let saved =
+        Vec::from_iter(router.export_sessions().map(|it| Arc::clone(&it.copies[0].message)));
+    assert!(saved.iter().all(|message| Arc::ptr_eq(message, &saved[0])));
+
+    fastrand::Rng::with_seed(1).shuffle(&mut sessions);
+    for session in &mut sessions {
+        assert!((LARGE..2 * LARGE).contains(&(router.stats().queued_bytes as u64)));
+        assert_eq!(numbers(session), [LARGE, 1, 2]);
+    }
+    assert_balanced(&router);
+}
+
+#[test]
+fn a_topics_recipients_are_reused_only_until_they_change() {
+    let router = Router::new();
+    let (mut publisher, mut first) = (router.publisher(), open(&router, "first", &["a"]));
+    let mut publish_thrice = || [0; 3].map(|_| publisher.publish(message("a", 1)).unwrap().reached);
+    assert_eq!(publish_thrice(), [1; 3]);
+    first.subscribe(filter("+"), PLAIN).unwrap();
+    assert_eq!(publish_thrice(), [1; 3]);
+    let second = open(&router, "second", &["$share/g/a", "#"]);
+    assert_eq!(publish_thrice(), [3; 3]);
+    drop(second);
+    assert_eq!((publish_thrice(), numbers(&mut first).len()), ([1; 3], 12));
+}
+
+#[test]
 fn subscribers_share_one_payload() {
     let router = Router::new();
     let mut sessions = [open(&router, "a", &["farm/barn/#"]), open(&router, "b", &["farm/+/#"])];

@@ -167,7 +167,8 @@ fn sessions_that_keep_moving_between_threads_lose_and_reorder_nothing() {
     const SESSIONS: usize = 150;
     let router = &Router::new();
     let options = inbox_of(64, Overflow::Backpressure);
-    let sessions = (0..SESSIONS).map(|n| (open_with(router, &n.to_string(), &["a"], options.clone()), 0));
+    let sessions =
+        (0..SESSIONS).map(|n| (open_with(router, &n.to_string(), &["a"], options.clone()), 0));
     let ((to_first, first), (to_second, second)) = (mpsc::channel(), mpsc::channel());
     sessions.for_each(|session| to_first.send(session).unwrap());
     let finished = &AtomicU64::new(0);
