@@ -13,7 +13,7 @@ pub(crate) fn measure(inputs: &Inputs, results: &mut Results) -> Result<()> {
     eprintln!("Idle sessions");
     let workload = inputs.workload(Scenario::Fleet)?;
     // The first is kept, so that the second cannot reuse its memory.
-    let (ours, _system, _inboxes) = load::<Ours<0>>(&workload)?;
+    let (ours, _system, _inboxes) = load::<Ours<false>>(&workload)?;
     let (theirs, ..) = load::<Channels>(&workload)?;
     results.add("Idle subscriber", "bytes", "channels", &[[ours, theirs]]);
     Ok(())

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::task::Context;
 
 use ahash::{AHashMap, RandomState};
@@ -49,7 +49,7 @@ pub(crate) struct Unfinished {
 struct Ticket {
     is_first: AtomicBool,
     /// The number of a connection that waits behind it, or 0.
-    successor: AtomicU64,
+    successor: AtomicUsize,
     waker: AtomicWaker,
 }
 

@@ -296,3 +296,21 @@ fn the_cache_steps_aside_and_comes_back() {
     (0..200_000).for_each(|n| assert_eq!(matches(&mut matcher, &(n % 100).to_string()), [0]));
     assert!(matcher.cache_stats().hits > 160_000);
 }
+
+#[test]
+fn an_arrangement_is_kept_while_its_topic_is_cached_and_unchanged() {
+    let trie = trie_of(&["a/#", "a/b", "+/b"]);
+    let (mut matcher, mut calls) = (trie.matcher(), 0);
+    let mut arranged = || {
+        let (ids, note) = matcher.arranged_matches(name("a/b"), |ids| {
+            calls += 1;
+            ids.sort_by(|one, other| other.cmp(one));
+            ids.len() > 3
+        });
+        (ids.to_vec(), note)
+    };
+    (0..10).for_each(|_| assert_eq!(arranged(), (vec![2, 1, 0], false)));
+    trie.insert(filter("#"), 3);
+    (0..10).for_each(|_| assert_eq!(arranged(), (vec![3, 2, 1, 0], true)));
+    assert!(calls <= 6, "{calls}");
+}

@@ -85,7 +85,10 @@ impl Consumer {
             });
             match taken {
                 Poll::Ready(Ok(BATCH)) => {}
-                Poll::Ready(Err(ended)) => return _ = self.books.desk.shared.failure.set(ended.into()),
+                Poll::Ready(Err(ended)) => {
+                    _ = self.books.desk.shared.failure.set(ended.into());
+                    return;
+                }
                 _ => return,
             }
         }
@@ -107,7 +110,8 @@ impl Consumer {
             };
             let Books { desk, number, highest } = &mut self.books;
             let now = desk.shared.ledgers.now();
-            let receipts = SmallVec::<[_; BATCH]>::from_iter(copies.iter().filter_map(Delivery::receipt));
+            let receipts =
+                SmallVec::<[_; BATCH]>::from_iter(copies.iter().filter_map(Delivery::receipt));
             self.session.settle_all(&receipts)?;
             let (mut ledger, mut recorder) =
                 (desk.ledger(), Recorder { shared: &desk.shared, number: *number, highest });

@@ -87,7 +87,10 @@ impl Workers {
 }
 
 /// One task for all of a thread's steady subscribers. It goes on until none has a copy.
-fn serve(mut worker: Worker<Parcel>, mut consumers: Vec<Consumer>) -> Result<impl Future<Output = ()>> {
+fn serve(
+    mut worker: Worker<Parcel>,
+    mut consumers: Vec<Consumer>,
+) -> Result<impl Future<Output = ()>> {
     for (token, consumer) in consumers.iter_mut().enumerate() {
         worker.add(&mut consumer.session, token)?;
     }

@@ -244,3 +244,29 @@ fn variable_integer(bytes: &[u8]) -> Result<Option<(usize, usize)>, Fault> {
     }
     if bytes.len() < 4 { Ok(None) } else { Err(Fault::malformed("a length has over four bytes")) }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_puback_is_read_as_the_codec_reads_it_and_written_back() {
+        let bodies: [&[u8]; 6] =
+            [&[1, 2], &[0, 0], &[1, 2, 0], &[1, 2, 0, 0], &[1, 2, 0x10, 0], &[0, 0, 0, 0]];
+        for (body, version) in
+            bodies.into_iter().flat_map(|body| [(body, Version::V311), (body, Version::V5)])
+        {
+            let bytes = [&[PUBACK, body.len() as u8], body].concat();
+            let frame = Frame::first(&bytes, 10).unwrap().unwrap();
+            let read = frame.decode(version);
+            assert_eq!(format!("{read:?}"), format!("{:?}", frame.decode_with_codec(version)));
+            if let Ok(Packet::Control(ack)) = read {
+                let (expected, mut written) =
+                    (format!("{:?}", Packet::Control(ack.clone())), BytesMut::new());
+                encode(ack, version, &mut written).unwrap();
+                let again = Frame::first(&written, 10).unwrap().unwrap().decode_with_codec(version);
+                assert_eq!(format!("{:?}", again.unwrap()), expected);
+            }
+        }
+    }
+}
