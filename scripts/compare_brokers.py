@@ -54,18 +54,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5, help="interleaved runs behind each figure")
     parser.add_argument("--duration", default="5s", help="of each run")
+    parser.add_argument("--baseline", type=Path, metavar="DIR", help="also run the topicroute-broker in DIR, such as a release's")
     args = parser.parse_args()
     install_mosquitto()
     programs = build(is_release=True)
 
-    print("| Scenario | Connections | topicroute | Mosquitto | Ratio | Range | Ratio by the clock |")
-    print("|---|---:|---:|---:|---:|---:|---:|")
+    print("| Scenario | Connections | topicroute | Mosquitto | Ratio | Range | Ratio by the clock | Against the baseline |")
+    print("|---|---:|---:|---:|---:|---:|---:|---:|")
     for scenario in ["fan-out", "point-to-point", "fan-in"]:
         rounds: list[tuple[Run, Run]] = []
+        gains: list[float] = []
         for number in range(1, args.rounds + 1):
             print(f"{scenario}, round {number}", file=sys.stderr)
             with topicroute(programs) as broker:
                 ours = measure(programs, broker, scenario, args.duration)
+            if args.baseline:
+                with topicroute(args.baseline) as broker:
+                    gains.append(ours.per_cpu_second / measure(programs, broker, scenario, args.duration).per_cpu_second)
             # Nagle's algorithm saves Mosquitto work in some scenarios, so it gets the better of both.
             theirs = []
             for no_delay in ["true", "false"]:
@@ -76,7 +81,8 @@ def main() -> None:
         by_clock = median(ours.per_second / theirs.per_second for ours, theirs in rounds)
         figures = " | ".join(f"{median(pair[side].per_cpu_second for pair in rounds):,.0f}" for side in [0, 1])
         spread = f"{median(ratios):.2f}× | {min(ratios):.2f} to {max(ratios):.2f}"
-        print(f"| `{scenario}` | {rounds[0][0].connections:,} | {figures} | {spread} | {by_clock:.2f}× |", flush=True)
+        gain = f"{median(gains):.2f}× ({min(gains):.2f} to {max(gains):.2f})" if gains else "-"
+        print(f"| `{scenario}` | {rounds[0][0].connections:,} | {figures} | {spread} | {by_clock:.2f}× | {gain} |", flush=True)
 
 
 if __name__ == "__main__":

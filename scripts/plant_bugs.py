@@ -165,7 +165,7 @@ BUGS = [
         ["a_replaced_retained_value_comes_once_and_last"]),
     Bug("a retained publish is routed out of its turn", "dispatch", "ops/retain.rs",
         {"drop(turn); unasked": "unasked", "turn.version": "version",
-         "let sample = time_match": "let version = turn.version; drop(turn); let sample = time_match"},
+         "let (overlaps, sample) =": "let version = turn.version; drop(turn); let (overlaps, sample) ="},
         ["two_retained_publishes_arrive_in_the_order_that_they_are_stored"]),
 ]
 

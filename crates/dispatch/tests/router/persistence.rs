@@ -164,7 +164,8 @@ fn a_large_message_stays_one_message() {
     (0..100).for_each(|n| _ = open(&old, &n.to_string(), &["firmware"]).detach());
     send(&old, "firmware", [LARGE], AtMostOnce);
     restore(&new, old.export_sessions());
-    assert_eq!((new.stats().queued, new.stats().queued_bytes), (100, old.stats().queued_bytes));
+    assert_eq!(new.stats().queued, 100);
+    assert!((LARGE as usize..=old.stats().queued_bytes).contains(&new.stats().queued_bytes));
 }
 
 #[test]

@@ -123,8 +123,8 @@ fn replays_redeliveries_and_copies_handed_back_make_a_session_ready() {
 
     let mut member = reliable(&router, "member", "$share/g/jobs", HOLDING);
     send(&router, "jobs", [1, 2], AtLeastOnce);
-    let (held, own) = (numbers(&mut member), numbers(&mut sessions[0]));
-    assert_eq!((held.len(), own.len(), ready(&mut worker)), (1, 1, vec![]));
+    assert_eq!((ready(&mut worker), numbers(&mut sessions[0]).len()), (vec![0], 1));
+    let held = numbers(&mut member);
     let mut member = router.resume("member", HOLDING).unwrap();
     worker.add(&mut member, 1).unwrap();
     assert_eq!((ready(&mut worker), take(&mut member, 9)), (vec![1], held.clone()));
