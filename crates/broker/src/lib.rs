@@ -21,6 +21,7 @@ mod metrics;
 mod nats;
 pub mod offline;
 mod output;
+mod prefetch;
 mod server;
 mod status;
 #[cfg(test)]

@@ -1,6 +1,9 @@
 //! What sessions leave behind, by the allocator's own count. It is one test, as the count is global.
 
 use std::alloc::System;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 use topicroute_dispatch::{Message, QoS, Router, SessionOptions, SubscriptionOptions};
@@ -8,6 +11,12 @@ use topicroute_topic::{SubscriptionFilter, TopicName};
 
 #[global_allocator]
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+
+/// A clock that is a second later each time that it is read, so that idle inboxes soon free their memory.
+fn hasty_clock() -> impl Fn() -> Instant + Send + Sync + 'static {
+    let (start, seconds) = (Instant::now(), AtomicU64::new(0));
+    move || start + Duration::from_secs(seconds.fetch_add(1, Relaxed))
+}
 
 /// The bytes in use once the router has done its upkeep.
 fn settled_bytes(router: &Router<&'static str>) -> isize {
@@ -18,7 +27,8 @@ fn settled_bytes(router: &Router<&'static str>) -> isize {
 
 #[test]
 fn ended_sessions_and_drained_inboxes_give_their_memory_back() {
-    let (router, options) = (Router::new(), SubscriptionOptions::new().qos(QoS::AtLeastOnce));
+    let router = Router::builder().clock(hasty_clock()).build();
+    let options = SubscriptionOptions::new().qos(QoS::AtLeastOnce);
     let holding = SessionOptions::new().hold_until_settled(true);
     let visit = |n: usize| {
         let (session, topic) =

@@ -1,12 +1,14 @@
 //! The threads that run the consumers.
 
 use std::future::poll_fn;
+use std::ops::Range;
 use std::sync::{Arc, mpsc};
 use std::task::ready;
 use std::thread;
 
 use anyhow::Result;
 use tokio::runtime::{Builder, Handle};
+use topicroute::trie::prefetch_to_write;
 use topicroute::{Session, Worker};
 
 use super::consumers::{Consumer, Desk};
@@ -100,6 +102,10 @@ fn serve(
                 Some(token) => token,
                 None => ready!(worker.poll_ready(context)),
             };
+            if let Some(upcoming) = worker.upcoming() {
+                let Range { start, end } = consumers[upcoming..=upcoming].as_ptr_range();
+                [start.addr(), end.addr() - 1].into_iter().for_each(prefetch_to_write);
+            }
             consumers[token].read_steadily();
         }
     }))

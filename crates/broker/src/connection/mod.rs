@@ -25,6 +25,7 @@ use self::state::{Client, PacketContext, Peer, State};
 use crate::broker::Broker;
 use crate::input::Input;
 use crate::output::Output;
+use crate::prefetch::prefetch;
 use crate::transport::Transport;
 
 /// The packets and copies after which a connection lets others have a turn.
@@ -123,6 +124,7 @@ impl Connection {
         context: &mut Context<'_>,
         now: Instant,
     ) -> Result<bool, Ending> {
+        self.state.client().into_iter().for_each(prefetch);
         // Replies that are free to go leave before the next publish can start another wait.
         if let Some((mut packets, _)) = self.packet_context() {
             packets.poll_waits(context)?;

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::io::ErrorKind;
 use std::mem::MaybeUninit;
 use std::net::SocketAddr;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use socket2::SockRef;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio::task::coop::unconstrained;
 use tokio::time::{Sleep, sleep, timeout};
 use tokio_util::io::{poll_read_buf, poll_write_buf};
 use topicroute_common::text::quoted;
@@ -22,6 +23,7 @@ use topicroute_common::wire::{Fault, Reason};
 use crate::broker::Broker;
 use crate::connection::{Connection, Ending};
 use crate::output::Output;
+use crate::prefetch::prefetch;
 use crate::transport::Transport;
 
 /// How long a closing connection has to take what is left to write.
@@ -32,12 +34,14 @@ pub(super) struct Socket {
     from: SocketAddr,
     connection: Connection,
     timer: Pin<Box<Sleep>>,
+    /// When the timer wakes the task, if it is set.
+    alarm: Option<Instant>,
 }
 
 /// A socket to which both its own task and its worker's give turns.
 pub(super) struct SharedSocket {
     /// Taken once it has closed.
-    socket: Mutex<Option<Box<Socket>>>,
+    socket: Mutex<Option<Socket>>,
     task: Waker,
 }
 
@@ -45,6 +49,7 @@ impl SharedSocket {
     /// Its own task's turns, until it has closed.
     pub(super) async fn closed(&self) {
         poll_fn(|context| {
+            prefetch(self);
             self.socket.lock().as_mut().map_or(Poll::Ready(()), |it| it.poll(context))
         })
         .await
@@ -52,6 +57,7 @@ impl SharedSocket {
 
     /// A turn for its worker. Whatever it then waits for wakes its own task.
     pub(super) fn take_turn(&self) {
+        prefetch(self);
         let context = &mut Context::from_waker(&self.task);
         let turn = self.socket.try_lock().and_then(|mut it| Some(it.as_mut()?.poll(context)));
         if turn != Some(Poll::Pending) {
@@ -60,7 +66,7 @@ impl SharedSocket {
     }
 
     pub(super) fn take(&self) -> Box<Socket> {
-        self.socket.lock().take().expect("only its own task takes it, and once")
+        self.socket.lock().take().expect("only its own task takes it, and once").into()
     }
 }
 
@@ -72,7 +78,13 @@ impl Socket {
         // Linux would otherwise take megabytes, and hide for seconds that a slow client is reading.
         #[cfg(any(target_os = "linux", target_os = "android"))]
         let _ = SockRef::from(&stream).set_tcp_notsent_lowat(64 << 10);
-        Box::new(Self { stream, from, connection, timer: Box::pin(sleep(Duration::MAX)) })
+        Box::new(Self {
+            stream,
+            from,
+            connection,
+            timer: Box::pin(sleep(Duration::MAX)),
+            alarm: None,
+        })
     }
 
     pub(super) fn number(&self) -> usize {
@@ -82,7 +94,7 @@ impl Socket {
     /// To be awaited by the socket's own task.
     pub(super) async fn share(self: Box<Self>) -> Arc<SharedSocket> {
         let task = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
-        Arc::new(SharedSocket { socket: Mutex::new(Some(self)), task })
+        Arc::new(SharedSocket { socket: Mutex::new(Some(*self)), task })
     }
 
     /// A connection that is still open by now is closed by the broker's shutdown.
@@ -105,17 +117,19 @@ impl Socket {
 
     /// Ready once the connection has closed.
     fn poll(&mut self, context: &mut Context<'_>) -> Poll<()> {
-        let (now, timer) = (Instant::now(), &mut self.timer);
+        let now = Instant::now();
         let mut is_busy = self.connection.poll(&mut self.stream, context, now);
         if self.connection.ending().is_some() {
             return Poll::Ready(());
         }
         // The timer is moved only when it is too late or has fired, and not for every packet.
-        if let Some(deadline) = self.connection.deadline(now).map(Into::into) {
-            if deadline < timer.deadline() || timer.is_elapsed() {
-                timer.as_mut().reset(deadline);
-            }
-            is_busy |= timer.as_mut().poll(context).is_ready();
+        if let Some(deadline) = self.connection.deadline(now)
+            && self.alarm.is_none_or(|alarm| deadline < alarm || alarm <= now)
+        {
+            self.timer.as_mut().reset(deadline.into());
+            self.alarm = Some(deadline);
+            // It is not polled again, so it must take the waker even if the task has had its share.
+            is_busy |= pin!(unconstrained(self.timer.as_mut())).poll(context).is_ready();
         }
         if is_busy {
             context.waker().wake_by_ref();

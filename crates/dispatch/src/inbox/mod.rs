@@ -14,6 +14,7 @@ mod queue;
 mod ready_list;
 mod replay_list;
 mod replays;
+mod ring;
 mod shed;
 mod state;
 mod superseded;

@@ -7,8 +7,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::deque::push_in_place;
 use super::lane::Lane;
+use super::ring::Ring;
 use super::superseded::Superseded;
 use crate::effects::buffer::Effects;
 use crate::types::entry::{Entry, Source};
@@ -20,7 +20,7 @@ use crate::types::subscription::SubscriptionId;
 const KEPT_CAPACITY: usize = 1024;
 
 pub(super) struct Queue<P> {
-    ring: VecDeque<Packed<P>>,
+    ring: Ring<Packed<P>>,
     /// The number that the next copy takes. Those in the ring lead up to it without a gap.
     end: u64,
     side: Option<Box<Side<P>>>,
@@ -84,7 +84,7 @@ struct Side<P> {
 
 impl<P> Queue<P> {
     pub(super) fn new() -> Self {
-        Self { ring: VecDeque::new(), end: 0, side: None }
+        Self { ring: Ring::EMPTY, end: 0, side: None }
     }
 
     /// The number that the next copy takes.
@@ -95,13 +95,13 @@ impl<P> Queue<P> {
 
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
-        self.ring.is_empty() && self.side.as_ref().is_none_or(|side| side.lane.len() == 0)
+        self.ring.len() == 0 && self.side.as_ref().is_none_or(|side| side.lane.len() == 0)
     }
 
     /// Where the next copy goes, unless the ring wraps or moves.
     #[inline]
     pub(super) fn tail_address(&self) -> usize {
-        self.ring.back().map_or(0, |last| std::ptr::from_ref(last).wrapping_add(1).addr())
+        self.ring.tail_address()
     }
 
     /// Where the ring's first copy and its message are.
@@ -110,14 +110,14 @@ impl<P> Queue<P> {
         let addresses = |first: &Packed<P>| {
             [std::ptr::from_ref(first).addr(), Arc::as_ptr(&first.envelope).addr()]
         };
-        self.ring.front().map_or([0; 2], addresses)
+        self.ring.as_slices().0.first().map_or([0; 2], addresses)
     }
 
     #[inline(always)]
     pub(super) fn push(&mut self, entry: Entry<P>) {
         let Entry { envelope, source, id, qos, retain, is_timed, moves, .. } = entry;
         let has_source = source.is_some();
-        self.ring.push_back(Packed { envelope, id, qos, retain, is_timed, has_source });
+        self.ring.push(|| Packed { envelope, id, qos, retain, is_timed, has_source });
         self.end += 1;
         if let Some(source) = source {
             self.side().sources.push_back((source, moves));
@@ -134,11 +134,11 @@ impl<P> Queue<P> {
     ) {
         let build =
             move || Packed { envelope, id, qos, retain, is_timed: false, has_source: false };
-        push_in_place(&mut self.ring, build);
+        self.ring.push(build);
         self.end += 1;
     }
 
-    /// The copies at the front that have no source, deadline or timing: up to `limit`, and none from
+    /// Some of the copies at the front that have no source, deadline or timing: up to `limit`, and none from
     /// the number `stop` on.
     #[inline(always)]
     pub(super) fn usual(&self, limit: usize, stop: u64) -> impl Iterator<Item = &Packed<P>> {
@@ -147,7 +147,7 @@ impl<P> Queue<P> {
         let limit = if has_lane { 0 } else { before_stop.min(limit as u64) as usize };
         let is_usual =
             |it: &&Packed<P>| !(it.is_timed | it.has_source) && it.envelope.deadline.is_none();
-        self.ring.iter().take(limit).take_while(is_usual)
+        self.ring.as_slices().0.iter().take(limit).take_while(is_usual)
     }
 
     /// Takes this many of the [usual](Self::usual) copies, which have no places.
@@ -250,25 +250,21 @@ impl<P> Queue<P> {
     /// Gives back the memory of a burst that has passed.
     #[inline]
     pub(super) fn trim(&mut self) {
-        if self.ring.is_empty() {
-            // The next copy then goes to the start of the buffer, which is the likeliest to be cached.
-            self.ring.clear();
-        }
-        if self.ring.capacity() > KEPT_CAPACITY.max(self.ring.len() * 8) {
-            self.ring.shrink_to(self.ring.len() * 2);
+        if self.ring.trim(KEPT_CAPACITY) {
             self.side.iter_mut().for_each(|side| side.sources.shrink_to_fit());
         }
     }
 
     /// For a queue that is empty.
     pub(super) fn free(&mut self) {
-        (self.ring, self.side) = (VecDeque::new(), None);
+        (self.ring, self.side) = (Ring::EMPTY, None);
     }
 
     #[inline(always)]
     fn pop_ring_if(&mut self, wanted: impl FnOnce(u64, &Envelope<P>) -> bool) -> Option<Entry<P>> {
         let place = self.end - self.ring.len() as u64;
-        let packed = self.ring.pop_front_if(|packed| wanted(place, &packed.envelope))?;
+        self.ring.as_slices().0.first().filter(|first| wanted(place, &first.envelope))?;
+        let packed = self.ring.pop_front()?;
         Some(packed.unpack(place, || self.side.as_mut()?.sources.pop_front()))
     }
 

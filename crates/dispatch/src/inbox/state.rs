@@ -38,8 +38,8 @@ pub(crate) enum AttachState {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Listing {
     Unlisted,
-    /// Listed, and no copy has come since the last look.
-    Quiet,
+    /// Listed, and no copy has come since a look in this second, of which it keeps the low bits.
+    Quiet(u8),
     Busy,
 }
 

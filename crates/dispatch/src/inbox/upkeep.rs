@@ -27,13 +27,15 @@ impl<P> Inbox<P> {
         seen
     }
 
-    /// An inbox that is empty, and has had no copy since the last call, frees all that it can and
-    /// leaves the list of active ones.
-    pub(crate) fn stays_active(&mut self) -> bool {
+    /// An inbox that is empty, and has had no copy since a call in an earlier second, frees all that
+    /// it can and leaves the list of active ones. With no `second`, any earlier call will do.
+    pub(crate) fn stays_active(&mut self, second: Option<Second>) -> bool {
+        let quiet = Listing::Quiet(second.map_or(0, Second::low_bits));
+        let is_recent = self.listing == Listing::Busy || second.is_some() && self.listing == quiet;
         let has_news = self.strain().is_some_and(|strain| strain.unreported > 0);
         let is_in_use = self.len() > 0 || self.replays().is_some_and(Replays::is_in_use);
-        if self.listing == Listing::Busy || is_in_use || has_news {
-            self.listing = Listing::Quiet;
+        if is_recent || is_in_use || has_news {
+            self.listing = quiet;
             return true;
         }
         let missed = self.take_missed();

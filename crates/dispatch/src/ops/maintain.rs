@@ -61,6 +61,7 @@ fn expire_sessions<P>(core: &Core<P>, effects: &mut Effects<'_, P>) {
 /// and to leave the list.
 fn sweep_inboxes<P>(core: &Core<P>, effects: &mut Effects<'_, P>) {
     let (mut steps, mut losses) = (0, core.ended.take_unreported());
+    let second = core.time.second(effects.now());
     core.lists.active.with(&core.counters, |active| {
         for _ in 0..active.len() {
             let Some(slot) = active.pop_front_if(|_| steps < INBOX_STEPS) else { break };
@@ -69,7 +70,7 @@ fn sweep_inboxes<P>(core: &Core<P>, effects: &mut Effects<'_, P>) {
             if let missed @ 1.. = inbox.take_unreported() {
                 losses.push((inbox.client_id().clone(), missed));
             }
-            active.extend(inbox.stays_active().then_some(slot));
+            active.extend(inbox.stays_active(Some(second)).then_some(slot));
         }
     });
     if let Some(hook) = &core.hooks.on_missed {

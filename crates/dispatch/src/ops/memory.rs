@@ -88,7 +88,7 @@ fn shed<P>(
         for (tier, inboxes) in &mut tiers {
             inboxes.extend(Some((inbox.sheddable(*tier), slot)).filter(|&(weight, _)| weight > 0));
         }
-        inbox.stays_active()
+        inbox.stays_active(None)
     });
     let margin = (usage.room / 8).min((1 << 20) + active.len() * 128);
     let least = usage.needed_for(cost).max(usage.step().min(margin));

@@ -68,6 +68,10 @@ pub(crate) struct Second(u32);
 
 impl Second {
     pub(crate) const NEVER: Self = Self(u32::MAX);
+
+    pub(crate) fn low_bits(self) -> u8 {
+        self.0 as u8
+    }
 }
 
 /// A router's clock, and when it began.
