@@ -1,10 +1,10 @@
 //! The threads that run the consumers.
 
-use std::future::poll_fn;
 use std::ops::Range;
+use std::sync::mpsc::TryRecvError;
 use std::sync::{Arc, mpsc};
-use std::task::ready;
-use std::thread;
+use std::time::Duration;
+use std::{mem, thread};
 
 use anyhow::Result;
 use tokio::runtime::{Builder, Handle};
@@ -17,28 +17,36 @@ use super::{Parcel, Shared};
 use crate::Workload;
 use crate::scenario::Habit;
 
-/// They run until the process ends, which need not wait for a million sessions to end first.
-pub(super) struct Workers(Vec<Handle>);
+/// How soon a worker that has no copies notices a mark.
+const LONGEST_SLEEP: Duration = Duration::from_millis(1);
 
-/// A place in each worker's queue of tasks.
+/// Steady subscribers share a worker for each thread. Those with habits have a task each, on threads
+/// of their own, so that only the router can pass their delays on to the steady ones.
+pub(super) struct Workers {
+    steady: Vec<mpsc::Sender<Mark>>,
+    /// They run until the process ends.
+    restless: Vec<Handle>,
+}
+
+/// A thread drops it once it has read what was published before it.
+type Mark = mpsc::Sender<()>;
+
+/// A place in each thread's work.
 pub(super) struct Marker(mpsc::Receiver<()>);
 
 impl Workers {
-    /// Subscribers with habits have threads of their own, so that only the router can pass their
-    /// delays on to the steady ones.
     pub(super) fn start(
         shared: &Arc<Shared>,
         sessions: Vec<Session<Parcel>>,
         workload: &Workload,
     ) -> Result<Self> {
         let threads = shared.settings.threads;
-        let kinds =
-            if workload.habits.iter().all(|&(_, habit)| habit == Habit::Steady) { 1 } else { 2 };
-        let runtimes =
-            (0..kinds * threads).map(|_| Builder::new_current_thread().enable_time().build());
+        let has_habits = workload.habits.iter().any(|&(_, habit)| habit != Habit::Steady);
+        let runtimes = (0..if has_habits { threads } else { 0 })
+            .map(|_| Builder::new_current_thread().enable_time().build());
         let runtimes = runtimes.collect::<Result<Vec<_>, _>>()?;
         let desk = |worker| Arc::new(Desk { shared: Arc::clone(shared), ledger: threads + worker });
-        let desks = Vec::from_iter((0..runtimes.len()).map(desk));
+        let desks = Vec::from_iter((0..threads + runtimes.len()).map(desk));
 
         let mut steady = Vec::from_iter((0..threads).map(|_| Vec::new()));
         let (mut subscriptions, mut replays) =
@@ -63,57 +71,67 @@ impl Workers {
                 replay: replays.of(&filters),
                 filters,
             };
-            runtimes[worker].spawn(restless.run(consumer));
+            runtimes[worker - threads].spawn(restless.run(consumer));
         }
 
-        for (runtime, consumers) in runtimes.iter().zip(steady) {
-            runtime.spawn(serve(shared.router.worker(), consumers)?);
+        let restless = runtimes.iter().map(|runtime| runtime.handle().clone()).collect();
+        let (mut workers, thread) = (Self { steady: Vec::new(), restless }, || {
+            thread::Builder::new().name("consumers".to_owned())
+        });
+        for mut consumers in steady {
+            let (worker, (sender, marks)) = (shared.router.worker(), mpsc::channel());
+            for (token, consumer) in consumers.iter_mut().enumerate() {
+                worker.add(&mut consumer.session, token)?;
+            }
+            workers.steady.push(sender);
+            thread().spawn(move || serve(worker, consumers, &marks))?;
         }
-
-        let workers = Self(runtimes.iter().map(|runtime| runtime.handle().clone()).collect());
         for runtime in runtimes {
-            let run = move || runtime.block_on(std::future::pending::<()>());
-            thread::Builder::new().name("consumers".to_owned()).spawn(run)?;
+            thread().spawn(move || runtime.block_on(std::future::pending::<()>()))?;
         }
         workers.mark().wait();
         Ok(workers)
     }
 
     pub(super) fn mark(&self) -> Marker {
-        let (waiting, marker) = mpsc::channel();
-        for (worker, waiting) in self.0.iter().zip(std::iter::repeat(waiting)) {
-            worker.spawn(async move { drop(waiting) });
+        let (mark, marker) = mpsc::channel();
+        self.steady.iter().for_each(|marks| _ = marks.send(mark.clone()));
+        // Tasks run in the order in which they were woken.
+        for (runtime, mark) in self.restless.iter().zip(std::iter::repeat(mark)) {
+            runtime.spawn(async move { drop(mark) });
         }
         Marker(marker)
     }
 }
 
-/// One task for all of a thread's steady subscribers. It goes on until none has a copy.
-fn serve(
-    mut worker: Worker<Parcel>,
-    mut consumers: Vec<Consumer>,
-) -> Result<impl Future<Output = ()>> {
-    for (token, consumer) in consumers.iter_mut().enumerate() {
-        worker.add(&mut consumer.session, token)?;
-    }
-    Ok(poll_fn(move |context| {
-        loop {
-            let token = match worker.try_ready() {
-                Some(token) => token,
-                None => ready!(worker.poll_ready(context)),
-            };
-            if let Some(upcoming) = worker.upcoming() {
-                let Range { start, end } = consumers[upcoming..=upcoming].as_ptr_range();
-                [start.addr(), end.addr() - 1].into_iter().for_each(prefetch_to_write);
-            }
-            consumers[token].read_steadily();
+fn serve(mut worker: Worker<Parcel>, mut consumers: Vec<Consumer>, marks: &mpsc::Receiver<Mark>) {
+    let mut read = |token: usize, upcoming: Option<usize>| {
+        if let Some(upcoming) = upcoming {
+            let Range { start, end } = consumers[upcoming..=upcoming].as_ptr_range();
+            [start.addr(), end.addr() - 1].into_iter().for_each(prefetch_to_write);
         }
-    }))
+        consumers[token].read_steadily();
+    };
+    loop {
+        match marks.try_recv() {
+            Ok(_mark) => {
+                while let Some(token) = worker.try_ready() {
+                    read(token, worker.upcoming());
+                }
+            }
+            Err(TryRecvError::Empty) => {
+                if let Some(token) = worker.blocking_ready(LONGEST_SLEEP) {
+                    read(token, worker.upcoming());
+                }
+            }
+            // The process need not wait for a million sessions to end.
+            Err(TryRecvError::Disconnected) => return mem::forget(consumers),
+        }
+    }
 }
 
 impl Marker {
-    /// Tasks run in the order in which they were woken, so after this the steady subscribers
-    /// have every copy that was published before the mark.
+    /// After this, the steady subscribers have every copy that was published before the mark.
     pub(super) fn wait(self) {
         _ = self.0.recv();
     }

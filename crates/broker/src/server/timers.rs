@@ -7,7 +7,7 @@ use crate::broker::Broker;
 use crate::status;
 use crate::wills::Step;
 
-const TICK: Duration = Duration::from_millis(50);
+const TICK: Duration = Duration::from_millis(200);
 const REPORT: Duration = Duration::from_secs(1);
 
 /// The pause before another look at a will that could not be published.
