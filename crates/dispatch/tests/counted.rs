@@ -49,6 +49,11 @@ const LOADS: &[(&str, Load)] = &[
     ("wide messages", |router| queue(router, 1000, "feed", 300)),
     ("a group's messages", |router| queue(router, 100, "$share/g/feed", 100_000)),
     ("one copy for each session", |router| queue(router, 30_000, "feed", 1)),
+    ("two copies for each session", |router| queue(router, 30_000, "feed", 2)),
+    ("a held copy for each session", |router| {
+        queue(router, 30_000, "feed", 1);
+        (0..30_000).for_each(|n| _ = open(router, n, []).try_recv());
+    }),
     ("held copies", |router| {
         queue(router, 100, "feed", 1500);
         (0..100).for_each(|n| _ = open(router, n, []).try_recv_batch(&mut Vec::new(), usize::MAX));

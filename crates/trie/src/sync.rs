@@ -104,10 +104,6 @@ mod model {
             Self(value.into())
         }
 
-        pub(crate) fn into_inner(self) -> T {
-            self.0.into_inner().expect(UNPOISONED)
-        }
-
         pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
             self.0.lock().expect(UNPOISONED)
         }

@@ -18,8 +18,8 @@ use crate::types::sync::fence;
 /// The least ceiling on state, so that a tiny budget still has sessions to queue for.
 const LEAST_STATE: usize = 1 << 20;
 
-/// What an inbox with a few copies takes besides them: its smallest ring, and its extras.
-const ACTIVE_INBOX_COST: usize = 192;
+/// What an inbox with a few copies takes besides them: from nothing, to a ring and its extras.
+const ACTIVE_INBOX_COST: usize = 64;
 
 /// The memory that cannot be shed.
 #[derive(Clone, Copy, Debug)]
