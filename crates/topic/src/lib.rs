@@ -22,6 +22,7 @@
 //! ```
 
 mod algebra;
+mod arc;
 mod check;
 mod error;
 mod levels;
@@ -30,6 +31,7 @@ mod matching;
 mod scan;
 mod types;
 
+pub use arc::{Clones, TopicArc, TopicWeak};
 pub use error::{TopicError, TopicErrorKind};
 pub use levels::Levels;
 pub use limits::Limits;

@@ -2,7 +2,10 @@
 #![forbid(unsafe_code)]
 
 pub use topicroute_dispatch::*;
-pub use topicroute_topic::*;
+pub use topicroute_topic::{
+    Levels, Limits, MatchReason, SubscriptionFilter, SubscriptionFilterBuf, TopicError,
+    TopicErrorKind, TopicFilter, TopicFilterBuf, TopicName, TopicNameBuf,
+};
 #[doc(inline)]
 pub use topicroute_trie as trie;
 

@@ -47,7 +47,7 @@ struct Rare<P> {
     fired: Vec<Arc<Signal>>,
     garbage: Vec<Garbage<P>>,
     /// When each timed copy was published, and how many copies its inbox had when it left.
-    timed: Vec<(Instant, u32)>,
+    timed: Vec<(Nanos, u32)>,
     awaited: Vec<Arc<Signal>>,
     room_notices: Vec<RoomNotice>,
     panic: Option<Box<dyn Any + Send>>,
@@ -56,7 +56,7 @@ struct Rare<P> {
 /// A value whose destructor may be the embedder's.
 #[expect(dead_code, reason = "each is kept only to be dropped later")]
 pub(crate) enum Garbage<P> {
-    Message(Arc<Envelope<P>>),
+    Message(Envelope<P>),
     Waker(Waker),
     Strategy(Strategy<P>),
 }
@@ -167,8 +167,10 @@ impl<'a, P> Effects<'a, P> {
         self.rare().garbage.push(garbage);
     }
 
-    pub(crate) fn time_receipt(&mut self, published: Option<Instant>, depth: u32) {
-        self.rare().timed.extend(published.map(|published| (published, depth)));
+    pub(crate) fn time_receipt(&mut self, published: Nanos, depth: u32) {
+        if published != Nanos::NEVER {
+            self.rare().timed.push((published, depth));
+        }
     }
 
     #[inline]
@@ -267,7 +269,7 @@ impl<'a, P> Effects<'a, P> {
             self.call(|| drop(value));
         }
         if !timed.is_empty() {
-            let now = self.read_clock();
+            let now = self.time.nanos(self.read_clock());
             self.call(|| metrics::record_receipts(now, &timed));
         }
     }

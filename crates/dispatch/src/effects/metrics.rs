@@ -1,6 +1,6 @@
 //! What the router reports through the [`metrics`](https://docs.rs/metrics) facade.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ::metrics::Unit::{Bytes, Count, Seconds};
 use ::metrics::{
@@ -8,6 +8,7 @@ use ::metrics::{
 };
 use parking_lot::Mutex;
 
+use crate::types::clock::Nanos;
 use crate::types::error::PublishError;
 use crate::types::stats::{DropReason, RouterStats};
 
@@ -208,10 +209,10 @@ pub(crate) fn record_publish(match_duration: Duration, copies: usize) {
 }
 
 /// Takes the time of each copy's publish, and the depth of its inbox.
-pub(crate) fn record_receipts(now: Instant, receipts: &[(Instant, u32)]) {
+pub(crate) fn record_receipts(now: Nanos, receipts: &[(Nanos, u32)]) {
     let (latency, depth) = (histogram!(DELIVERY_LATENCY), histogram!(INBOX_DEPTH));
     for &(published, copies) in receipts {
-        latency.record(now.saturating_duration_since(published));
+        latency.record(now.since(published));
         depth.record(copies);
     }
 }

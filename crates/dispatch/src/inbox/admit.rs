@@ -3,8 +3,6 @@
 //! A copy's message is [held](Effects::hold) before it is offered. The inbox releases it, whether
 //! it queues the copy or not.
 
-use std::sync::Arc;
-
 use super::pace::Load;
 use super::state::{AttachState, Inbox};
 use crate::effects::buffer::Effects;
@@ -24,13 +22,14 @@ const MOST_EVICTIONS: usize = 1 << 16;
 impl<P> Inbox<P> {
     /// Queues the copy for one subscription if that is all there is to do, and says whether it did:
     /// its message has no deadline, and the inbox stays short of any limit that slows a publisher.
-    /// The caller charges [`COPY_COST`](crate::types::entry::COPY_COST) for it.
+    /// The copy takes the reference that `share` gives, and the caller charges [`COPY_COST`](crate::types::entry::COPY_COST) for it.
     ///
     /// Apart from [`push`](Self::push), so that the usual copy is built in registers.
     #[inline(always)]
     pub(crate) fn push_usual(
         &mut self,
-        envelope: &Arc<Envelope<P>>,
+        envelope: &Envelope<P>,
+        share: impl FnOnce() -> Envelope<P>,
         route: Route,
         effects: &mut Effects<'_, P>,
     ) -> bool {
@@ -44,7 +43,7 @@ impl<P> Inbox<P> {
         if is_usual {
             let (qos, retain) =
                 (envelope.qos.min(route.qos()), envelope.retain && route.keeps_retain());
-            self.queue.push_usual(Arc::clone(envelope), route.id(), qos, retain);
+            self.queue.push_usual(share(), route.id(), qos, retain);
             self.add_load(size, qos != QoS::AtMostOnce);
             self.mark_active(effects);
             self.wake_receiver(effects);

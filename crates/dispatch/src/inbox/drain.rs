@@ -1,6 +1,5 @@
 //! Copies going out: first those held from an earlier connection, then the queue and its replays.
 
-use std::sync::Arc;
 use std::task::Waker;
 
 use super::pace::Load;
@@ -171,7 +170,7 @@ impl<P> Inbox<P> {
     pub(crate) fn release(
         &mut self,
         receipts: &[Receipt],
-        mut take: impl FnMut(Arc<Envelope<P>>),
+        mut take: impl FnMut(Envelope<P>),
         effects: &mut Effects<'_, P>,
     ) {
         let Some(extras) = &mut self.extras else { return };
@@ -193,7 +192,7 @@ impl<P> Inbox<P> {
         &mut self,
         receipt: Receipt,
         effects: &mut Effects<'_, P>,
-    ) -> Option<Arc<Envelope<P>>> {
+    ) -> Option<Envelope<P>> {
         let mut released = None;
         self.release(&[receipt], |message| released = Some(message), effects);
         released

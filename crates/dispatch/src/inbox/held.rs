@@ -1,7 +1,5 @@
 //! Copies that have been received and not yet settled.
 
-use std::sync::Arc;
-
 use super::lane::Lane;
 use super::pace::Load;
 use crate::effects::buffer::Effects;
@@ -63,7 +61,7 @@ impl<P> Held<P> {
     pub(super) fn release_in_order(
         &mut self,
         receipts: &[Receipt],
-        mut take: impl FnMut(Arc<Envelope<P>>),
+        mut take: impl FnMut(Envelope<P>),
         effects: &mut Effects<'_, P>,
     ) -> Load {
         let mut released = Load::default();

@@ -27,7 +27,7 @@ pub(super) struct Queue<P> {
 }
 
 pub(super) struct Packed<P> {
-    pub(super) envelope: Arc<Envelope<P>>,
+    pub(super) envelope: Envelope<P>,
     id: Option<SubscriptionId>,
     qos: QoS,
     retain: bool,
@@ -50,7 +50,7 @@ impl<P> Packed<P> {
     /// What builds a usual copy's twin, given its place.
     #[inline(always)]
     pub(super) fn twin(&self) -> impl FnOnce(u64) -> Entry<P> + use<P> {
-        let (envelope, Self { id, qos, retain, .. }) = (Arc::clone(&self.envelope), self);
+        let (envelope, Self { id, qos, retain, .. }) = (self.envelope.clone(), self);
         let (id, qos, retain) = (*id, *qos, *retain);
         move |place| Entry {
             envelope,
@@ -107,9 +107,8 @@ impl<P> Queue<P> {
     /// Where the ring's first copy and its message are.
     #[inline]
     pub(super) fn first_addresses(&self) -> [usize; 2] {
-        let addresses = |first: &Packed<P>| {
-            [std::ptr::from_ref(first).addr(), Arc::as_ptr(&first.envelope).addr()]
-        };
+        let addresses =
+            |first: &Packed<P>| [std::ptr::from_ref(first).addr(), first.envelope.address()];
         self.ring.as_slices().0.first().map_or([0; 2], addresses)
     }
 
@@ -127,7 +126,7 @@ impl<P> Queue<P> {
     #[inline(always)]
     pub(super) fn push_usual(
         &mut self,
-        envelope: Arc<Envelope<P>>,
+        envelope: Envelope<P>,
         id: Option<SubscriptionId>,
         qos: QoS,
         retain: bool,
@@ -228,7 +227,7 @@ impl<P> Queue<P> {
     /// The message of each copy.
     pub(super) fn messages(&self) -> impl Iterator<Item = &Envelope<P>> {
         let lane = self.side.iter().flat_map(|side| side.lane.since(0));
-        lane.map(|entry| &*entry.envelope).chain(self.ring.iter().map(|packed| &*packed.envelope))
+        lane.map(|entry| &entry.envelope).chain(self.ring.iter().map(|packed| &packed.envelope))
     }
 
     /// The copies from `place` on, in order.
@@ -239,7 +238,7 @@ impl<P> Queue<P> {
             (entries.len(), self.side.iter().flat_map(|side| &side.sources).cloned());
         entries.extend(self.ring.iter().rev().zip((place..self.end).rev()).map(
             |(packed, place)| {
-                let packed = Packed { envelope: Arc::clone(&packed.envelope), ..*packed };
+                let packed = Packed { envelope: packed.envelope.clone(), ..*packed };
                 packed.unpack(place, || sources.next_back())
             },
         ));

@@ -16,7 +16,7 @@ use crate::types::envelope::Envelope;
 use crate::types::saved::{SavedCopy, SavedMessage, SavedReplay, SavedSession};
 
 /// The shared messages exported so far, by the address of an envelope that is kept from reuse.
-pub(crate) type Exported<P> = AHashMap<usize, (Arc<Envelope<P>>, Arc<SavedMessage<P>>)>;
+pub(crate) type Exported<P> = AHashMap<usize, (Envelope<P>, Arc<SavedMessage<P>>)>;
 
 pub(crate) fn read_retained<P: Clone>(
     core: &Core<P>,
@@ -89,15 +89,15 @@ fn save<P: Clone>(envelope: &Envelope<P>, now: Instant) -> SavedMessage<P> {
 }
 
 fn save_once<P: Clone>(
-    envelope: &Arc<Envelope<P>>,
+    envelope: &Envelope<P>,
     now: Instant,
     exported: &mut Exported<P>,
 ) -> Arc<SavedMessage<P>> {
     let is_shared = envelope.copies() > 1 || envelope.original().is_some();
     let envelope = envelope.original().unwrap_or(envelope);
-    let (address, new) = (Arc::as_ptr(envelope).addr(), || Arc::new(save(envelope, now)));
+    let (address, new) = (envelope.address(), || Arc::new(save(envelope, now)));
     if !is_shared {
         return exported.get(&address).map_or_else(new, |(_, saved)| Arc::clone(saved));
     }
-    Arc::clone(&exported.entry(address).or_insert_with(|| (Arc::clone(envelope), new())).1)
+    Arc::clone(&exported.entry(address).or_insert_with(|| (envelope.clone(), new())).1)
 }

@@ -1,7 +1,6 @@
 //! One copy into the inbox of each selected session, and of one member of each selected group.
 
 use std::slice;
-use std::sync::Arc;
 
 use smallvec::SmallVec;
 
@@ -11,6 +10,7 @@ use super::select::{Merged, Selection, authorize};
 use crate::effects::buffer::Effects;
 use crate::sessions::Slot;
 use crate::types::backpressure::Backpressure;
+use crate::types::clock::Nanos;
 use crate::types::entry::{COPY_COST, Entry};
 use crate::types::envelope::Envelope;
 use crate::types::message::QoS;
@@ -29,16 +29,16 @@ const PART: usize = 64;
 
 /// A message on its way to inboxes, and what has become of it so far.
 pub(super) struct Outgoing<P> {
-    pub(super) envelope: Arc<Envelope<P>>,
+    pub(super) envelope: Envelope<P>,
     pub(super) published: Published,
     is_sampled: bool,
 }
 
 impl<P> Outgoing<P> {
     #[inline]
-    pub(super) fn new(envelope: Arc<Envelope<P>>, selection: Selection<'_>) -> Self {
+    pub(super) fn new(envelope: Envelope<P>, selection: Selection<'_>) -> Self {
         let published = Published { matches: selection.len(), ..Published::default() };
-        Self { is_sampled: envelope.sampled_at.is_some(), envelope, published }
+        Self { is_sampled: envelope.sampled_at != Nanos::NEVER, envelope, published }
     }
 
     /// Counts a copy that never reaches an inbox.
@@ -102,11 +102,10 @@ fn push_through_proxies<P>(
     selection: Selection<'_>,
     effects: &mut Effects<'_, P>,
 ) {
-    let originals =
-        SmallVec::<[_; 1]>::from_iter(messages.iter().map(|it| Arc::clone(&it.envelope)));
+    let originals = SmallVec::<[_; 1]>::from_iter(messages.iter().map(|it| it.envelope.clone()));
     for (routes, sessions) in parts(selection) {
         for (message, original) in messages.iter_mut().zip(&originals) {
-            message.envelope = Arc::new(Envelope::proxy(original));
+            message.envelope = original.proxy();
             effects.hold(&message.envelope, sessions);
         }
         push_to_sessions(core, messages, (routes, sessions), effects);
@@ -155,27 +154,33 @@ fn push_usual_copies<P>(
     routes: &[Route],
     effects: &mut Effects<'_, P>,
 ) {
-    let (mut find, mut slots, mut usual) =
-        (core.sessions.slot_finder(), SmallVec::<[_; PART]>::new(), 0);
+    let (mut find, mut slots) = (core.sessions.slot_finder(), SmallVec::<[_; PART]>::new());
     slots.extend(routes.iter().map(|route| find(route.session().slot)));
-    let slots = &slots[..];
+    let (slots, envelope) = (&slots[..], &message.envelope);
+    let (mut clones, mut unusual) =
+        (envelope.clones(routes.len() as u16), SmallVec::<[_; PART]>::new());
     slots.iter().take(2 * AHEAD).skip(1).for_each(|slot| slot.prefetch());
     for (position, (&route, slot)) in routes.iter().zip(slots).enumerate() {
         slots.get(position + 2 * AHEAD).inspect(|slot| slot.prefetch());
         slots.get(position + AHEAD).inspect(|slot| slot.prefetch_tail());
         let mut inbox = slot.inbox.lock();
-        if inbox.push_usual(&message.envelope, route, effects) {
+        let share = || clones.next().expect("there is one for each route");
+        if inbox.push_usual(envelope, share, route, effects) {
             slot.note_tail(&inbox);
-            drop(inbox);
-            usual += 1;
         } else {
-            drop(inbox);
-            push_to_session(core, slice::from_mut(message), &[route], effects);
+            unusual.push(route);
         }
+        drop(inbox);
         effects.wake_now();
     }
+    drop(clones);
+    let usual = routes.len() - unusual.len();
     message.published.reached += usual;
     effects.charged += usual * COPY_COST;
+    for route in unusual {
+        push_to_session(core, slice::from_mut(message), &[route], effects);
+        effects.wake_now();
+    }
 }
 
 /// Gives the groups their copies, and the last message any backpressure. No lock may be held.
@@ -216,7 +221,7 @@ pub(super) fn push_to_session<P>(
         let is_usual = routes.len() == 1
             && !is_timed
             && envelope.deadline.is_none()
-            && inbox.push_usual(envelope, routes[0], effects);
+            && inbox.push_usual(envelope, || envelope.clone(), routes[0], effects);
         effects.charged += usize::from(is_usual) * COPY_COST;
         let entry = || Entry { is_timed, ..merged_entry(envelope, routes) };
         let is_queued = is_usual || inbox.push(session, entry(), effects);
@@ -274,7 +279,7 @@ fn push_to_group<P>(
     effects.wake_now();
 }
 
-fn merged_entry<P>(envelope: &Arc<Envelope<P>>, routes: &[Route]) -> Entry<P> {
+fn merged_entry<P>(envelope: &Envelope<P>, routes: &[Route]) -> Entry<P> {
     let Merged { qos, retain, ids } = Merged::new(routes, envelope.qos, envelope.retain);
     let mut entry = Entry { qos, retain, ..Entry::new(envelope, routes[0]) };
     entry.set_ids(&ids);

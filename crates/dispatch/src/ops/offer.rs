@@ -28,7 +28,7 @@ pub(super) struct Subject<'a, P> {
 /// A copy for one of a group's inboxes. Its message is held already, unless it is handed back.
 pub(super) struct Offer<'a, P> {
     pub(super) group: GroupKey,
-    pub(super) envelope: &'a Arc<Envelope<P>>,
+    pub(super) envelope: &'a Envelope<P>,
     pub(super) origin: Origin<'a>,
     pub(super) moves: u8,
     pub(super) is_timed: bool,

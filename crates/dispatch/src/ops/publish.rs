@@ -1,7 +1,6 @@
 //! The way of a message: admit, match, select, and push to inboxes. No lock may be held.
 
 use std::slice;
-use std::sync::Arc;
 
 use topicroute_topic::TopicName;
 
@@ -12,6 +11,7 @@ use super::retain::publish_retained;
 use super::sample::{Sample, record, time_match};
 use super::select::{Selection, select};
 use crate::effects::buffer::Effects;
+use crate::types::clock::Nanos;
 use crate::types::envelope::{Envelope, size_of_message};
 use crate::types::message::{Message, Payload};
 use crate::types::published::Published;
@@ -77,7 +77,8 @@ pub(super) fn prepare<P: Payload>(
     *unrouted = cost;
     selection.count(header.topic, size, effects.tally);
     let mut envelope = Envelope::new(&header, payload, size, effects.deadline(header.lifetime));
-    envelope.sampled_at = sample.map(|sample| sample.started);
-    envelope.has_one_copy = selection.copies == 1;
-    Ok(Some(Outgoing::new(Arc::new(envelope), selection)))
+    let shared = envelope.edit();
+    shared.sampled_at = sample.map_or(Nanos::NEVER, |sample| effects.time.nanos(sample.started));
+    shared.has_one_copy = selection.copies == 1;
+    Ok(Some(Outgoing::new(envelope, selection)))
 }

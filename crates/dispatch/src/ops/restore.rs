@@ -29,7 +29,7 @@ pub(crate) fn store_retained<P: Payload + Clone>(
     effects: &mut Effects<'_, P>,
 ) -> Result<(), PublishError> {
     let mut envelope = envelope(saved, effects);
-    envelope.retain = true;
+    envelope.edit().retain = true;
     let (_envelope, turn) =
         store(core, envelope, saved.sender.as_deref(), Arrival::Never, effects)?;
     drop(turn);
@@ -145,7 +145,7 @@ fn entry<P: Payload + Clone>(
 ) -> Entry<P> {
     let known = core.restored.lock().get(&copy.message);
     let envelope = known.unwrap_or_else(|| {
-        let envelope = Arc::new(envelope(&copy.message, effects));
+        let envelope = envelope(&copy.message, effects);
         if Arc::strong_count(&copy.message) > 1 {
             core.restored.lock().insert(&copy.message, &envelope);
         }

@@ -57,7 +57,9 @@ pub(super) fn publish_retained<P: Payload>(
     }
 
     let mut envelope = Envelope::new(&header, payload, size, effects.deadline(header.lifetime));
-    envelope.sampled_at = core.sampling.takes(effects.tally.publishes.get()).then(|| effects.now());
+    if core.sampling.takes(effects.tally.publishes.get()) {
+        envelope.edit().sampled_at = effects.now_in_nanos();
+    }
     let (envelope, turn) =
         store(core, envelope, header.sender, Arrival::Live, effects).map_err(Refusal::new)?;
     let (overlaps, sample) = time_match(core, 1, effects, || find(header.topic, routes));
@@ -95,7 +97,7 @@ fn push_late<P>(
     routes: &[Route],
     effects: &mut Effects<'_, P>,
 ) {
-    let (session, envelope) = (routes[0].session(), Arc::clone(&message.envelope));
+    let (session, envelope) = (routes[0].session(), message.envelope.clone());
     let verdict = authorize(core, session, envelope.topic(), envelope.payload(), effects);
     let _turn = core.retained.turns.take(envelope.topic());
     let is_current =
@@ -118,20 +120,19 @@ pub(super) enum Arrival {
 /// Stores a message, or deletes its topic's if it is empty, and gives the turn to route it in.
 pub(super) fn store<'a, P: Payload>(
     core: &'a Core<P>,
-    envelope: Envelope<P>,
+    mut envelope: Envelope<P>,
     sender: Option<&str>,
     arrival: Arrival,
     effects: &mut Effects<'_, P>,
-) -> Result<(Arc<Envelope<P>>, TopicTurn<'a>), PublishError> {
-    let (is_deletion, mut envelope) = (envelope.payload().is_empty(), Arc::new(envelope));
+) -> Result<(Envelope<P>, TopicTurn<'a>), PublishError> {
+    let is_deletion = envelope.payload().is_empty();
     if envelope.deadline.is_some() {
         remove_expired(core, EXPIRED_FOR_EACH, effects);
     }
     let mut attempt = |effects: &mut Effects<'_, P>| {
         let turn = core.retained.turns.take(envelope.topic());
-        let version = &mut Arc::get_mut(&mut envelope).expect("it has not been stored").version;
-        *version = if arrival == Arrival::Live { turn.version } else { 0 };
-        let stored = || Stored { envelope: Arc::clone(&envelope), sender: sender.map(Arc::from) };
+        envelope.edit().version = if arrival == Arrival::Live { turn.version } else { 0 };
+        let stored = || Stored { envelope: envelope.clone(), sender: sender.map(Arc::from) };
         replace(core, &turn, envelope.topic(), (!is_deletion).then(stored), effects).map(|()| turn)
     };
     let turn = attempt(effects).or_else(|full| {

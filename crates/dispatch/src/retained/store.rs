@@ -23,7 +23,7 @@ pub(crate) struct Retained<P> {
 }
 
 pub(crate) struct Stored<P> {
-    pub(crate) envelope: Arc<Envelope<P>>,
+    pub(crate) envelope: Envelope<P>,
     pub(crate) sender: Option<Arc<str>>,
 }
 
@@ -41,7 +41,7 @@ type Expiry = (Instant, usize);
 
 struct Ledger<P> {
     usage: Usage,
-    expiring: BTreeMap<Expiry, Arc<Envelope<P>>>,
+    expiring: BTreeMap<Expiry, Envelope<P>>,
 }
 
 impl<P> Stored<P> {
@@ -56,13 +56,13 @@ impl<P> Stored<P> {
     }
 
     fn expiry(&self) -> Option<Expiry> {
-        self.envelope.deadline.map(|deadline| (deadline.at, Arc::as_ptr(&self.envelope).addr()))
+        self.envelope.deadline.map(|deadline| (deadline.at, self.envelope.address()))
     }
 }
 
 impl<P> Clone for Stored<P> {
     fn clone(&self) -> Self {
-        Self { envelope: Arc::clone(&self.envelope), sender: self.sender.clone() }
+        Self { envelope: self.envelope.clone(), sender: self.sender.clone() }
     }
 }
 
@@ -113,7 +113,7 @@ impl<P> Retained<P> {
         if let Some(new) = &new
             && let Some(expiry) = new.expiry()
         {
-            ledger.expiring.insert(expiry, Arc::clone(&new.envelope));
+            ledger.expiring.insert(expiry, new.envelope.clone());
         }
         drop(ledger);
         match new {
@@ -131,7 +131,7 @@ impl<P> Retained<P> {
     }
 
     /// The message that expires first.
-    pub(crate) fn next_to_expire(&self) -> Option<Arc<Envelope<P>>> {
+    pub(crate) fn next_to_expire(&self) -> Option<Envelope<P>> {
         self.ledger.lock().expiring.values().next().cloned()
     }
 

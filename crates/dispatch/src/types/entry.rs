@@ -15,7 +15,7 @@ pub(crate) const COPY_COST: usize = heap::element::<[u8; 16]>();
 
 /// A copy, as it enters an inbox or is held there.
 pub(crate) struct Entry<P> {
-    pub(crate) envelope: Arc<Envelope<P>>,
+    pub(crate) envelope: Envelope<P>,
     pub(crate) source: Option<Arc<Source>>,
     /// Its number in the queue, which is never reused, and once it is held, its receipt.
     pub(crate) place: u64,
@@ -47,9 +47,9 @@ impl Source {
 impl<P> Entry<P> {
     /// The live copy for one subscription.
     #[inline(always)]
-    pub(crate) fn new(envelope: &Arc<Envelope<P>>, route: Route) -> Self {
+    pub(crate) fn new(envelope: &Envelope<P>, route: Route) -> Self {
         Self {
-            envelope: Arc::clone(envelope),
+            envelope: envelope.clone(),
             source: None,
             place: 0,
             id: route.id(),
@@ -106,6 +106,6 @@ impl<P> Entry<P> {
 
 impl<P> Clone for Entry<P> {
     fn clone(&self) -> Self {
-        Self { envelope: Arc::clone(&self.envelope), source: self.source.clone(), ..*self }
+        Self { envelope: self.envelope.clone(), source: self.source.clone(), ..*self }
     }
 }

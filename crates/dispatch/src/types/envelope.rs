@@ -1,30 +1,30 @@
 //! What all the copies of one message share.
 
-use std::sync::Arc;
+use std::ops::Deref;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use topicroute_topic::{TopicName, TopicNameBuf};
+use topicroute_topic::{TopicArc, TopicName, TopicWeak};
 
-use super::clock::Deadline;
+use super::clock::{Deadline, Nanos};
 use super::heap;
 use super::message::{Header, Payload, QoS};
 
 /// Set in the count of holders while the message is its topic's retained one.
 const STORED: usize = 1 << (usize::BITS - 1);
 
-/// The first 48 bytes share a cache line with the `Arc`'s count, which subscribers keep changing.
-/// What a publisher reads for each copy comes after them.
-#[repr(C)]
-pub(crate) struct Envelope<P> {
+/// A counted reference to a message. Its topic is in the same allocation.
+pub(crate) struct Envelope<P>(TopicArc<Shared<P>>);
+
+pub(crate) struct Shared<P> {
     /// Its copies in inboxes or on their way there, and the `STORED` bit. The budget counts the
     /// message once among the queues, while it has copies and is not stored.
     holders: AtomicUsize,
     /// Its number among the retained publishes, from 1, or 0 if it was not one.
     pub(crate) version: u64,
-    /// When the publish began, if it is one of those sampled.
-    pub(crate) sampled_at: Option<Instant>,
+    /// When the publish began if it is one of those sampled, or else `NEVER`.
+    pub(crate) sampled_at: Nanos,
     /// The topic's bytes and the payload's.
     pub(crate) size: usize,
     pub(crate) deadline: Option<Deadline>,
@@ -35,13 +35,12 @@ pub(crate) struct Envelope<P> {
     body: Body<P>,
 }
 
+pub(crate) struct WeakEnvelope<P>(TopicWeak<Shared<P>>);
+
 enum Body<P> {
-    Own {
-        topic: TopicNameBuf,
-        payload: P,
-    },
-    /// A proxy counts as one holder of the original, which is never a proxy.
-    ProxyFor(Arc<Envelope<P>>),
+    Own(P),
+    /// A proxy has no topic, and counts as one holder of the original, which is never a proxy.
+    ProxyFor(Envelope<P>),
 }
 
 /// The bytes that a message counts for in an inbox.
@@ -52,7 +51,7 @@ pub(crate) fn size_of_message(header: &Header<'_>, payload: &impl Payload) -> us
 }
 
 impl<P> Envelope<P> {
-    const PROXY_COST: usize = heap::shared_allocation(size_of::<Self>());
+    const PROXY_COST: usize = heap::shared_allocation(size_of::<Shared<P>>());
 
     #[inline]
     pub(crate) fn new(
@@ -61,29 +60,51 @@ impl<P> Envelope<P> {
         size: usize,
         deadline: Option<Deadline>,
     ) -> Self {
-        Self {
+        let shared = Shared {
             holders: AtomicUsize::new(0),
             version: 0,
-            sampled_at: None,
+            sampled_at: Nanos::NEVER,
             size,
             deadline,
             qos: header.qos,
             retain: header.retain,
             has_one_copy: false,
-            body: Body::Own { topic: header.topic.to_owned(), payload },
-        }
+            body: Body::Own(payload),
+        };
+        Self(TopicArc::new(Some(header.topic), shared))
     }
 
     /// Stands in for a message that is not retained, among some of its copies. With counts of their
     /// own, the threads that work through a wide fan-out do not all write to one cache line.
-    pub(crate) fn proxy(original: &Arc<Self>) -> Self {
-        let body = Body::ProxyFor(Arc::clone(original));
-        Self { holders: AtomicUsize::new(0), body, ..**original }
+    pub(crate) fn proxy(&self) -> Self {
+        let body = Body::ProxyFor(self.clone());
+        Self(TopicArc::new(None, Shared { holders: AtomicUsize::new(0), body, ..*self.0 }))
+    }
+
+    /// For a message that has no other reference yet.
+    #[inline]
+    pub(crate) fn edit(&mut self) -> &mut Shared<P> {
+        self.0.get_mut().expect("it is not shared yet")
+    }
+
+    /// References for this many copies, counted at once.
+    #[inline]
+    pub(crate) fn clones(&self, count: u16) -> impl Iterator<Item = Self> {
+        self.0.clones(count).map(Self)
+    }
+
+    #[inline]
+    pub(crate) fn address(&self) -> usize {
+        self.0.address()
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakEnvelope<P> {
+        WeakEnvelope(self.0.downgrade())
     }
 
     /// What it is a proxy for, if it is one.
     #[inline]
-    pub(crate) fn original(&self) -> Option<&Arc<Self>> {
+    pub(crate) fn original(&self) -> Option<&Self> {
         if let Body::ProxyFor(original) = &self.body { Some(original) } else { None }
     }
 
@@ -99,16 +120,17 @@ impl<P> Envelope<P> {
 
     #[inline]
     pub(crate) fn contents(&self) -> (&TopicName, &P) {
-        match &self.original().map_or(self, |original| original).body {
-            Body::Own { topic, payload } => (topic, payload),
-            Body::ProxyFor(_) => unreachable!("an original is never a proxy"),
+        let original = self.original().unwrap_or(self);
+        match (original.0.name(), &original.body) {
+            (Some(topic), Body::Own(payload)) => (topic, payload),
+            _ => unreachable!("an original is never a proxy"),
         }
     }
 
-    /// The memory of a message of this size: the envelope, and allocations for topic and payload.
+    /// The memory of a message of this size: the envelope with its topic, and the payload's allocation.
     #[inline]
     pub(crate) const fn cost_of(size: usize) -> usize {
-        heap::shared_allocation(size_of::<Self>()) + 2 * size_of::<u128>() + size
+        heap::shared_allocation(size_of::<Shared<P>>()) + 3 * size_of::<u64>() + size
     }
 
     #[inline]
@@ -175,5 +197,31 @@ impl<P> Envelope<P> {
     /// Gives what the queues must now count for it.
     pub(crate) fn mark_replaced(&self) -> usize {
         if self.holders.fetch_and(!STORED, Relaxed) == STORED { 0 } else { self.cost() }
+    }
+}
+
+impl<P> Deref for Envelope<P> {
+    type Target = Shared<P>;
+
+    #[inline]
+    fn deref(&self) -> &Shared<P> {
+        &self.0
+    }
+}
+
+impl<P> Clone for Envelope<P> {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<P> WeakEnvelope<P> {
+    pub(crate) fn upgrade(&self) -> Option<Envelope<P>> {
+        self.0.upgrade().map(Envelope)
+    }
+
+    pub(crate) fn is_dropped(&self) -> bool {
+        self.0.is_dropped()
     }
 }

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
-use super::envelope::Envelope;
+use super::envelope::{Envelope, WeakEnvelope};
 use super::saved::SavedMessage;
 
 /// A saved message, whose address this keeps from reuse, and what it became. Neither is kept alive.
-type Pair<P> = (Weak<SavedMessage<P>>, Weak<Envelope<P>>);
+type Pair<P> = (Weak<SavedMessage<P>>, WeakEnvelope<P>);
 
 pub(crate) struct Restored<P> {
     by_address: BTreeMap<usize, Pair<P>>,
@@ -20,12 +20,12 @@ impl<P> Restored<P> {
         Self { by_address: BTreeMap::new(), after_purge: 0 }
     }
 
-    pub(crate) fn get(&self, saved: &Arc<SavedMessage<P>>) -> Option<Arc<Envelope<P>>> {
+    pub(crate) fn get(&self, saved: &Arc<SavedMessage<P>>) -> Option<Envelope<P>> {
         self.by_address.get(&Arc::as_ptr(saved).addr())?.1.upgrade()
     }
 
-    pub(crate) fn insert(&mut self, saved: &Arc<SavedMessage<P>>, envelope: &Arc<Envelope<P>>) {
-        let pair = (Arc::downgrade(saved), Arc::downgrade(envelope));
+    pub(crate) fn insert(&mut self, saved: &Arc<SavedMessage<P>>, envelope: &Envelope<P>) {
+        let pair = (Arc::downgrade(saved), envelope.downgrade());
         self.by_address.insert(Arc::as_ptr(saved).addr(), pair);
         if self.by_address.len() > 2 * self.after_purge {
             self.purge();
@@ -50,5 +50,5 @@ impl<P> Restored<P> {
 }
 
 fn is_gone<P>((saved, envelope): &Pair<P>) -> bool {
-    saved.strong_count() == 0 || envelope.strong_count() == 0
+    saved.strong_count() == 0 || envelope.is_dropped()
 }
