@@ -19,7 +19,7 @@ use crate::types::route::Route;
 use crate::types::stats::DropReason;
 
 /// About how many copies of a sampled message are timed, so that a wide one costs no more to watch.
-const TIMED_COPIES: usize = 8;
+const TIMED_COPIES: usize = 2;
 
 /// How many sessions ahead a publisher asks for a queue's line. It asks for an inbox twice as far.
 const AHEAD: usize = 4;
