@@ -147,8 +147,10 @@ def exchange(client: Client, topic: str, sends: int, expects: int, rate: float =
     def write() -> None:
         """On a thread of its own, since a reader that waited for a write would stall of its own accord."""
         for number in range(sends):
-            waiting = b"".join(replies.get() for _ in range(replies.qsize()))
-            client.socket.sendall(waiting + message(topic, number.to_bytes(4, "big").ljust(8192), number=number))
+            waiting = [replies.get() for _ in range(replies.qsize())]
+            if b"" in waiting:
+                return
+            client.socket.sendall(b"".join(waiting) + message(topic, number.to_bytes(4, "big").ljust(8192), number=number))
         while reply := replies.get():
             client.socket.sendall(reply)
 

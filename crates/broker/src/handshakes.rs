@@ -18,7 +18,7 @@ const KEPT_CAPACITY: usize = 64;
 pub(crate) struct Handshakes {
     /// QoS 2 messages from the client that have been routed, and whose PUBREL has yet to come.
     pub(crate) incoming: AHashSet<NonZeroU16>,
-    /// Messages to the client, in the order of sending.
+    /// Messages to the client, in the order of sending, so their serials and receipts both rise.
     outgoing: VecDeque<Flight>,
     /// How many of those are unfinished on this connection. The rest wait to be sent again.
     in_flight: usize,
@@ -101,14 +101,15 @@ impl Handshakes {
         let unsent = self.outgoing.len() - self.in_flight;
         self.in_flight += 1;
         if unsent > 0
-            && let Some(flight) = self.outgoing.iter_mut().find(|flight| flight.receipt == receipt)
+            && let Ok(position) = self.outgoing.binary_search_by_key(&receipt, |it| it.receipt)
         {
+            let flight = &mut self.outgoing[position];
             flight.is_on_this_connection = true;
             return packet_id(flight.serial);
         }
         // Ids go round, so that a late or repeated acknowledgement is not taken for a newer one.
         let serial = (self.last_serial + 1..).find(|&serial| !self.is_taken(serial));
-        self.last_serial = serial.expect("far fewer are in flight than there are ids");
+        self.last_serial = serial.expect("fewer are in flight than there are ids");
         let awaits = if qos == QoS::ExactlyOnce { Awaits::Rec } else { Awaits::Ack };
         self.outgoing.push_back(Flight {
             serial: self.last_serial,
@@ -136,13 +137,49 @@ impl Handshakes {
     }
 
     fn position(&self, id: NonZeroU16, fits: impl Fn(Awaits) -> bool) -> Option<usize> {
-        self.outgoing
-            .iter()
-            .position(|flight| packet_id(flight.serial) == id && fits(flight.awaits))
+        let has_id = |flight: &Flight| packet_id(flight.serial) == id;
+        if has_id(self.outgoing.front()?) {
+            return fits(self.outgoing[0].awaits).then_some(0);
+        }
+        // An id is that of one of the latest serials, unless ids have gone round since it was given.
+        let age = (u64::from(packet_id(self.last_serial).get()) + IDS - u64::from(id.get())) % IDS;
+        let serial = self.last_serial.checked_sub(age)?;
+        let recent = self.outgoing.binary_search_by_key(&serial, |flight| flight.serial).ok();
+        let older = || self.older_than_the_ids(self.last_serial).position(has_id);
+        recent.or_else(older).filter(|&position| fits(self.outgoing[position].awaits))
+    }
+
+    /// Those that were sent a whole round of ids or more before `serial`.
+    fn older_than_the_ids(&self, serial: u64) -> impl Iterator<Item = &Flight> {
+        self.outgoing.iter().take_while(move |flight| serial - flight.serial >= IDS)
     }
 
     fn is_taken(&self, serial: u64) -> bool {
-        let mut older = self.outgoing.iter().take_while(|flight| serial - flight.serial >= IDS);
-        older.any(|flight| packet_id(flight.serial) == packet_id(serial))
+        self.older_than_the_ids(serial).any(|flight| packet_id(flight.serial) == packet_id(serial))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn acknowledgements_in_any_order_find_their_messages_after_the_ids_have_gone_round() {
+        let (mut handshakes, mut kept) = (Handshakes::default(), Vec::new());
+        for number in 0..3 * IDS {
+            let receipt = Receipt::new(number).unwrap();
+            let id = handshakes.send(receipt, QoS::AtLeastOnce);
+            if number % 1000 == 7 {
+                kept.push((id, receipt));
+            } else {
+                assert_eq!(handshakes.finish(id, Awaits::Ack), Some(receipt));
+            }
+        }
+        for (id, receipt) in kept.into_iter().rev() {
+            assert_eq!(handshakes.finish(id, Awaits::Rec), None);
+            assert_eq!(handshakes.finish(id, Awaits::Ack), Some(receipt));
+            assert_eq!(handshakes.finish(id, Awaits::Ack), None);
+        }
+        assert!(handshakes.is_empty());
     }
 }

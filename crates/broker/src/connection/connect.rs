@@ -19,8 +19,7 @@ use crate::content::Content;
 use crate::metrics;
 use crate::wills::Will;
 
-/// The most unacknowledged messages to one client, and the most aliases taught to it, whatever it allows.
-const MOST_IN_FLIGHT: u16 = 1024;
+/// The most aliases taught to one client, whatever it allows.
 const MOST_ALIASES: u16 = 1024;
 
 impl Connection {
@@ -181,7 +180,7 @@ impl Connection {
             ..Default::default()
         });
         let unfinished = claim.inherit().filter(|_| is_resumed);
-        let window = request.receive_maximum.map_or(u16::MAX, NonZeroU16::get).min(MOST_IN_FLIGHT);
+        let window = request.receive_maximum.map_or(u16::MAX, NonZeroU16::get);
         self.last_heard = now;
         // If the handle has failed already, this turn's receive says so.
         _ = broker.workers.add(&mut session, self.number);
@@ -195,6 +194,7 @@ impl Connection {
             takeover: None,
             keep_alive: (keep_alive > 0).then(|| Duration::from_secs(keep_alive.into())),
             window: window.into(),
+            busy_until: None,
             batch: 1,
             counted_alias_bytes: inbound_aliases.bytes(),
             inbound_aliases,

@@ -1,7 +1,7 @@
 //! Messages to the client.
 
 use std::num::NonZeroU16;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Buf;
 use topicroute::{Alias, Delivery, Payload};
@@ -21,10 +21,31 @@ const SCARCE_OUTPUT: usize = 4 << 10;
 /// The most copies taken from the inbox at once.
 const BATCH: usize = 64;
 
+/// The most unacknowledged messages to a client, whatever it allows.
+const USUAL_WINDOW: usize = 1024;
+
+/// The same, while its acknowledgements may be stuck behind its own publishes.
+const WIDE_WINDOW: usize = 1 << 15;
+
+/// A client that takes a copy this often is busy reading. It is well short of a stall.
+const BUSY_FOR: Duration = Duration::from_millis(250);
+
 impl PacketContext<'_> {
     /// Moves copies from the inbox to the output. Says whether there may be more when that has
     /// been written; if not, its worker yields the connection for the next.
-    pub(super) fn deliver(&mut self, now: Instant) -> Result<bool, Ending> {
+    pub(super) fn deliver(&mut self, has_parked: bool, now: Instant) -> Result<bool, Ending> {
+        let in_flight = self.client.handshakes.in_flight();
+        let most = if has_parked && self.client.is_held_up() { WIDE_WINDOW } else { USUAL_WINDOW };
+        let has_more = self.deliver_within(self.client.window.min(most), now)?;
+        if self.client.handshakes.in_flight() > in_flight {
+            self.client.busy_until = Some(now + BUSY_FOR);
+        }
+        self.client.busy_until.take_if(|until| !has_more || *until <= now);
+        Ok(has_more)
+    }
+
+    #[inline]
+    fn deliver_within(&mut self, window: usize, now: Instant) -> Result<bool, Ending> {
         let mut batch = Vec::new();
         let enough = if self.broker.buffers.is_exhausted_by_output() {
             SCARCE_OUTPUT
@@ -35,8 +56,8 @@ impl PacketContext<'_> {
         let is_closing = self.client.takeover.is_some();
         loop {
             let is_full = self.peer.output.remaining() >= enough || self.work >= super::TURN;
-            let window = self.client.window.saturating_sub(self.client.handshakes.in_flight());
-            let credit = if is_full || is_closing { 0 } else { window.min(self.client.batch) };
+            let room = window.saturating_sub(self.client.handshakes.in_flight());
+            let credit = if is_full || is_closing { 0 } else { room.min(self.client.batch) };
             let received = self.client.session.try_recv_batch(&mut batch, credit)?;
             if received == 0 {
                 return Ok(is_full);

@@ -138,7 +138,7 @@ impl Connection {
             let received = packets.receive(input)?;
             is_busy = received.has_more | packets.poll_waits(context)?;
             packets.work = 0;
-            has_more_copies = packets.deliver(now)?;
+            has_more_copies = packets.deliver(input.has_parked(), now)?;
             if received.has_heard {
                 self.last_heard = now;
             }

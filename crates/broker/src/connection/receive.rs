@@ -7,6 +7,9 @@
 //! each one's inbox are behind its own publishes. So a client whose own inbox is behind is read on.
 //! Its parked publishes are routed in spite of the backpressure, which the router allows while the
 //! budget has room, and their acknowledgements still wait.
+//!
+//! Reaching the acknowledgements lets in a socketful of publishes, and they must free more than that.
+//! So the client is first sent all that it will take, through a wider window.
 
 use std::task::{Context, Poll};
 
@@ -98,8 +101,12 @@ impl Connection {
 
 impl Client {
     /// Whether its unread acknowledgements may be holding up its own inbox.
-    fn must_be_read(&self) -> bool {
+    pub(super) fn is_held_up(&self) -> bool {
         self.handshakes.in_flight() > 0 && self.session.is_behind()
+    }
+
+    fn must_be_read(&self) -> bool {
+        self.busy_until.is_none() && self.is_held_up()
     }
 }
 

@@ -57,8 +57,10 @@ pub(super) struct Client {
     pub(super) awaits_will: bool,
     pub(super) takeover: Option<Box<Takeover>>,
     pub(super) keep_alive: Option<Duration>,
-    /// The most unacknowledged messages that it may be sent.
+    /// The most unacknowledged messages that it allows.
     pub(super) window: usize,
+    /// While copies wait only for its socket: when it will have taken none at QoS 1 or 2 for a while.
+    pub(super) busy_until: Option<Instant>,
     /// How many copies to take from its inbox at once.
     pub(super) batch: usize,
     pub(super) inbound_aliases: InboundAliases,

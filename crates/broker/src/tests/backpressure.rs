@@ -137,25 +137,38 @@ fn with_the_drop_policy_nobody_waits_and_the_oldest_are_lost() {
     );
 }
 
-/// Each client sends while its socket has room and it has under `window` messages unacknowledged.
-/// The clock stands still, so no stall can end a deadlock.
-fn flood(world: &World, version: Version, routes: &[(&str, &str)], window: usize, size: usize) {
-    const MESSAGES: u16 = 6000;
+#[derive(Clone, Copy)]
+struct Flood {
+    version: Version,
+    messages: u16,
+    size: usize,
+    /// The most messages that a client has unacknowledged.
+    window: usize,
+    /// The bytes that its socket holds, and that it reads for each time that it fills its socket.
+    socket: usize,
+    reads: usize,
+}
+
+/// Each client sends while its socket and its window have room. The clock stands still, so no stall can
+/// end a deadlock.
+fn flood(world: &World, routes: &[(&str, &str)], flood: Flood) {
+    let Flood { version, messages, size, window, socket, reads } = flood;
     let mut clients = Vec::from_iter(routes.iter().map(|&(own, to)| {
         (world.connect_as(version, hello(own)).subscribed(own), to, 0, Vec::new(), Vec::new())
     }));
     let mut is_moving = true;
     while std::mem::take(&mut is_moving) {
         for (client, to, sent, acks, received) in &mut clients {
-            while *sent < MESSAGES
+            while *sent < messages
                 && usize::from(*sent) - acks.len() < window
-                && client.unread() < 256 << 10
+                && client.unread() < socket
             {
                 *sent += 1;
                 client.queue(&client.messages(to, AtLeastOnce, [*sent], size));
                 is_moving = true;
             }
-            let packets = client.send(b"");
+            client.line.with_pipe(|pipe| pipe.write_room = reads);
+            let packets = client.read_whole_packets();
             is_moving |= !packets.is_empty();
             acks.extend(acknowledged(&packets));
             received.extend(numbers(&client.acknowledge(&packets)));
@@ -163,7 +176,7 @@ fn flood(world: &World, version: Version, routes: &[(&str, &str)], window: usize
     }
     for (_, _, _, acks, received) in clients {
         let counts = (acks.len(), received.len());
-        assert!(acks == up_to(MESSAGES) && received == up_to(MESSAGES), "{counts:?}");
+        assert!(acks == up_to(messages) && received == up_to(messages), "{counts:?}");
     }
 }
 
@@ -174,10 +187,22 @@ fn clients_that_flood_each_other_or_themselves_all_finish() {
         for (version, window) in [(V5, 1024), (V311, usize::MAX)] {
             for (budget, size) in [("256MiB", 16), ("256MiB", 8 << 10), ("4MiB", 1000)] {
                 let world = World::with_flags(&["--max-queued", "100", "--memory-budget", budget]);
-                flood(&world, version, routes, window, size);
+                let (messages, socket, reads) = (6000, 256 << 10, usize::MAX);
+                flood(&world, routes, Flood { version, messages, size, window, socket, reads });
                 assert_eq!(world.stats().dropped(), 0);
             }
         }
+    }
+}
+
+#[test]
+fn a_mutual_flood_larger_than_the_budget_finishes_through_deep_sockets_and_slow_readers() {
+    for reads in [usize::MAX, 200_000] {
+        let world = World::with_flags(&["--max-queued", "8000", "--memory-budget", "48MiB"]);
+        let (version, window, socket) = (V311, usize::MAX, 3 << 20);
+        let large = Flood { version, messages: 60_000, size: 1000, window, socket, reads };
+        flood(&world, &[("a", "b"), ("b", "a")], large);
+        assert_eq!(world.stats().dropped(), 0);
     }
 }
 

@@ -101,7 +101,17 @@ impl Client<'_> {
 
     /// Lets the broker do all that it can, and gives what it has written.
     fn send(&mut self, bytes: &[u8]) -> Vec<Got> {
-        let (output, mut packets) = (self.send_raw(bytes), Vec::new());
+        if !bytes.is_empty() {
+            self.queue(bytes);
+        }
+        let packets = self.read_whole_packets();
+        assert!(self.line.0.borrow().pipe.to_client.is_empty());
+        packets
+    }
+
+    /// The same, but a packet that is partly written stays on the socket.
+    fn read_whole_packets(&mut self) -> Vec<Got> {
+        let (output, mut packets) = (self.send_raw(b""), Vec::new());
         let mut rest = &output[..];
         while let Some(frame) = Frame::first(rest, LARGEST_PACKET).unwrap() {
             rest = &rest[frame.size()..];
@@ -116,7 +126,7 @@ impl Client<'_> {
                 Packet::Control(other) => Got::Other(other.into()),
             });
         }
-        assert!(rest.is_empty());
+        self.line.0.borrow_mut().pipe.to_client = rest.to_vec();
         packets
     }
 
