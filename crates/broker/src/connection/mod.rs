@@ -138,7 +138,8 @@ impl Connection {
             let received = packets.receive(input)?;
             is_busy = received.has_more | packets.poll_waits(context)?;
             packets.work = 0;
-            has_more_copies = packets.deliver(input.has_parked(), now)?;
+            let has_left = input.has_ended() && !input.has_packet() && !received.has_heard;
+            has_more_copies = !has_left && packets.deliver(input.has_parked(), now)?;
             if received.has_heard {
                 self.last_heard = now;
             }

@@ -12,7 +12,7 @@ use super::socket::SharedSocket;
 use crate::broker::Broker;
 
 /// The sockets that a worker's task serves before it lets the others read.
-const TURN: usize = 32;
+const TURN: usize = 8;
 
 /// One worker's sockets, by their connections' numbers.
 #[derive(Default)]

@@ -13,8 +13,14 @@ const REPORT: Duration = Duration::from_secs(1);
 /// The pause before another look at a will that could not be published.
 const RETRY: Duration = Duration::from_millis(5);
 
+/// Sending a copy costs several times as much as queueing it. So after this much work on wills the
+/// thread rests for some multiple of that, or the connections would fall ever further behind.
+const WORK: Duration = Duration::from_micros(500);
+const RESTS: u32 = 7;
+
 pub(super) fn run(broker: &Broker, should_stop: impl Fn() -> bool) {
     let (mut next_tick, mut next_report) = (Instant::now(), Instant::now() + REPORT);
+    let mut worked = Duration::ZERO;
     while !should_stop() {
         let now = Instant::now();
         if next_tick <= now {
@@ -26,8 +32,10 @@ pub(super) fn run(broker: &Broker, should_stop: impl Fn() -> bool) {
             status::report(broker, now);
             next_report = (next_report + REPORT).max(now);
         }
+        let began = Instant::now();
         match broker.publish_next_will(now) {
-            Step::Published => {}
+            Step::Published if worked < WORK => worked += began.elapsed(),
+            Step::Published => std::thread::sleep((std::mem::take(&mut worked) * RESTS).min(TICK)),
             Step::NoneDue => broker.wills.wait(next_tick),
             Step::Blocked => std::thread::sleep(RETRY),
         }
