@@ -1,7 +1,7 @@
 //! The broker's handling of packets, on four connections that share three client ids.
 
 use topicroute_broker::offline::World;
-use topicroute_common::wire::{Frame, LARGEST_PACKET};
+use topicroute_wire::{Frame, LARGEST_PACKET};
 
 const FLAGS: [&str; 6] = ["--max-queued", "4", "--max-sessions", "5", "--deny-subscribe", "b/#"];
 

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use ahash::AHashMap;
 use topicroute::Limits;
-use topicroute_common::document;
-use topicroute_common::list::{self, Lines};
+use topicroute_cli::document;
+use topicroute_cli::list::{self, Lines};
 
 use crate::{Workload, workload};
 

@@ -8,8 +8,8 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use toml::Spanned;
 use topicroute::{Limits, SubscriptionFilter, SubscriptionFilterBuf, TopicFilterBuf};
-use topicroute_common::document::{Document, InputError};
-use topicroute_common::text::quoted;
+use topicroute_cli::document::{Document, InputError};
+use topicroute_cli::text::quoted;
 
 const VERSION: i64 = 1;
 

@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use clap::builder::RangedU64ValueParser;
 use clap::{Parser, ValueEnum, value_parser};
 use topicroute::TopicFilterBuf;
-use topicroute_common::wire::LARGEST_PACKET;
+use topicroute_wire::LARGEST_PACKET;
 
 use crate::expiry::SessionExpiry;
 

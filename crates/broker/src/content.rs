@@ -1,7 +1,7 @@
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use topicroute::Payload;
 use topicroute_cluster::Portable;
-use topicroute_common::wire::{Frame, LARGEST_PACKET, Outbound, Packet, Version};
+use topicroute_wire::{Frame, LARGEST_PACKET, Outbound, Packet, Version};
 
 /// What the router carries for a message: the properties to forward, and then the payload.
 #[derive(Clone)]

@@ -9,7 +9,7 @@ use std::task::Context;
 
 use bytes::BufMut;
 use topicroute::{Backpressure, OverBudget, Reservation};
-use topicroute_common::wire::{Fault, Frame};
+use topicroute_wire::{Fault, Frame};
 
 use crate::broker::Broker;
 use crate::buffers::{SMALL_BUFFER, Share};

@@ -34,7 +34,7 @@ mod workers;
 use std::process::ExitCode;
 
 use clap::Parser;
-use topicroute_common::note;
+use topicroute_cli::note;
 
 /// Runs `topicroute-broker` with this process's arguments.
 pub fn main() -> ExitCode {

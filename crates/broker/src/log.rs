@@ -7,8 +7,8 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use topicroute_common::note;
-use topicroute_common::text::{escaped, quoted};
+use topicroute_cli::note;
+use topicroute_cli::text::{escaped, quoted};
 
 /// The most lines that wait for standard error. Later ones are counted and left out.
 const MOST_LINES: usize = 8192;

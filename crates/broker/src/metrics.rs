@@ -1,7 +1,7 @@
 //! The broker's own metrics, beside the router's.
 
 use metrics::{Unit, counter, describe_counter, describe_gauge, gauge};
-use topicroute_common::wire::Reason;
+use topicroute_wire::Reason;
 
 const CONNECTED: &str = "topicroute_broker_connections";
 const ACCEPTED: &str = "topicroute_broker_connects_total";

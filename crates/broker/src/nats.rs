@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use topicroute::Router;
+use topicroute_cli::document::{Document, InputError};
+use topicroute_cli::text::escaped;
 use topicroute_cluster::{Cluster, ClusterBuilder, Event};
-use topicroute_common::document::{Document, InputError};
-use topicroute_common::text::escaped;
 
 use crate::args::NatsArgs;
 use crate::content::Content;

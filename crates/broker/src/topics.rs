@@ -4,7 +4,7 @@
 //! and Mosquitto's clients do. One retained name with a stray CR would disconnect them for ever.
 
 use topicroute::{SubscriptionFilter, TopicName};
-use topicroute_common::wire::{Fault, Reason};
+use topicroute_wire::{Fault, Reason};
 
 #[derive(Clone, Copy)]
 pub(crate) struct TopicRules {

@@ -7,7 +7,7 @@ use crossbeam_utils::CachePadded;
 use hdrhistogram::Histogram;
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
-use topicroute_common::text::quoted;
+use topicroute_cli::text::quoted;
 
 use super::samples::Seen;
 use super::{Counts, Samples, Whom, naive};

@@ -2,7 +2,7 @@
 
 use ahash::AHashSet;
 use fastrand::Rng;
-use topicroute_common::text::quoted;
+use topicroute_cli::text::quoted;
 
 use super::naive::{self, Sorted};
 use crate::Workload;

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use topicroute::QoS;
-use topicroute_common::note;
-use topicroute_common::output::{Output, OutputFile, ensure_not_an_input};
-use topicroute_common::text::quoted;
-use topicroute_common::{exporter, progress};
+use topicroute_cli::note;
+use topicroute_cli::output::{Output, OutputFile, ensure_not_an_input};
+use topicroute_cli::text::quoted;
+use topicroute_cli::{exporter, progress};
 
 use super::args::{Common, Rate, Replay, Run, Setup, Sweep};
 use crate::check::Probe;

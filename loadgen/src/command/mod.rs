@@ -8,9 +8,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use topicroute_common::note;
-use topicroute_common::output::print;
-use topicroute_common::text::escaped;
+use topicroute_cli::note;
+use topicroute_cli::output::print;
+use topicroute_cli::text::escaped;
 
 pub(crate) use self::args::positive;
 use self::args::{Args, Command};

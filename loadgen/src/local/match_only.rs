@@ -7,7 +7,7 @@ use std::time::Instant;
 use anyhow::Result;
 use topicroute::trie::{Matcher, Trie};
 use topicroute::{SubscriptionFilter, TopicError, TopicName};
-use topicroute_common::progress;
+use topicroute_cli::progress;
 
 use crate::check::{Counts, Digest, Faults, Latencies, Samples, Whom, complaint, nanos};
 use crate::run::{self, Outcome, Phase, Settings};

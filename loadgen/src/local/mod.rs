@@ -16,7 +16,7 @@ use anyhow::{Result, bail};
 use topicroute::{
     Payload, RetainHandling, Router, RouterBuilder, RouterStats, SavedMessage, Session,
 };
-use topicroute_common::progress;
+use topicroute_cli::progress;
 
 use self::workers::Workers;
 use crate::check::{Ledgers, Line, Probe, Samples};

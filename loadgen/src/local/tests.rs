@@ -1,7 +1,7 @@
 //! Each of a run's checks can fail. The routers here are tampered with through their public API.
 
 use topicroute::{Message, QoS, SessionOptions, TopicName};
-use topicroute_common::document::Document;
+use topicroute_cli::document::Document;
 
 use super::match_only::Loaded;
 use super::*;

@@ -10,7 +10,7 @@ use tokio::io::{self, AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc::Receiver;
 use tokio::time::{Instant, sleep_until, timeout};
-use topicroute_common::wire::{Control, v5};
+use topicroute_wire::{Control, v5};
 
 use super::connect::Role;
 use super::packets::{Job, Packets};

@@ -7,8 +7,8 @@ use anyhow::{Context, Result, ensure};
 use tokio::sync::mpsc::{self, Sender};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
-use topicroute_common::progress;
-use topicroute_common::text::quoted;
+use topicroute_cli::progress;
+use topicroute_cli::text::quoted;
 
 use super::Shared;
 use super::client::Client;

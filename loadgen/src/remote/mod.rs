@@ -19,9 +19,9 @@ use tokio::sync::mpsc::Sender;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use topicroute::{QoS, RouterStats};
-use topicroute_common::note;
-use topicroute_common::progress;
-use topicroute_common::wire::Version;
+use topicroute_cli::note;
+use topicroute_cli::progress;
+use topicroute_wire::Version;
 
 use self::packets::{Content, Job};
 pub(crate) use self::target::{Target, TargetArgs, fit};

@@ -10,9 +10,9 @@ use anyhow::{Context, Result, bail, ensure};
 use bytes::{Buf, BufMut, BytesMut};
 use tokio::time::Instant;
 use topicroute::QoS;
-use topicroute_common::text::quoted;
-use topicroute_common::wire::{
-    self, Control, Frame, LARGEST_PACKET, Outbound, Packet, Publish, Version, v5,
+use topicroute_cli::text::quoted;
+use topicroute_wire::{
+    self as wire, Control, Frame, LARGEST_PACKET, Outbound, Packet, Publish, Version, v5,
 };
 
 use super::Shared;

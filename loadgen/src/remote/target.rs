@@ -3,8 +3,8 @@
 use std::net::{SocketAddr, ToSocketAddrs};
 
 use anyhow::{Context, Result, ensure};
-use topicroute_common::address::{BrokerAddress, password_for};
-use topicroute_common::wire::Version;
+use topicroute_wire::Version;
+use topicroute_wire::address::{BrokerAddress, password_for};
 
 use crate::command::positive;
 use crate::scenario::Recipe;

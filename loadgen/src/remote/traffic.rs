@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use topicroute::{
     Message, Router, Session, SessionOptions, SubscriptionFilter, SubscriptionOptions, TopicName,
 };
-use topicroute_common::note;
+use topicroute_cli::note;
 
 use super::Remote;
 use super::connect::Role;

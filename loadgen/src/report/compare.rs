@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use topicroute_common::text::escaped;
+use topicroute_cli::text::escaped;
 
 use super::Report;
 use super::figures::{count, time};

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use topicroute_common::text::escaped;
+use topicroute_cli::text::escaped;
 
 use super::Report;
 use super::figures::{count, time};

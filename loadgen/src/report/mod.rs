@@ -14,7 +14,7 @@ use std::time::SystemTime;
 use anyhow::Result;
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
-use topicroute_common::document::Document;
+use topicroute_cli::document::Document;
 
 use self::machine::Machine;
 use crate::Workload;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use topicroute_common::text::escaped;
+use topicroute_cli::text::escaped;
 
 use super::figures::{count, time};
 use super::{Percentiles, Report};

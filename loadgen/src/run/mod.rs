@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use topicroute::{QoS, RouterStats};
-use topicroute_common::note;
+use topicroute_cli::note;
 
 use self::monitor::Monitor;
 pub(crate) use self::outcome::{KEEPING_UP, Outcome, Thresholds, describe};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use indicatif::{HumanCount, ProgressBar};
 use topicroute::{DropReason, RouterStats};
-use topicroute_common::progress;
+use topicroute_cli::progress;
 
 use super::timeline::Timeline;
 use super::{Driven, Outcome, Phase, Rig, Schedule, describe, exposition};

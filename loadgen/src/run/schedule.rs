@@ -16,7 +16,7 @@ static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 /// From now on, Ctrl-C ends the publishing, and only a second one ends the process.
 pub(crate) fn catch_interrupts() -> std::io::Result<()> {
-    topicroute_common::signals::on_stop(|| {
+    topicroute_cli::signals::on_stop(|| {
         if INTERRUPTED.swap(true, Relaxed) {
             std::process::exit(130);
         }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use indicatif::HumanCount;
 use serde::{Deserialize, Serialize};
 use topicroute::DropReason;
-use topicroute_common::note;
+use topicroute_cli::note;
 
 use super::{Conductor, Findings, Outcome, Phase, Plan, Rig, is_interrupted};
 use crate::check::nanos;

@@ -3,8 +3,8 @@
 use ahash::AHashSet;
 use fastrand::Rng;
 use topicroute::{SubscriptionFilter, TopicError, TopicName};
-use topicroute_common::document::InputError;
-use topicroute_common::text::quoted;
+use topicroute_cli::document::InputError;
+use topicroute_cli::text::quoted;
 
 use super::file::Distribution;
 use super::parts::Choice;

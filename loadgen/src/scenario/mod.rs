@@ -9,7 +9,7 @@ mod values;
 
 use std::str::FromStr;
 
-use topicroute_common::document::Document;
+use topicroute_cli::document::Document;
 
 pub(crate) use self::file::{Cycle, Habit, Slow};
 pub(crate) use self::recipe::{Recipe, Size};

@@ -5,8 +5,8 @@ use std::fmt::Write;
 
 use fastrand::Rng;
 use toml::Spanned;
-use topicroute_common::document::{Document, InputError};
-use topicroute_common::text::quoted;
+use topicroute_cli::document::{Document, InputError};
+use topicroute_cli::text::quoted;
 
 use super::file::{AnyPart, Style};
 use crate::mix::{mix, mix_text};

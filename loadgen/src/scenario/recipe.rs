@@ -4,7 +4,7 @@ use std::path::Path;
 
 use toml::Spanned;
 use topicroute::QoS;
-use topicroute_common::document::{Document, InputError};
+use topicroute_cli::document::{Document, InputError};
 
 use super::file::{self, Distribution, File, Habit, Traffic, Version};
 use super::parts::{self, Part, Space, scaled};

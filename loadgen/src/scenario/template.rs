@@ -3,8 +3,8 @@
 use std::fmt::Display;
 
 use toml::Spanned;
-use topicroute_common::document::{Document, InputError};
-use topicroute_common::text::quoted;
+use topicroute_cli::document::{Document, InputError};
+use topicroute_cli::text::quoted;
 
 use super::parts::{Choice, Part};
 

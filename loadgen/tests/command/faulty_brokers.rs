@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 
 use bytes::{Buf, BytesMut};
-use topicroute_common::wire::{
-    self, Control, Frame, LARGEST_PACKET, Outbound, Packet, Version, v5,
+use topicroute_wire::{
+    self as wire, Control, Frame, LARGEST_PACKET, Outbound, Packet, Version, v5,
 };
 
 use super::*;

@@ -5,8 +5,8 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use serde::Serialize;
 use topicroute::{Limits, TopicName};
-use topicroute_common::list::{self, InputWarnings, Lines};
-use topicroute_common::note;
+use topicroute_cli::list::{self, InputWarnings, Lines};
+use topicroute_cli::note;
 
 use crate::Traffic;
 use crate::wording::counted;

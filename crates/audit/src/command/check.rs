@@ -4,8 +4,8 @@ use std::fmt;
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
-use topicroute_common::progress;
-use topicroute_common::text::escaped;
+use topicroute_cli::progress;
+use topicroute_cli::text::escaped;
 
 use super::args;
 use super::live::{self, LiveReport};

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use topicroute::{Limits, SubscriptionFilterBuf, TopicNameBuf};
-use topicroute_common::list::{self, Lines};
+use topicroute_cli::list::{self, Lines};
 
 use super::args::Filters;
 use super::verdict;

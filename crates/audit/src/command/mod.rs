@@ -13,8 +13,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use topicroute_common::note;
-use topicroute_common::output::{Output, ensure_not_an_input};
+use topicroute_cli::note;
+use topicroute_cli::output::{Output, ensure_not_an_input};
 
 use self::args::Command;
 

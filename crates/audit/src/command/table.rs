@@ -6,8 +6,8 @@ use ahash::AHashSet;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 use topicroute::{SubscriptionFilterBuf, TopicNameBuf};
-use topicroute_common::output::{Output, print};
-use topicroute_common::text::escaped;
+use topicroute_cli::output::{Output, print};
+use topicroute_cli::text::escaped;
 use unicode_width::UnicodeWidthStr;
 
 use super::args::{self, Format};

@@ -4,7 +4,7 @@ use std::fmt;
 
 use anyhow::Result;
 use serde::Serialize;
-use topicroute_common::progress;
+use topicroute_cli::progress;
 
 use super::capture::{self, Oddities};
 use super::{args, lists};

@@ -4,8 +4,8 @@ use std::ffi::{OsStr, OsString};
 
 use anyhow::{Result, anyhow};
 use topicroute::{Limits, SubscriptionFilter, TopicError, TopicName};
-use topicroute_common::note;
-use topicroute_common::output::print;
+use topicroute_cli::note;
+use topicroute_cli::output::print;
 use unicode_width::UnicodeWidthStr;
 
 use crate::Coverage;
@@ -86,7 +86,7 @@ fn with_caret(bytes: &[u8], fault: TopicError) -> String {
     let start = before.char_indices().nth_back(CONTEXT - 1).map_or(0, |(start, _)| start);
     let end = after.char_indices().nth(CONTEXT).map_or(after.len(), |(end, _)| end);
     let dots = |is_cut| if is_cut { "..." } else { "" };
-    let escaped = topicroute_common::text::escaped;
+    let escaped = topicroute_cli::text::escaped;
     let left = format!("  {}{}", dots(start > 0), escaped(&before[start..]));
     let right = format!("{}{}", escaped(&after[..end]), dots(end < after.len()));
     format!("{left}{right}\n{}^", " ".repeat(left.width()))

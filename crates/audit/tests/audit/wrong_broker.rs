@@ -7,8 +7,8 @@ use std::thread;
 
 use bytes::{Buf, BytesMut};
 use topicroute::{SubscriptionFilter, TopicName};
-use topicroute_common::wire::v5::{self, PublishAckReason, SubscribeAckReason};
-use topicroute_common::wire::{self, Control, Frame, Outbound, Packet, Publish, Version};
+use topicroute_wire::v5::{self, PublishAckReason, SubscribeAckReason};
+use topicroute_wire::{self as wire, Control, Frame, Outbound, Packet, Publish, Version};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Fault {

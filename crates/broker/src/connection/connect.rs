@@ -7,8 +7,8 @@ use std::task::Context;
 use std::time::{Duration, Instant};
 
 use topicroute::{InboundAliases, OutboundAliases, OverBudget, Payload, Session};
-use topicroute_common::wire::v5::{self, ConnectAckReason as Refusal};
-use topicroute_common::wire::{self, Control, Fault, LARGEST_PACKET, Packet, Reason, Version};
+use topicroute_wire::v5::{self, ConnectAckReason as Refusal};
+use topicroute_wire::{self as wire, Control, Fault, LARGEST_PACKET, Packet, Reason, Version};
 
 use super::Connection;
 use super::memory::CONNECTION_BYTES;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Buf;
 use topicroute::{Alias, Delivery, Payload};
-use topicroute_common::wire::{Control, Outbound, v5};
+use topicroute_wire::{Control, Outbound, v5};
 
 use super::publish::second_ack;
 use super::state::{Ending, PacketContext};

@@ -6,7 +6,7 @@ use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 
 use topicroute::SessionEnded;
-use topicroute_common::wire::Reason;
+use topicroute_wire::Reason;
 
 use super::Connection;
 use super::state::{Client, Ending, State, Takeover};

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use topicroute::OutboundAliases;
-use topicroute_common::wire::{Fault, Reason};
+use topicroute_wire::{Fault, Reason};
 
 use super::Connection;
 use super::state::{Client, State};

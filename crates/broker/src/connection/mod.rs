@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Buf;
 use smallvec::SmallVec;
-use topicroute_common::wire::{Fault, Reason};
+use topicroute_wire::{Fault, Reason};
 
 use self::memory::{CONNECTION_BYTES, Progress};
 pub(crate) use self::state::Ending;

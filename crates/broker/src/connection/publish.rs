@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use topicroute::{Message, PublishError, Published, QoS, SessionEnded};
 use topicroute_cluster::{Confirmation, ForwardError, Forwarded};
-use topicroute_common::wire::v5::{self, PublishAckReason as Verdict};
-use topicroute_common::wire::{Control, Fault, Publish, Reason, Version};
+use topicroute_wire::v5::{self, PublishAckReason as Verdict};
+use topicroute_wire::{Control, Fault, Publish, Reason, Version};
 
 use super::state::{Ending, PacketContext, fault};
 use super::waits::Reply;

@@ -13,7 +13,7 @@
 
 use std::task::{Context, Poll};
 
-use topicroute_common::wire::{Control, Fault, Frame, Packet, Reason, v5};
+use topicroute_wire::{Control, Fault, Frame, Packet, Reason, v5};
 
 use super::state::{Client, Ending, PacketContext, State};
 use super::{Connection, TURN};

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 use topicroute::{InboundAliases, OutboundAliases, Receipt, Session, SessionEnded};
-use topicroute_common::wire::{self, Control, Fault, LARGEST_PACKET, Reason, Version, v5};
+use topicroute_wire::{self as wire, Control, Fault, LARGEST_PACKET, Reason, Version, v5};
 
 use super::waits::Waits;
 use crate::broker::Broker;

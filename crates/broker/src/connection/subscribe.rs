@@ -4,10 +4,8 @@ use topicroute::{
     RetainHandling, SubscribeError, SubscriptionFilter, SubscriptionId, SubscriptionOptions,
     Unsubscribed,
 };
-use topicroute_common::wire::v5::{
-    self, SubscribeAckReason as Granted, UnsubscribeAckReason as Removed,
-};
-use topicroute_common::wire::{self, Fault};
+use topicroute_wire::v5::{self, SubscribeAckReason as Granted, UnsubscribeAckReason as Removed};
+use topicroute_wire::{self as wire, Fault};
 
 use super::receive::{refuse_nul, texts};
 use super::state::{Ending, PacketContext};

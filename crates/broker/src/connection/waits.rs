@@ -7,8 +7,8 @@ use std::task::{Context, Poll};
 
 use topicroute::{Backpressure, QoS};
 use topicroute_cluster::{Confirmation, LinkBackpressure};
-use topicroute_common::wire::Fault;
-use topicroute_common::wire::v5::{self, PublishAckReason as Verdict};
+use topicroute_wire::Fault;
+use topicroute_wire::v5::{self, PublishAckReason as Verdict};
 
 /// The most bytes of held replies. Beyond it, replies that wait for subscribers go out, and a client
 /// whose replies wait for NATS is parked.

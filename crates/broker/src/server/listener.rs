@@ -9,7 +9,7 @@ use tokio::net::{TcpListener, TcpSocket};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use topicroute_common::wire::Reason;
+use topicroute_wire::Reason;
 
 use super::delivery::Sockets;
 use super::socket::Socket;

@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
+use topicroute_cli::{exporter, note, signals};
 use topicroute_cluster::Cluster;
-use topicroute_common::{exporter, note, signals};
 
 use crate::args::Args;
 use crate::broker::Broker;

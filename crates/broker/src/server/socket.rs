@@ -17,8 +17,8 @@ use tokio::net::TcpStream;
 use tokio::task::coop::unconstrained;
 use tokio::time::{Sleep, sleep, timeout};
 use tokio_util::io::{poll_read_buf, poll_write_buf};
-use topicroute_common::text::quoted;
-use topicroute_common::wire::{Fault, Reason};
+use topicroute_cli::text::quoted;
+use topicroute_wire::{Fault, Reason};
 
 use crate::broker::Broker;
 use crate::connection::{Connection, Ending};

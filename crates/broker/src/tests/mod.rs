@@ -10,8 +10,8 @@ use std::num::NonZeroU16;
 use bytes::BytesMut;
 use topicroute::QoS::{self, AtLeastOnce, AtMostOnce, ExactlyOnce};
 use topicroute::RouterStats;
-use topicroute_common::wire::Version::{self, V5, V311};
-use topicroute_common::wire::{self, Control, Frame, LARGEST_PACKET, Outbound, Packet, Reason, v5};
+use topicroute_wire::Version::{self, V5, V311};
+use topicroute_wire::{self as wire, Control, Frame, LARGEST_PACKET, Outbound, Packet, Reason, v5};
 
 use crate::connection::Ending;
 use crate::offline::{Line, World};

@@ -8,7 +8,7 @@ use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{Instant, timeout, timeout_at};
 use topicroute::QoS;
-use topicroute_common::wire::{self, Control, Frame, Outbound, Packet, Publish, v5};
+use topicroute_wire::{self as wire, Control, Frame, Outbound, Packet, Publish, v5};
 
 use super::answer::Answer;
 use super::target::{Stream, Target};

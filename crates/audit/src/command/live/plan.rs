@@ -6,7 +6,7 @@ use ahash::AHashMap;
 use anyhow::{Context, Result, anyhow, ensure};
 use topicroute::trie::Trie;
 use topicroute::{Limits, SubscriptionFilter, SubscriptionFilterBuf, TopicFilterBuf, TopicNameBuf};
-use topicroute_common::text::quoted;
+use topicroute_cli::text::quoted;
 
 use crate::boundary::boundary_topics;
 use crate::command::args::Live;

@@ -4,8 +4,8 @@ use std::fmt;
 
 use serde::Serialize;
 use topicroute::SubscriptionFilterBuf;
-use topicroute_common::text::escaped;
-use topicroute_common::wire::Version;
+use topicroute_cli::text::escaped;
+use topicroute_wire::Version;
 
 use super::answer::Answer;
 use super::plan::{Plan, Subscription};

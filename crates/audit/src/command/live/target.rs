@@ -12,8 +12,8 @@ use tokio_rustls::rustls::crypto::ring;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
-use topicroute_common::address::{BrokerAddress, password_for};
-use topicroute_common::wire::Version;
+use topicroute_wire::Version;
+use topicroute_wire::address::{BrokerAddress, password_for};
 
 use crate::command::args::Live;
 

@@ -10,9 +10,9 @@ use tokio::sync::{Barrier, watch};
 use tokio::time::{Instant, sleep_until};
 use topicroute::trie::Trie;
 use topicroute::{Limits, TopicName};
-use topicroute_common::progress;
-use topicroute_common::text::quoted;
-use topicroute_common::wire::Publish;
+use topicroute_cli::progress;
+use topicroute_cli::text::quoted;
+use topicroute_wire::Publish;
 
 use super::answer::Answer;
 use super::connection::Connection;

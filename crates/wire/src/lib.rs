@@ -2,7 +2,12 @@
 //!
 //! `rmqtt-codec` reads and writes all but the two that every QoS 1 copy takes: PUBLISH, which has its
 //! own module, and a PUBACK that says only "success".
+//!
+//! This crate's API may change with any release.
 
+#![forbid(unsafe_code)]
+
+pub mod address;
 mod legacy;
 mod publish;
 mod will;

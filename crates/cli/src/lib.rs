@@ -5,7 +5,6 @@
 // These macros panic on a closed stream.
 #![deny(clippy::print_stderr, clippy::print_stdout)]
 
-pub mod address;
 pub mod document;
 #[cfg(feature = "exporter")]
 pub mod exporter;
@@ -15,5 +14,3 @@ pub mod progress;
 #[cfg(feature = "signals")]
 pub mod signals;
 pub mod text;
-#[cfg(feature = "wire")]
-pub mod wire;
