@@ -135,10 +135,22 @@ impl<'a> Frame<'a> {
             let ack = v5::PublishAck { packet_id, ..Default::default() };
             Ok(Packet::Control(Control::PublishAck(ack)))
         } else if self.whole[0] >> 4 == 3 {
-            Publish::parse(self.whole[0], self.body, version).map(Packet::Publish)
+            let (publish, properties) = Publish::parse(self.whole[0], self.body, version)?;
+            properties.map(|()| Packet::Publish(publish))
         } else {
             self.decode_with_codec(version)
         }
+    }
+
+    /// As a client reads a packet. A broker passes on whatever properties another client wrote, so
+    /// a PUBLISH is taken with those that come before the first bad one.
+    #[inline]
+    pub fn decode_as_client(&self, version: Version) -> Result<Packet<'a>, Fault> {
+        if self.packet_type() != 3 {
+            return self.decode(version);
+        }
+        Publish::parse(self.whole[0], self.body, version)
+            .map(|(publish, _)| Packet::Publish(publish))
     }
 
     fn decode_with_codec(&self, version: Version) -> Result<Packet<'a>, Fault> {

@@ -76,7 +76,13 @@ impl<'a> Reader<'a> {
 }
 
 impl<'a> Publish<'a> {
-    pub(super) fn parse(flags: u8, body: &'a [u8], version: Version) -> Result<Self, Fault> {
+    /// The packet, and whether all its properties could be read.
+    #[inline]
+    pub(super) fn parse(
+        flags: u8,
+        body: &'a [u8],
+        version: Version,
+    ) -> Result<(Self, Result<(), Fault>), Fault> {
         let qos = QoS::new(flags >> 1 & 3).ok_or_else(|| Fault::malformed("PUBLISH has QoS 3"))?;
         let mut body = Reader(body);
         let mut publish =
@@ -87,11 +93,9 @@ impl<'a> Publish<'a> {
         } else if flags & 8 != 0 {
             return Err(Fault::malformed("PUBLISH has DUP set at QoS 0"));
         }
-        if version == Version::V5 {
-            let length = body.variable()?;
-            publish.read_properties(Reader(body.bytes(length)?))?;
-        }
-        Ok(Self { payload: body.0, ..publish })
+        let length = if version == Version::V5 { body.variable()? } else { 0 };
+        let properties = publish.read_properties(Reader(body.bytes(length)?));
+        Ok((Self { payload: body.0, ..publish }, properties))
     }
 
     fn read_properties(&mut self, mut rest: Reader<'a>) -> Result<(), Fault> {

@@ -203,7 +203,7 @@ impl Packets {
         while answer.is_none()
             && let Some(frame) = Frame::first(input, LARGEST_PACKET)?
         {
-            match frame.decode(shared.target.version).context("it sent a bad packet")? {
+            match frame.decode_as_client(shared.target.version).context("it sent a bad packet")? {
                 Packet::Publish(publish) => {
                     self.record(&publish, input[0] & DUP != 0, &mut ledger, now);
                     self.acknowledge(&publish)?;

@@ -221,7 +221,8 @@ impl<'a, F: FnMut(&Publish<'_>)> Connection<'a, F> {
     fn take_packets(&mut self) -> Result<Option<Control>> {
         const BAD: &str = "it sent a packet that cannot be read";
         while let Some(frame) = Frame::first(&self.input, LARGEST_TAKEN).context(BAD)? {
-            let (size, packet) = (frame.size(), frame.decode(self.target.version).context(BAD)?);
+            let (size, packet) =
+                (frame.size(), frame.decode_as_client(self.target.version).context(BAD)?);
             let reply = match packet {
                 Packet::Publish(publish) => {
                     (self.on_message)(&publish);
