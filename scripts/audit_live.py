@@ -106,6 +106,14 @@ def check_an_acl(audit: Audit) -> None:
         silent = {("missing_delivery", "$share/workers/jobs/#")}
         expect("ACL 3.1.1: a silent refusal is a missing delivery", failures(report), withheld | silent)
 
+    subprocess.run(["mosquitto_passwd", "-b", str(passwords), "bob", PASSWORD], check=True)
+    passwords.chmod(0o644)
+    acl = audit.write("acl", "user ann\ntopic read #\nuser bob\ntopic write #\n")
+    with mosquitto(f"password_file {passwords}", f"acl_file {acl}") as broker:
+        expect("a reader alone leaves the broker untested", audit.run(broker.url, *login).returncode, 2)
+        report = audit.report(broker.url, *login, "--publisher-username", "bob", "--publisher-password", PASSWORD)
+        expect("a reader passes beside a writer", report["failures"], [])
+
 
 def make_certificate(folder: Path, name: str, *args: str) -> tuple[str, str]:
     certificate, key = str(folder / f"{name}.pem"), str(folder / f"{name}.key")

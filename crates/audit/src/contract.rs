@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::Path;
 
+use ahash::AHashSet;
 use serde::Deserialize;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{Deserializer, MapAccess, Visitor};
@@ -44,6 +45,8 @@ pub struct Contract {
     pub(crate) invalid: Vec<Invalid>,
     pub(crate) must_cover: Vec<Family>,
     pub(crate) must_not_cover: Vec<Family>,
+    /// The entries whose hidden characters are meant.
+    pub(crate) intended: AHashSet<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -125,7 +128,8 @@ impl Contract {
         }
         let (must_cover, must_not_cover) =
             (families(file.must_cover)?, families(file.must_not_cover)?);
-        Ok(Self { deployed, invalid, must_cover, must_not_cover })
+        let intended = file.intended.into_iter().collect();
+        Ok(Self { deployed, invalid, must_cover, must_not_cover, intended })
     }
 }
 
@@ -159,6 +163,7 @@ struct File {
     filters: Vec<Spanned<Entry>>,
     must_cover: Vec<Spanned<String>>,
     must_not_cover: Vec<Spanned<String>>,
+    intended: Vec<String>,
 }
 
 #[derive(Deserialize)]

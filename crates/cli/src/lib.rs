@@ -5,6 +5,8 @@
 // These macros panic on a closed stream.
 #![deny(clippy::print_stderr, clippy::print_stdout)]
 
+#[cfg(feature = "capture")]
+pub mod capture;
 pub mod document;
 #[cfg(feature = "exporter")]
 pub mod exporter;

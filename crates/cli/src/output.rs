@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
+use tempfile::NamedTempFile;
 
 use crate::text::is_active;
 
@@ -69,17 +70,47 @@ pub struct OutputFile(PathBuf);
 impl OutputFile {
     /// Checks that the file can be written, without changing it.
     pub fn prepare(path: PathBuf) -> Result<Self> {
-        let is_new = !path.exists();
-        OpenOptions::new().create(true).append(true).open(&path).with_context(|| failure(&path))?;
-        if is_new {
-            fs::remove_file(&path).with_context(|| failure(&path))?;
+        // To open a pipe waits for its reader, and to close it ends that reader's input.
+        if !is_stream(&path) {
+            let is_new = !path.exists();
+            let opened = OpenOptions::new().create(true).append(true).open(&path);
+            opened.with_context(|| failure(&path))?;
+            if is_new {
+                path.canonicalize().and_then(fs::remove_file).with_context(|| failure(&path))?;
+            }
         }
         Ok(Self(path))
     }
 
-    /// Replaces the file's contents.
+    /// Replaces the file's contents. If that fails part-way, the older file is kept.
     pub fn write(&self, contents: &str) -> Result<()> {
-        fs::write(&self.0, contents).with_context(|| failure(&self.0))
+        let is_replaced = self.0.is_file() && !is_stream(&self.0);
+        let written =
+            if is_replaced { replace(&self.0, contents) } else { fs::write(&self.0, contents) };
+        written.with_context(|| failure(&self.0))
+    }
+}
+
+/// A pipe or a device, or a name such as `/dev/stdout` for something that is already open.
+fn is_stream(path: &Path) -> bool {
+    ["/dev/fd", "/dev/stdout", "/dev/stderr", "/proc"].iter().any(|start| path.starts_with(start))
+        || path.metadata().is_ok_and(|about| !about.is_file() && !about.is_dir())
+}
+
+fn replace(path: &Path, contents: &str) -> io::Result<()> {
+    let path = path.canonicalize()?;
+    let renamed = NamedTempFile::new_in(path.parent().unwrap_or(&path)).and_then(|mut new| {
+        new.write_all(contents.as_bytes())?;
+        new.as_file().set_permissions(path.metadata()?.permissions())?;
+        new.as_file().sync_all()?;
+        Ok(new.persist(&path).map(drop)?)
+    });
+    match renamed.as_ref().map_err(io::Error::kind) {
+        // The file is mounted by itself, or is all that can be written in its folder.
+        Err(
+            ErrorKind::ResourceBusy | ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem,
+        ) => fs::write(&path, contents),
+        _ => renamed,
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
 use clap::{Parser, Subcommand};
+use topicroute_cli::capture::FormatArgs;
 
 use crate::Scenario;
 use crate::remote::TargetArgs;
@@ -110,12 +111,14 @@ pub(super) struct Setup {
 
 #[derive(clap::Args)]
 pub(super) struct Replay {
-    /// Lines of a subscriber, a tab and a filter, or of a filter alone
+    /// Columns of subscriber and filter, as TSV or CSV, or one filter a line
     #[arg(long, value_name = "FILE")]
     pub(super) subscriptions: PathBuf,
-    /// One topic name a line
+    /// One topic name a line, or the output of mosquitto_sub -F %j or -v
     #[arg(long, value_name = "FILE")]
     pub(super) topics: PathBuf,
+    #[command(flatten)]
+    pub(super) format: FormatArgs,
     /// Stop after the trie: time topic text in, every matching subscriber out. Serves no metrics
     #[arg(long)]
     pub(super) match_only: bool,

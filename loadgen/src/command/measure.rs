@@ -18,7 +18,7 @@ use crate::remote::{self, Remote, Target};
 use crate::report::{Place, Report, Subject, html};
 use crate::run::{self, Findings, Phase, Plan, Settings};
 use crate::scenario::Recipe;
-use crate::{Scenario, Workload, memory};
+use crate::{Scenario, files, memory};
 
 const METRICS_PORT: u16 = 9464;
 const USUAL_DURATION: Duration = Duration::from_secs(10);
@@ -95,9 +95,9 @@ fn scenario(setup: Setup, mut phase: Phase, rate: Option<Rate>, is_sweep: bool) 
 }
 
 pub(super) fn replay(
-    Replay { subscriptions, topics, match_only, rate, batch, common }: Replay,
+    Replay { subscriptions, topics, format, match_only, rate, batch, common }: Replay,
 ) -> Result<Report> {
-    let workload = &Workload::read(&subscriptions, &topics)?;
+    let workload = &files::read(&subscriptions, &topics, format)?;
     workload.warnings().for_each(|warning| note!("warning: {warning}"));
     let (settings, mut size) = (common.settings(batch), workload.size());
     if match_only {

@@ -62,6 +62,45 @@ fn files_as_people_save_them_read_like_clean_ones() {
 }
 
 #[test]
+fn columns_are_read_with_any_separator_quotes_order_or_qos() {
+    let rows = [
+        ("ann", "lab/+"),
+        ("ann", "lab/door"),
+        ("bob", "lab/#"),
+        ("cy", "$SYS/#"),
+        ("di", "+/door"),
+    ];
+    for (top, row) in [
+        ("", "WHO,WHAT"),
+        ("", "WHO\tWHAT\t1"),
+        ("", "\"WHO\"\t\"WHAT\""),
+        ("", "\"WHO, \"\"the\"\" one\";\"WHAT\";2;;"),
+        ("Our list,,\r\n,,\r\nsubscriber,filter,qos\r\n", "site/WHO,\"WHAT\",0"),
+        ("Topic|Since|Client ID\n", "WHAT|2026/01/01|WHO"),
+    ] {
+        let rows = rows.map(|(who, what)| row.replace("WHO", who).replace("WHAT", what));
+        let output =
+            replay(format!("{top}{}", rows.join("\n")), TOPICS, &["--match-only", "--json", "-"]);
+        expect(&report(&output), sample_totals());
+        let is_guessed = top.is_empty() && !row.contains('\t');
+        assert_eq!(stderr(&output).lines().count(), usize::from(is_guessed), "{row}");
+    }
+    let output = replay("a/b,c\n\"x\"/y\n", "a/b,c\n\"x\"/y\n", &["--match-only", "--json", "-"]);
+    expect(&report(&output), json!({"matches": 2}));
+}
+
+#[test]
+fn the_output_of_mosquitto_sub_is_replayed() {
+    for line in
+        ["TOPIC 21.5", "TOPIC {\"a\": \"b/c d\"}", r#"{"tst":1,"topic":"TOPIC","payload":"a b"}"#]
+    {
+        let capture = Vec::from_iter(TOPICS.lines().map(|topic| line.replace("TOPIC", topic)));
+        let output = replay(SUBSCRIPTIONS, capture.join("\n"), &["--match-only", "--json", "-"]);
+        expect(&report(&output), sample_totals());
+    }
+}
+
+#[test]
 fn a_doubtful_topic_is_used_untrimmed_with_a_warning() {
     for (topics, warning) in [
         ("a/b\na/b \n", "t.txt:2: \"a/b \" starts or ends with white space"),
@@ -96,10 +135,12 @@ fn a_bad_line_gets_its_file_line_and_cause() {
             b"a",
             "s.tsv:3: \"a/#/b\" is not a valid filter: '#' must be the last level (at byte 2)",
         ),
-        (b"1\t\"a/+\"\n", b"a", "save the file without quotes"),
+        (b"\"a/+\"\n", b"a", "save the file without quotes"),
         (b"\ta\n", b"a", "s.tsv:1: no subscriber"),
-        (b"1\ta\t0\n", b"a", "s.tsv:1: more than one tab"),
-        (b"1,a/b\n2,a/+\n", b"a", "s.tsv:1: the columns seem to be separated by ','"),
+        (b"1\ta\t3\n", b"a", "s.tsv:1: expected a subscriber, a filter and perhaps a QoS"),
+        (b"id,filter\n\"ann\nlee\",a/b\n", b"a", "s.tsv:2: a quote is not closed"),
+        (b"id,filter\n1,a/b,c\n", b"a", "s.tsv:2: more cells than the header has"),
+        (b"1 a/b\n2 a/+\n", b"a", "s.tsv:1: the columns seem to be separated by ' '"),
         (b"1\t$share/g\n", b"a", "s.tsv:1: \"$share/g\" is not a valid filter"),
         (b"a", b"a\r\n\x1b[2J+\r\n", "t.txt:2: \"\\u{1b}[2J+\" is not a valid topic name"),
         (b"a", b"a\nb\xff\n", "t.txt:2: not valid UTF-8"),

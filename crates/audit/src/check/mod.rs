@@ -1,9 +1,12 @@
 //! Checks a contract offline.
 
+mod hidden;
 mod notes;
 mod report;
 
 use std::cell::LazyCell;
+
+use ahash::AHashMap;
 
 pub use self::report::{CheckReport, Finding, FindingKind};
 use crate::contract::{Contract, Deployed, Family, Invalid};
@@ -27,8 +30,8 @@ impl Contract {
     }
 
     fn check_within(&self, budget: Budget) -> Result<CheckReport, CoverageError> {
-        let coverage = Coverage::new(self.deployed.iter().map(|deployed| deployed.text.filter()));
-        let mut audit = Audit { deployed: &self.deployed, coverage, budget, found: Vec::new() };
+        let mut audit = Audit::new(&self.deployed, budget);
+        audit.hidden_characters(self)?;
         audit.invalid(&self.invalid)?;
         audit.gaps(&self.must_cover)?;
         audit.leaks(&self.must_not_cover)?;
@@ -49,13 +52,40 @@ impl Contract {
 
 struct Audit<'a> {
     deployed: &'a [Deployed],
-    /// It numbers the filters as `deployed` does.
+    /// For each different filter, its places in `deployed`. Many groups may have the same one.
+    uses: Vec<Vec<usize>>,
+    /// It numbers the filters as `uses` does.
     coverage: Coverage,
     budget: Budget,
     found: Vec<Finding>,
 }
 
-impl Audit<'_> {
+impl<'a> Audit<'a> {
+    fn new(deployed: &'a [Deployed], budget: Budget) -> Self {
+        let (mut numbers, mut uses) = (AHashMap::new(), Vec::<Vec<usize>>::new());
+        for (index, Deployed { text, .. }) in deployed.iter().enumerate() {
+            let number = *numbers.entry(text.filter().as_str()).or_insert(uses.len());
+            uses.resize_with(numbers.len(), Vec::new);
+            uses[number].push(index);
+        }
+        let coverage = Coverage::new(uses.iter().map(|uses| deployed[uses[0]].text.filter()));
+        Self { deployed, uses, coverage, budget, found: Vec::new() }
+    }
+
+    fn hidden_characters(&mut self, contract: &Contract) -> Result<(), CoverageError> {
+        let filters = contract.deployed.iter().map(|one| (one.line, one.text.as_str()));
+        let families = contract.must_cover.iter().chain(&contract.must_not_cover);
+        for (line, text) in filters.chain(families.map(|one| (one.line, one.topics.as_str()))) {
+            if let Some(what) = hidden::first_in(text).filter(|_| !contract.intended.contains(text))
+            {
+                let message =
+                    format!("{text:?} has {what}; if that is meant, list it in `intended` too");
+                self.add(Finding::new(FindingKind::HiddenCharacter, line, text, message))?;
+            }
+        }
+        Ok(())
+    }
+
     fn invalid(&mut self, filters: &[Invalid]) -> Result<(), CoverageError> {
         filters.iter().try_for_each(|Invalid { line, text, cause }| {
             let message = format!("{text:?} covers nothing: {cause}");
@@ -89,7 +119,12 @@ impl Audit<'_> {
         for Family { line, topics } in families {
             let leaks =
                 self.coverage.overlaps(topics, |_| true, LEAKS_A_FAMILY, &mut self.budget)?;
-            for (index, witness) in leaks {
+            let uses = leaks.iter().flat_map(|(filter, witness)| {
+                self.uses[*filter].iter().take(LEAKS_A_FAMILY).map(move |&index| (index, witness))
+            });
+            let mut uses = Vec::from_iter(uses);
+            uses.sort_unstable();
+            for (index, witness) in uses.into_iter().take(LEAKS_A_FAMILY) {
                 let Deployed { line: its_line, text, .. } = &self.deployed[index];
                 let mut message = format!("{text:?} (line {its_line}) matches {witness:?}");
                 if witness.as_str() != topics.as_str() {
@@ -139,6 +174,23 @@ mod tests {
             (0..).step_by(7).find(|&steps| within(steps) != Err(CoverageError::TooMuchWork));
         assert!(enough > Some(100));
         assert_eq!(within(enough.unwrap()), Ok(whole));
+    }
+
+    #[test]
+    fn the_steps_for_one_filter_used_many_times_grow_with_the_uses() {
+        let entries: [fn(usize) -> String; 4] = [
+            |n| format!("$share/g{n}/a/#"),
+            |_| "$share/g/a/#".to_owned(),
+            |_| "a/#".to_owned(),
+            |n| format!("$share/g{n}/a/{}", if n < 10_000 { "+/b" } else { "#" }),
+        ];
+        for entry in entries {
+            let filters = Vec::from_iter((0..20_000).map(entry));
+            let families = Vec::from_iter((0..20_000).map(|n| format!("a/{n}/b")));
+            let text = format!("version = 1\nfilters = {filters:?}\nmust_cover = {families:?}");
+            let contract = Contract::parse("test", &text).unwrap();
+            assert!(contract.check_within(Budget(20_000 * 2_000)).unwrap().passed());
+        }
     }
 
     #[test]

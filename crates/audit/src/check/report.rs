@@ -67,6 +67,8 @@ pub enum FindingKind {
     EmptyIdentifier,
     /// A note: a filter that seems to match everything misses `$SYS`.
     SysInvisible,
+    /// A failure: an entry has a character that is easy to miss, and is not listed as `intended`.
+    HiddenCharacter,
 }
 
 impl fmt::Display for FindingKind {
@@ -79,6 +81,7 @@ impl fmt::Display for FindingKind {
             Self::OverlappingGroup => "overlapping group",
             Self::EmptyIdentifier => "empty identifier",
             Self::SysInvisible => "$SYS invisible",
+            Self::HiddenCharacter => "hidden character",
         })
     }
 }

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgGroup, Args, Parser, ValueEnum, value_parser};
+use topicroute_cli::capture::FormatArgs;
 
 /// Shows what MQTT topic filters really cover.
 ///
@@ -40,7 +41,7 @@ pub(super) enum Command {
     /// Every filter against every topic, with reasons. Without topics, the filters' boundary topics
     Table(Table),
     /// Checks a contract of what filters must and must not cover: 0 if it holds, 1 if not
-    Check(Check),
+    Check(Box<Check>),
     /// Finds the captured topics that reach nobody, and the filters that match nothing
     Traffic(Traffic),
 }
@@ -51,7 +52,7 @@ pub(super) struct Filters {
     /// A filter. Repeatable
     #[arg(long, group = "some_filters", value_name = "TEXT", allow_hyphen_values = true)]
     pub(super) filter: Vec<OsString>,
-    /// A file of one filter a line, each perhaps after a subscriber and a tab; - is standard input
+    /// A file of one filter a line, or columns of subscriber and filter; - is standard input
     #[arg(long, group = "some_filters", value_name = "FILE")]
     pub(super) filters: Option<PathBuf>,
 }
@@ -83,12 +84,11 @@ pub(super) enum Format {
 pub(super) struct Traffic {
     #[command(flatten)]
     pub(super) filters: Filters,
-    /// The capture, one topic a line and of any length; - is standard input
+    /// The capture: one topic a line, or from mosquitto_sub -F %j or -v; - is standard input
     #[arg(long, value_name = "FILE")]
     pub(super) topics: PathBuf,
-    /// The capture is the output of mosquitto_sub -v, with a payload after each topic
-    #[arg(long)]
-    pub(super) mosquitto_sub: bool,
+    #[command(flatten)]
+    pub(super) format: FormatArgs,
     /// How many unmatched topics and unused filters to list
     #[arg(long, value_name = "N", default_value_t = 50)]
     pub(super) top: usize,
@@ -123,7 +123,7 @@ pub(super) struct Live {
     /// The version of MQTT
     #[arg(long, requires = "broker", default_value = "5", value_parser = ["5", "5.0", "3.1.1"])]
     pub(super) protocol: String,
-    /// The user name of every connection
+    /// The user name of the client that is audited
     #[arg(long, requires = "broker", value_name = "NAME")]
     pub(super) username: Option<String>,
     /// Its password. The variable keeps it out of the list of processes
@@ -138,7 +138,25 @@ pub(super) struct Live {
     /// Its private key, in PEM
     #[arg(long, requires = "cert_file", value_name = "FILE")]
     pub(super) key_file: Option<PathBuf>,
-    /// The most connections that subscribe. One more publishes
+    /// Publish as this user, where the one that is audited may only read
+    #[arg(long, requires = "broker", value_name = "NAME")]
+    pub(super) publisher_username: Option<String>,
+    /// Its password
+    #[arg(
+        long,
+        env = "TOPICROUTE_PUBLISHER_PASSWORD",
+        hide_env_values = true,
+        value_name = "PASSWORD",
+        allow_hyphen_values = true
+    )]
+    pub(super) publisher_password: Option<String>,
+    /// Publish with this client certificate, in PEM
+    #[arg(long, requires_all = ["broker", "publisher_key_file"], value_name = "FILE")]
+    pub(super) publisher_cert_file: Option<PathBuf>,
+    /// Its private key, in PEM
+    #[arg(long, requires = "publisher_cert_file", value_name = "FILE")]
+    pub(super) publisher_key_file: Option<PathBuf>,
+    /// The most connections that subscribe at once. One more publishes
     #[arg(long, requires = "broker", value_name = "N", default_value_t = 32, value_parser = value_parser!(u16).range(1..=512))]
     pub(super) connections: u16,
     /// How long to go on listening after the last message

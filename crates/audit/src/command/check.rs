@@ -38,7 +38,7 @@ pub(super) fn run(args: args::Check) -> Result<bool> {
     ensure!(
         !is_open,
         "no message came to any filter, so silence shows nothing: list in must_cover a topic \
-         that this user may publish to"
+         that this user may publish to, or give --publisher-username"
     );
     Ok(has_passed)
 }

@@ -1,7 +1,6 @@
 //! The command, which is in the library to share its internals.
 
 mod args;
-mod capture;
 mod check;
 mod lists;
 mod live;
@@ -25,7 +24,7 @@ pub fn main() -> ExitCode {
         Command::Covers { outer, inner } => verdict::covers(&outer, &inner),
         Command::Validate { filter, topic } => verdict::validate(filter, topic),
         Command::Table(args) => table::run(args).map(|()| true),
-        Command::Check(args) => check::run(args),
+        Command::Check(args) => check::run(*args),
         Command::Traffic(args) => traffic::run(args).map(|()| true),
     };
     match has_passed {

@@ -102,5 +102,69 @@ fn an_escape_in_a_contract_does_not_reach_the_terminal() {
            must_cover = ["$\u001b/a"]
            must_not_cover = ["\u001b/#"]"#,
     );
-    assert!(report.failures.len() == 5 && !report.to_string().contains('\u{1b}'), "{report}");
+    assert!(report.failures.len() == 10 && !report.to_string().contains('\u{1b}'), "{report}");
+}
+
+#[test]
+fn a_hidden_character_is_named_and_fails_unless_it_is_meant() {
+    for (family, named) in [
+        (" plant/+/command/#", "a space (U+0020) at the start of level 1"),
+        ("plant/+/command /#", "a space (U+0020) at the end of level 3"),
+        ("\u{a0}plant/+/command/#", "a no-break space (U+00A0) in level 1"),
+        ("plant/+/com\u{200b}mand/#", "a zero-width space (U+200B) in level 3"),
+        ("plant/+/com\u{ad}mand/#", "(U+00AD)"),
+        ("plant/\u{ff0b}/command/#", "(U+FF0B)"),
+        ("plant/+/command\t", "a tab"),
+    ] {
+        for list in
+            ["must_not_cover = ['FAMILY']\nfilters = ['plant/a/command']", "filters = ['FAMILY']"]
+        {
+            let body = list.replace("FAMILY", family);
+            let report = check(&body);
+            let [failure] = &report.failures[..] else { panic!("{report}") };
+            assert_eq!((failure.kind, failure.line), (FindingKind::HiddenCharacter, 2));
+            assert!(failure.message.contains(named), "{report}");
+            assert!(check(&format!("{body}\nintended = ['{family}']")).passed());
+        }
+    }
+    assert!(check("filters = ['home/Hall lamp/#', 'दिल्ली/温度/é']").passed());
+}
+
+#[test]
+fn each_line_with_a_leaking_filter_is_named() {
+    let report =
+        check("filters = ['a/#',\n'$share/g/+/b',\n'$share/g/a/#']\nmust_not_cover = ['a/b']");
+    let filters = Vec::from_iter(report.failures.iter().map(|leak| leak.filters[0].as_str()));
+    assert_eq!(filters, ["a/#", "$share/g/+/b", "$share/g/a/#"]);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_report_goes_down_a_named_pipe() {
+    let folder = tempfile::tempdir().unwrap();
+    let pipe = folder.path().join("pipe");
+    assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+    let read = pipe.clone();
+    let reader = std::thread::spawn(move || std::fs::read_to_string(read).unwrap());
+    assert_eq!(audit(&["check", "plant-fixed.toml", "--json", pipe.to_str().unwrap()]).status, 0);
+    assert!(reader.join().unwrap().contains("\"passed\": true"));
+}
+
+#[cfg(unix)]
+#[test]
+fn a_write_that_fails_part_way_keeps_the_older_report() {
+    let folder = tempfile::tempdir().unwrap();
+    let report = folder.path().join("report.json");
+    std::fs::write(&report, "older").unwrap();
+    let output = std::process::Command::new("sh")
+        .args([
+            "-c",
+            r#"trap '' XFSZ; ulimit -f 1; exec "$0" check examples/plant.toml --json "$1""#,
+        ])
+        .args([env!("CARGO_BIN_EXE_topicroute-audit").as_ref(), report.as_os_str()])
+        .output()
+        .unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("cannot write"), "{output:?}");
+    assert_eq!(std::fs::read_to_string(&report).unwrap(), "older");
+    assert_eq!(folder.path().read_dir().unwrap().count(), 1);
 }

@@ -93,6 +93,40 @@ fn filters_that_could_hide_each_other_go_on_different_connections() {
 }
 
 #[test]
+fn no_filter_hides_another_however_few_the_connections() {
+    let mut filters = Vec::from_iter((0..32).map(|device| format!("dev/{device}/temp")));
+    let topics = filters.clone();
+    filters.extend(["dev/#", "dev/+/temp"].map(String::from));
+    let contract = format!("version = 1\nfilters = {filters:?}\nmust_cover = {topics:?}");
+    for (connections, rounds) in [(32, 1), (2, 2), (1, 3)] {
+        let flags = format!("--yes --json - --connections {connections}");
+        let broker = Broker::start(Fault::ForgetsOneFilter);
+        let run = check(&contract, &broker.url, &flags);
+        assert_eq!(failures(&run), ["missing_delivery dev/0/temp"]);
+        assert_eq!(broker.log.lock().unwrap().published.len(), rounds * 32);
+        assert_eq!(run.out.contains(&format!("published {rounds} times")), rounds > 1);
+        assert_eq!(check(&contract, &Broker::start(Fault::None).url, &flags).status, 0);
+    }
+}
+
+#[test]
+fn a_client_that_may_only_read_is_audited_with_another_login_to_publish() {
+    let url = Broker::start(Fault::HasOneWriter).url;
+    let alone = check(CONTRACT, &url, "--yes --username reader");
+    alone.assert_refused("--publisher-username");
+    assert!(alone.out.contains("The broker is untested"), "{alone:?}");
+    let flags = "--yes --username reader --publisher-username writer --publisher-password sesame";
+    let run = check(CONTRACT, &url, flags);
+    assert!(run.status == 0 && !format!("{run:?}").contains("sesame"), "{run:?}");
+}
+
+#[test]
+fn the_bad_properties_of_another_client_are_ignored() {
+    let run = check(CONTRACT, &Broker::start(Fault::ForwardsBadProperties).url, "--yes");
+    assert_eq!(run.status, 0, "{run:?}");
+}
+
+#[test]
 fn without_yes_it_lists_just_what_it_then_publishes_and_does_not_connect() {
     let broker = Broker::start(Fault::None);
     let listed = check(CONTRACT, &broker.url, "--prefix lab/");

@@ -41,6 +41,7 @@ fn audit_with_input(args: &[impl AsRef<OsStr>], input: &[u8]) -> Run {
         .args(args)
         .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/examples"))
         .env_remove("TOPICROUTE_PASSWORD")
+        .env_remove("TOPICROUTE_PUBLISHER_PASSWORD")
         .stdin(Stdio::from(stdin.reopen().unwrap()))
         .output()
         .unwrap();

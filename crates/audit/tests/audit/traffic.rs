@@ -133,6 +133,69 @@ fn the_output_of_mosquitto_sub_is_read_when_told_so() {
     assert!(audit_with_input(&args[..7], b"plant/a/temp 21.5").err.contains("--mosquitto-sub"));
 }
 
+/// The unmatched topics, and the whole run.
+fn unmatched(filters: &[&str], capture: &[u8], flags: &[&str]) -> (serde_json::Value, crate::Run) {
+    let mut args = vec!["traffic", "--topics", "-", "--json", "-"];
+    args.extend(
+        filters.iter().flat_map(|filter| ["--filter", filter]).chain(flags.iter().copied()),
+    );
+    let run = audit_with_input(&args, capture);
+    (column(&run.json()["unmatched_topics"], "topic"), run)
+}
+
+#[test]
+fn a_line_with_two_readings_hides_no_typo_and_names_a_format_with_one() {
+    for (capture, topic) in [
+        ("home/Hall lamp/stale on", "home/Hall lamp/stale"),
+        ("home/hall/state  on", "home/hall/state "),
+    ] {
+        let (topics, run) =
+            unmatched(&["home/+", "home/+/state"], capture.as_bytes(), &["--mosquitto-sub"]);
+        assert_eq!((topics, &run.json()["doubtful_lines"]), (json!([topic]), &json!(1)));
+        assert!(run.err.contains("two ways") && run.err.contains("-F %j"), "{run:?}");
+    }
+    let args = ["traffic", "--filter", "a/+", "--topics", "-", "--mosquitto-sub"];
+    audit_with_input(&args, b"a/b 1\ra/c 2\ra/d 3\r").assert_refused("carriage return");
+}
+
+#[test]
+fn binary_payloads_give_no_junk_topics() {
+    let mut rng = fastrand::Rng::with_seed(5);
+    let mut capture = Vec::new();
+    for _ in 0..2000 {
+        capture.extend(b"dev/raw \n\x05");
+        capture.extend((0..200).map(|_| rng.u8(..)).chain(*b"\n"));
+    }
+    let (topics, run) = unmatched(&["dev/raw"], &capture, &["--mosquitto-sub"]);
+    assert_eq!((topics, &run.json()["topics"]), (json!([]), &json!(2000)));
+    assert!(run.err.contains("-F %j"), "{run:?}");
+}
+
+#[test]
+fn json_lines_are_read_whatever_their_payloads() {
+    let mut capture =
+        br#"{"tst":"2026-01-01T00:00:00.000000+0000","topic":"a/\"b\" ","qos":0,"payload":""#
+            .to_vec();
+    capture.extend(b"\xff\"}\r\n{\"payload\":{\"topic\":\"no\"},\"topic\":\"a/c\"}\n{\"topic\":\"d\",\"payload\":\"");
+    capture.extend([b'x'; 300_000].iter().chain(b"\"}\nTimed out\n"));
+    let (topics, run) = unmatched(&["a/c"], &capture, &[]);
+    assert_eq!(topics, json!(["a/\"b\" ", "d"]));
+    assert_eq!(["topics", "skipped_lines"].map(|key| run.json()[key].clone()), [3, 1]);
+}
+
+#[test]
+fn a_capture_is_told_by_its_lines_or_the_doubt_is_named() {
+    let read =
+        |filter, capture: &str, flags: &[&str]| unmatched(&[filter], capture.as_bytes(), flags).0;
+    assert_eq!(read("a/b", "a/b 1\na/c 2\n", &[]), json!(["a/c"]));
+    assert_eq!(read("z", "a/b {\"t\":1}\n", &[]), json!(["a/b"]));
+    assert_eq!(read("+/+/on", "a/Hall lamp/on\na/Hall lamp/of\n", &[]), json!(["a/Hall lamp/of"]));
+    assert_eq!(read("z", "site/Line 1\n", &["--topics-only"]), json!(["site/Line 1"]));
+    let args = ["traffic", "--filter", "#", "--topics", "-"];
+    audit_with_input(&args, b"site/Line 1\nsite/Line 2\n").assert_refused("--topics-only");
+    audit_with_input(&args, b"{\n\t\"topic\":\t\"a\"\n}\n").assert_refused("--pretty");
+}
+
 #[test]
 fn a_bad_line_is_counted_and_a_capture_of_nothing_else_is_refused() {
     let run =

@@ -19,6 +19,11 @@ pub(crate) enum Fault {
     WildcardsSeeDollar,
     ChangesTopics,
     DeliversNothing,
+    /// It grants `dev/0/temp`, and never serves it.
+    ForgetsOneFilter,
+    /// Only the user `writer` may publish.
+    HasOneWriter,
+    ForwardsBadProperties,
     /// These three are about whatever holds `secret`.
     Refuses,
     RefusesThenCloses,
@@ -38,7 +43,7 @@ pub(crate) struct Log {
 }
 
 #[derive(Clone)]
-struct Peer(Arc<Mutex<TcpStream>>, Version);
+struct Peer(Arc<Mutex<TcpStream>>, Version, Option<String>);
 
 impl Peer {
     fn send(&self, packet: impl Into<Control>) {
@@ -81,7 +86,7 @@ impl Broker {
 
     fn serve(&self, mut stream: TcpStream) {
         stream.set_nodelay(true).unwrap();
-        let mut peer = Peer(Arc::new(Mutex::new(stream.try_clone().unwrap())), Version::V5);
+        let mut peer = Peer(Arc::new(Mutex::new(stream.try_clone().unwrap())), Version::V5, None);
         let (mut input, mut chunk, mut is_open) = (BytesMut::new(), [0; 4096], true);
         while is_open && let Ok(size @ 1..) = stream.read(&mut chunk) {
             input.extend_from_slice(&chunk[..size]);
@@ -90,7 +95,8 @@ impl Broker {
                 is_open = match frame.decode(peer.1).unwrap() {
                     Packet::Publish(publish) => self.publish(&peer, &publish),
                     Packet::Control(Control::Subscribe(request)) => self.subscribe(&peer, &request),
-                    Packet::Control(Control::Connect(_)) => {
+                    Packet::Control(Control::Connect(connect)) => {
+                        peer.2 = connect.username.as_deref().map(String::from);
                         let is_limited = self.fault == Fault::TakesOnlyQos0;
                         let max_qos =
                             if is_limited { v5::QoS::AtMostOnce } else { v5::QoS::ExactlyOnce };
@@ -139,6 +145,11 @@ impl Broker {
         {
             peer.deliver(topic, b"topicroute-audit probe 000000000000 0", true);
         }
+        if self.fault == Fault::ForwardsBadProperties {
+            // Retained on `z`, with an empty Response Topic, and then with a Payload Format Indicator of 7.
+            let packets = b"\x31\x07\0\x01z\x03\x08\0\0\x31\x06\0\x01z\x02\x01\x07";
+            peer.0.lock().unwrap().write_all(packets).unwrap();
+        }
         if self.fault == Fault::NeverStopsTalking {
             let peer = peer.clone();
             thread::spawn(move || {
@@ -152,7 +163,9 @@ impl Broker {
     }
 
     fn publish(&self, peer: &Peer, publish: &Publish<'_>) -> bool {
-        let (mut log, is_refused) = (self.log.lock().unwrap(), self.refuses(publish.topic));
+        let is_reader = self.fault == Fault::HasOneWriter && peer.2.as_deref() != Some("writer");
+        let (mut log, is_refused) =
+            (self.log.lock().unwrap(), is_reader || self.refuses(publish.topic));
         log.published.push((publish.topic.to_owned(), publish.retain));
         for (_, to) in log
             .routes
@@ -176,7 +189,7 @@ impl Broker {
                 ..Default::default()
             }));
         }
-        !is_refused || self.fault == Fault::Refuses
+        !is_refused || is_reader || self.fault == Fault::Refuses
     }
 
     fn routes(&self, filter: &str, topic: &str) -> bool {
@@ -184,6 +197,7 @@ impl Broker {
 
         let filter = SubscriptionFilter::new(filter).unwrap().filter();
         match (self.fault, filter.explain(TopicName::new(topic).unwrap())) {
+            (Fault::ForgetsOneFilter, _) if filter.as_str() == "dev/0/temp" => false,
             (Fault::DeliversNothing, _)
             | (Fault::HashSkipsParent, HashIncludesParent)
             | (Fault::PlusSkipsEmpty, PlusTakesEmptyLevel { .. }) => false,

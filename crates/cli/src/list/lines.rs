@@ -11,11 +11,18 @@ use crate::progress;
 /// More of a line than this is not kept. It is room for the longest topic and another column.
 const LONGEST: u64 = 128 << 10;
 
+/// How much of a file's start is looked at to tell its format.
+const TOP_BYTES: u64 = 256 << 10;
+const TOP_LINES: usize = 1000;
+
+pub(crate) const STRAY_RETURN: &str = "a stray carriage return; end lines with LF or CRLF";
+
 /// A cursor over the lines of a list.
 pub struct Lines {
     /// Has no text: it words the errors.
     pub place: Document,
     reader: BufReader<Box<dyn Read>>,
+    top: Vec<u8>,
     line: Vec<u8>,
     is_cut: bool,
     /// The current line's, from 1.
@@ -31,7 +38,7 @@ impl Lines {
         let is_stdin = path == "-";
         let name = if is_stdin { "standard input".into() } else { path.to_string_lossy() };
         let place = Document::new(&name, "");
-        let source: Box<dyn Read> = if is_stdin {
+        let mut source: Box<dyn Read> = if is_stdin {
             Box::new(progress::spinner(label).wrap_read(io::stdin()))
         } else {
             let file = File::open(path).map_err(|cause| place.error(cause))?;
@@ -39,8 +46,27 @@ impl Lines {
             let bar = if size > 0 { progress::bar(label, size) } else { progress::spinner(label) };
             Box::new(bar.wrap_read(file))
         };
+        let mut top = Vec::new();
+        (&mut source).take(TOP_BYTES).read_to_end(&mut top).map_err(|cause| place.error(cause))?;
+        let source: Box<dyn Read> = Box::new(io::Cursor::new(top.clone()).chain(source));
         let reader = BufReader::with_capacity(1 << 18, source);
-        Ok(Self { place, reader, line: Vec::new(), is_cut: false, number: 0, rows: 0, bytes: 0 })
+        Ok(Self {
+            place,
+            reader,
+            top,
+            line: Vec::new(),
+            is_cut: false,
+            number: 0,
+            rows: 0,
+            bytes: 0,
+        })
+    }
+
+    /// The first lines that are not blank, wherever the cursor is. The last may be cut short.
+    pub(crate) fn top(&self) -> impl Iterator<Item = &[u8]> {
+        let top = self.top.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.top);
+        let lines = top.split(|&byte| byte == b'\n').filter(|line| !line.trim_ascii().is_empty());
+        lines.map(|line| line.strip_suffix(b"\r").unwrap_or(line)).take(TOP_LINES)
     }
 
     /// Moves to the next line that is not blank, if there is one.
@@ -75,9 +101,7 @@ impl Lines {
     /// The line as a row of a list, or why it is none.
     pub fn row(&self) -> Result<&str, &'static str> {
         match str::from_utf8(self.line()) {
-            _ if self.line().contains(&b'\r') => {
-                Err("a stray carriage return; end lines with LF or CRLF")
-            }
+            _ if self.line().contains(&b'\r') => Err(STRAY_RETURN),
             _ if self.is_cut => Err("the line is longer than any topic"),
             row => row.map_err(|_| "not valid UTF-8; save the file as UTF-8"),
         }

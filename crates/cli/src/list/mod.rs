@@ -1,8 +1,9 @@
 //! Lists of subscriptions and of topics, as people save them.
 //!
-//! A byte-order mark, CRLF, blank rows, and the title and header of two columns belong to the file.
+//! A byte-order mark, CRLF, blank rows, and the title, header and quotes of columns belong to the file.
 //! All else belongs to a topic, which is never trimmed: what looks like a slip gets a warning.
 
+mod columns;
 mod lines;
 mod warnings;
 
@@ -10,7 +11,11 @@ use std::fmt::Display;
 
 use topicroute::{Limits, SubscriptionFilter, TopicName};
 
+pub(crate) use self::columns::TITLE_ROWS;
+use self::columns::{Cells, Columns, FILTER_MARKS, cells};
 pub use self::lines::Lines;
+#[cfg(feature = "capture")]
+pub(crate) use self::lines::STRAY_RETURN;
 pub use self::warnings::InputWarnings;
 use self::warnings::{SUBSCRIBER_HEADINGS, TITLE, TOPIC_HEADINGS, is_heading};
 use crate::document::InputError;
@@ -20,49 +25,77 @@ use crate::text::quoted;
 const MOST_ROWS: usize = 100_000_000;
 const MOST_BYTES: u64 = 4 << 30;
 
-/// How many rows may stand above a header.
-const TITLE_ROWS: usize = 4;
-
-/// What most filters have, and few names or titles do.
-const FILTER_MARKS: [char; 3] = ['/', '+', '#'];
-
-/// Reads rows of `subscriber<TAB>filter`, or of a filter alone. `visit` gets each one's line too.
+/// Reads rows of a subscriber, a filter and perhaps a QoS, or of a filter alone, or the columns
+/// that a header names. `visit` gets each one's line too.
 pub fn subscriptions(
     lines: &mut Lines,
     limits: Limits,
     mut visit: impl FnMut(usize, Option<&str>, &SubscriptionFilter) -> Result<(), String>,
 ) -> Result<InputWarnings, InputError> {
+    let separator = columns::separator(&Vec::from_iter(lines.top().flat_map(str::from_utf8)));
     let (mut top, mut warnings) = (Vec::new(), InputWarnings::default());
     // A title has no columns, so the first row that has them is the only one that can be a header.
     let mut has_columns = false;
     while !has_columns && top.len() <= TITLE_ROWS && advance(lines)? {
         let row = lines.row().map_err(|cause| lines.error(cause))?;
-        has_columns = columns(row).0.is_some();
+        has_columns = cells(row, separator).len() > 1;
         top.push((lines.number, row.to_owned()));
     }
-    let has_header = is_header(&top, lines, &mut warnings);
+    let header = header(&top, separator, lines, &mut warnings);
+    if let Some((line, row)) = top.last().filter(|_| header.is_none() && separator != '\t') {
+        warnings.note(
+            lines,
+            *line,
+            row,
+            "looks like several columns",
+            "is read so; a header would settle that",
+        );
+    }
 
     let mut take = |lines: &Lines, line, row: &str| {
-        let (subscriber, text) = columns(row);
-        if let Some(oddity) = misplacement(row, has_header) {
-            warnings.keep(lines, line, text, oddity);
+        let cells = cells(row, separator);
+        if cells.is_empty() {
+            return Ok(());
         }
-        warnings.check(lines, line, text);
-        let filter = SubscriptionFilter::new_within(text, limits);
-        let taken = match filter {
-            _ if text.contains('\t') => {
-                Err("more than one tab; expected subscriber<TAB>filter".to_owned())
+        let taken = subscription(&cells, header).and_then(|(subscriber, text)| {
+            let is_padded = row.ends_with(separator);
+            if let Some(oddity) = misplacement(subscriber, text, header, is_padded) {
+                warnings.keep(lines, line, text, oddity);
             }
-            Ok(filter) => visit(line, subscriber, filter),
-            Err(cause) => Err(invalid("filter", text, cause)),
-        };
+            warnings.check(lines, line, text);
+            let filter = SubscriptionFilter::new_within(text, limits);
+            visit(line, subscriber, filter.map_err(|cause| invalid("filter", text, cause))?)
+        });
         taken.map_err(|cause| lines.place.error_on(line, cause))
     };
-    top.iter().filter(|_| !has_header).try_for_each(|(line, row)| take(lines, *line, row))?;
+    top.iter().filter(|_| header.is_none()).try_for_each(|(line, row)| take(lines, *line, row))?;
     while advance(lines)? {
         take(lines, lines.number, lines.row().map_err(|cause| lines.error(cause))?)?;
     }
     Ok(warnings)
+}
+
+/// A row's subscriber and filter.
+fn subscription<'a>(
+    cells: &'a Cells<'_>,
+    header: Option<Columns>,
+) -> Result<(Option<&'a str>, &'a str), String> {
+    let cell = |at: usize| cells.get(at).map_or("", |cell| cell);
+    match (header, &cells[..]) {
+        (Some(_), _) if cells.last().is_some_and(|cell| cell.starts_with('"') && cell.matches('"').count() == 1) => {
+Err("a quote is not closed; a cell cannot go on in the next line".to_owned())
+}
+(_, [filter]) => Ok((None, filter)),
+        (Some(Columns { subscriber, filter, count }), _) if cells.len() <= count => {
+            Ok((subscriber.map(cell), cell(filter)))
+        }
+        (None, [subscriber, filter]) => Ok((Some(subscriber), filter)),
+        (None, [subscriber, filter, qos]) if matches!(qos.trim(), "0" | "1" | "2") => {
+            Ok((Some(subscriber), filter))
+        }
+        (Some(_), _) => Err("more cells than the header has; put a filter with a separator in quotes".to_owned()),
+        (None, _) => Err("expected a subscriber, a filter and perhaps a QoS of 0, 1 or 2; other columns need a header".to_owned()),
+    }
 }
 
 /// Reads one topic name a row. There must be some.
@@ -79,51 +112,61 @@ pub fn topics(
 }
 
 /// The current line as a topic, or why it is none.
-pub fn topic<'a>(
+pub(crate) fn topic<'a>(
     lines: &'a Lines,
     limits: Limits,
     warnings: &mut InputWarnings,
 ) -> Result<&'a TopicName, String> {
     let text = lines.row()?;
-    let topic =
-        TopicName::new_within(text, limits).map_err(|cause| invalid("topic name", text, cause))?;
+    let topic = name(text, limits)?;
     warnings.check(lines, lines.number, text);
     Ok(topic)
 }
 
+pub(crate) fn name(text: &str, limits: Limits) -> Result<&TopicName, String> {
+    TopicName::new_within(text, limits).map_err(|cause| invalid("topic name", text, cause))
+}
+
 fn advance(lines: &mut Lines) -> Result<bool, InputError> {
     let has_row = lines.advance()?;
-    if lines.rows > MOST_ROWS || lines.bytes > MOST_BYTES {
-        return Err(lines.error("the list is over the limit of 100 million rows or 4 GiB"));
-    }
+    ensure_within_limits(lines.rows, lines.bytes).map_err(|cause| lines.error(cause))?;
     Ok(has_row)
 }
 
-/// Spreadsheets pad a row with empty cells.
-fn columns(row: &str) -> (Option<&str>, &str) {
-    let row = row.trim_end_matches('\t');
-    row.split_once('\t').map_or((None, row), |(subscriber, filter)| (Some(subscriber), filter))
+/// Fails for more than a list may hold.
+pub fn ensure_within_limits(rows: usize, bytes: u64) -> Result<(), &'static str> {
+    let is_within = rows <= MOST_ROWS && bytes <= MOST_BYTES;
+    is_within.then_some(()).ok_or("the list is over the limit of 100 million rows or 4 GiB")
 }
 
-/// Whether the last of the top rows is a header, and so the others a title.
-fn is_header(top: &[(usize, String)], lines: &Lines, warnings: &mut InputWarnings) -> bool {
-    let Some(((line, row), title)) = top.split_last() else { return false };
-    match columns(row) {
-        (None, _) => false,
-        (_, text) if !is_heading(text, TOPIC_HEADINGS) => false,
-        (Some(subscriber), _) if is_heading(subscriber, SUBSCRIBER_HEADINGS) => true,
-        _ if title.iter().any(|(_, row)| row.contains(FILTER_MARKS)) => false,
-        _ => {
+/// The columns, if the last of the top rows is a header, and so the others a title.
+fn header(
+    top: &[(usize, String)],
+    separator: char,
+    lines: &Lines,
+    warnings: &mut InputWarnings,
+) -> Option<Columns> {
+    let ((line, row), title) = top.split_last()?;
+    let cells = cells(row, separator);
+    Columns::of_header(&cells).or_else(|| {
+        let is_likely = cells.get(1).is_some_and(|cell| is_heading(cell, TOPIC_HEADINGS))
+            && !title.iter().any(|(_, row)| row.contains(FILTER_MARKS));
+        is_likely.then(|| {
             warnings.note(lines, *line, row, TITLE, "is left out with any row above it");
-            true
-        }
-    }
+            Columns { subscriber: Some(0), filter: 1, count: cells.len() }
+        })
+    })
 }
 
 /// Why a row's filter may be something else.
-fn misplacement(row: &str, has_header: bool) -> Option<&'static str> {
-    let (subscriber, text) = columns(row);
+fn misplacement(
+    subscriber: Option<&str>,
+    text: &str,
+    header: Option<Columns>,
+    is_padded: bool,
+) -> Option<&'static str> {
     let is_plain = !text.contains(FILTER_MARKS);
+    let has_subscribers = header.is_some_and(|columns| columns.subscriber.is_some());
     match subscriber {
         Some(_) if !is_plain => None,
         Some(cell) if cell.contains(FILTER_MARKS) => {
@@ -132,7 +175,7 @@ fn misplacement(row: &str, has_header: bool) -> Option<&'static str> {
         Some(cell) if is_heading(text, TOPIC_HEADINGS) || is_heading(cell, SUBSCRIBER_HEADINGS) => {
             Some(TITLE)
         }
-        None if has_header || (is_plain && row.ends_with('\t')) => Some("is alone in its row"),
+        None if has_subscribers || (is_plain && is_padded) => Some("is alone in its row"),
         _ => None,
     }
 }

@@ -4,16 +4,19 @@ use super::Lines;
 use crate::note;
 use crate::text::quoted;
 
-/// Each may also be a plural.
+/// Each may also be a plural. Where a header has several, the earliest here counts.
 pub(super) const SUBSCRIBER_HEADINGS: &[&str] =
     &["subscriber", "subscriberid", "client", "clientid", "id"];
 pub(super) const TOPIC_HEADINGS: &[&str] =
     &["filter", "topicfilter", "subscription", "topic", "topicname", "name"];
 
+pub(super) const QOS_HEADINGS: &[&str] = &["qos", "maxqos", "qoslevel"];
+
 /// Whatever its case, spaces, quotes or underscores.
 pub(super) fn is_heading(cell: &str, headings: &[&str]) -> bool {
     let word = cell.replace([' ', '"', '_', '-'], "").to_lowercase();
-    headings.contains(&word.strip_suffix('s').unwrap_or(&word))
+    headings.contains(&word.as_str())
+        || word.strip_suffix('s').is_some_and(|one| headings.contains(&one))
 }
 
 fn looks_like_a_title(text: &str) -> bool {
@@ -41,9 +44,7 @@ impl InputWarnings {
             _ if text.as_bytes().contains(&b'\t') => "holds a tab",
             _ if is_first && looks_like_a_title(text) => TITLE,
             _ if is_first && text.contains([',', ';', '|']) => "looks like several columns",
-            _ if is_first && text.contains(' ') => {
-                "may be two columns, or a line for the audit's --mosquitto-sub"
-            }
+            _ if is_first && text.contains(' ') => "may be two columns, or a topic and its payload",
             _ => return,
         };
         self.keep(lines, line, text, oddity);

@@ -12,7 +12,9 @@ use crate::wording::counted;
 const FILTERS_NAMED: usize = 5;
 
 pub(super) fn judge(plan: &Plan, outcome: &Outcome, report: &mut LiveReport) {
-    let mut judge = Judge { plan, outcome, report };
+    let may_publish =
+        plan.probes.is_empty() || !outcome.pubacks.iter().flatten().all(Answer::is_refusal);
+    let mut judge = Judge { plan, outcome, may_publish, report };
     judge.subscriptions();
     (0..plan.probes.len()).for_each(|probe| judge.probe(probe));
     judge.dollar_topics();
@@ -24,6 +26,8 @@ pub(super) fn judge(plan: &Plan, outcome: &Outcome, report: &mut LiveReport) {
 struct Judge<'a> {
     plan: &'a Plan,
     outcome: &'a Outcome,
+    /// A login that may only read is no fault of the broker's, and leaves it untested.
+    may_publish: bool,
     report: &'a mut LiveReport,
 }
 
@@ -46,21 +50,26 @@ impl Judge<'_> {
 
     fn probe(&mut self, number: usize) {
         let (plan, outcome) = (self.plan, self.outcome);
-        let (probe, answer) = (&plan.probes[number], &outcome.pubacks[number]);
+        let (probe, answers) = (&plan.probes[number], &outcome.pubacks[number]);
+        let answer = answers.iter().find(|answer| answer.is_refusal()).unwrap_or(&answers[0]);
+        let was_refused = |connection| answers[plan.round_of(connection)].is_refusal();
         let (topic, everywhere) = (Some(probe.topic.as_str()), (number, 0)..(number + 1, 0));
         let name = &probe.topic;
 
         // What a refusal explains is no missing delivery.
-        let mut expected = BTreeMap::<usize, Vec<usize>>::new();
+        let mut expected = BTreeMap::new();
         if answer.is_refusal() {
             let message = format!("the broker refused a publish to {name:?}: {answer}");
-            let record = if probe.must_be_covered { Self::fail } else { Self::note };
+            let record =
+                if probe.must_be_covered && self.may_publish { Self::fail } else { Self::note };
             record(self, Kind::PublishRefused, topic, &[], message);
-        } else {
-            for index in probe.matching.iter().map(|&index| index as usize) {
-                if !outcome.subacks[index].as_ref().is_some_and(Answer::is_refusal) {
-                    expected.entry(plan.subscriptions[index].connection).or_default().push(index);
-                }
+        }
+        for index in probe.matching.iter().map(|&index| index as usize) {
+            let connection = plan.subscriptions[index].connection;
+            if !was_refused(connection)
+                && !outcome.subacks[index].as_ref().is_some_and(Answer::is_refusal)
+            {
+                expected.insert(connection, index);
             }
         }
         let entry = &mut self.report.publishes[number];
@@ -69,16 +78,16 @@ impl Judge<'_> {
 
         for &(_, connection) in outcome.arrivals.range(everywhere.clone()) {
             if expected.remove(&connection).is_none() {
-                let though = if answer.is_refusal() { ", though it was refused" } else { "" };
+                let though = if was_refused(connection) { ", though it was refused" } else { "" };
                 self.unexpected(name.as_str(), connection, though);
             }
         }
         for (&(_, connection), how) in outcome.altered.range(everywhere) {
             self.unexpected(name.as_str(), connection, &format!(" changed: {how}"));
         }
-        for filters in expected.values() {
-            let message = format!("{name:?} did not come to {}", self.name(filters));
-            self.fail(Kind::MissingDelivery, topic, filters, message);
+        for &index in expected.values() {
+            let message = format!("{name:?} did not come to {}", self.name(&[index]));
+            self.fail(Kind::MissingDelivery, topic, &[index], message);
         }
     }
 

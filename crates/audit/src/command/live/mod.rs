@@ -15,7 +15,7 @@ use anyhow::{Context, Result};
 
 use self::plan::Plan;
 pub(super) use self::report::LiveReport;
-use self::target::Target;
+use self::target::Targets;
 use super::args::Live;
 use crate::{CheckReport, Contract};
 
@@ -26,12 +26,12 @@ pub(super) fn run(
     args: &Live,
 ) -> Result<Option<LiveReport>> {
     let Some(url) = &args.broker else { return Ok(None) };
-    let target = Target::new(url, args)?;
+    let targets = Targets::new(url, args)?;
     let plan = Plan::new(contract, offline, args)?;
-    let mut report = LiveReport::of_plan(&plan, &target);
+    let mut report = LiveReport::of_plan(&plan, &targets.subscriber);
     if args.yes {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let outcome = runtime.block_on(trial::run(&plan, &target, args.wait));
+        let outcome = runtime.block_on(trial::run(&plan, &targets, args.wait));
         // A look-up of the host's name may still be running, and is not waited for.
         runtime.shutdown_background();
         let outcome =

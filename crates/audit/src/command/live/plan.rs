@@ -1,6 +1,8 @@
 //! What to subscribe to and publish to, and what the matcher says should then arrive.
 
+use std::cmp::Reverse;
 use std::hash::{BuildHasher, RandomState};
+use std::ops::Range;
 
 use ahash::AHashMap;
 use anyhow::{Context, Result, anyhow, ensure};
@@ -40,8 +42,10 @@ pub(super) struct Plan {
     pub(super) probes: Vec<Probe>,
     /// The `$` families, which are listened for and never published to.
     pub(super) watches: Vec<Watch>,
-    /// The subscriptions of each connection.
+    /// The subscriptions of each connection. No two of them match the same probe.
     pub(super) connections: Vec<Vec<usize>>,
+    /// The connections that are open together. Each round publishes every probe.
+    pub(super) rounds: Vec<Range<usize>>,
 }
 
 pub(super) struct Subscription {
@@ -95,14 +99,15 @@ impl Plan {
         });
         let subscriptions = subscriptions.collect::<Result<_>>()?;
 
-        let (probes, watches, connections) = Default::default();
-        let mut plan = Self { run, subscriptions, left_out, probes, watches, connections };
+        let (probes, watches, connections, rounds) = Default::default();
+        let mut plan = Self { run, subscriptions, left_out, probes, watches, connections, rounds };
         plan.choose_topics(contract, offline, &prefix)?;
         ensure!(
             !plan.probes.is_empty() || !plan.watches.is_empty(),
             "there is no topic to try on the broker: list some in must_cover or must_not_cover"
         );
-        plan.spread(args.connections.into())?;
+        let probes_of = plan.match_probes()?;
+        plan.spread(&probes_of, args.connections.into())?;
         Ok(plan)
     }
 
@@ -153,9 +158,8 @@ impl Plan {
         Ok(())
     }
 
-    /// Matches the probes, and deals the subscriptions out to connections. One filter could hide
-    /// another's missing delivery, so those that match the same probes go apart where they can.
-    fn spread(&mut self, most_connections: usize) -> Result<()> {
+    /// Gives the probes that each subscription matches.
+    fn match_probes(&mut self) -> Result<Vec<Vec<u32>>> {
         let trie = Trie::new();
         for (index, subscription) in (0_u32..).zip(&self.subscriptions) {
             trie.insert(subscription.as_sent.filter(), index);
@@ -169,20 +173,46 @@ impl Plan {
             ensure!(matches <= MOST_MATCHES, "over 50 million deliveries would have to be checked");
         }
 
-        self.connections = vec![Vec::new(); most_connections.min(self.subscriptions.len())];
-        let mut gets = vec![vec![false; self.probes.len()]; self.connections.len()];
-        for (index, probes) in probes_of.iter().enumerate() {
-            let crowding = |&connection: &usize| {
-                let shared = probes.iter().filter(|&&probe| gets[connection][probe as usize]);
-                (shared.count(), self.connections[connection].len())
-            };
-            let connection = (0..gets.len()).min_by_key(crowding).expect("there is one at least");
-            probes.iter().for_each(|&probe| gets[connection][probe as usize] = true);
-            self.connections[connection].push(index);
-            self.subscriptions[index].connection = connection;
-            self.subscriptions[index].is_probed = !probes.is_empty();
+        Ok(probes_of)
+    }
+
+    /// Deals the subscriptions out to connections. One filter could hide another's missing delivery,
+    /// so those that match the same probe go apart, in as many rounds as that takes.
+    fn spread(&mut self, probes_of: &[Vec<u32>], most_connections: usize) -> Result<()> {
+        let mut waiting = Vec::from_iter(0..self.subscriptions.len());
+        // The widest go first, while they can still have a connection to themselves.
+        waiting.sort_by_key(|&index| Reverse(probes_of[index].len()));
+        while !waiting.is_empty() || self.rounds.is_empty() {
+            ensure!(
+                (self.rounds.len() + 1) * self.probes.len() <= MOST_PROBES,
+                "to try the filters apart would take over a million messages; raise --connections"
+            );
+            let mut round = vec![Vec::new(); most_connections.min(waiting.len())];
+            let mut gets = vec![vec![false; self.probes.len()]; round.len()];
+            waiting.retain(|&index| {
+                let probes = || probes_of[index].iter().map(|&probe| probe as usize);
+                let fitting = (0..round.len()).filter(|&at| !probes().any(|probe| gets[at][probe]));
+                let Some(at) = fitting.min_by_key(|&at| round[at].len()) else { return true };
+                probes().for_each(|probe| gets[at][probe] = true);
+                round[at].push(index);
+                false
+            });
+            round.iter_mut().for_each(|subscriptions| subscriptions.sort_unstable());
+            round.sort_unstable();
+            self.rounds.push(self.connections.len()..self.connections.len() + round.len());
+            self.connections.extend(round);
+        }
+        for (connection, subscriptions) in self.connections.iter().enumerate() {
+            for &index in subscriptions {
+                self.subscriptions[index].connection = connection;
+                self.subscriptions[index].is_probed = !probes_of[index].is_empty();
+            }
         }
         Ok(())
+    }
+
+    pub(super) fn round_of(&self, connection: usize) -> usize {
+        self.rounds.partition_point(|round| round.end <= connection)
     }
 
     pub(super) fn payload(&self, probe: usize) -> String {

@@ -76,6 +76,7 @@ pub(super) enum Kind {
     NotSent,
     Untried,
     SharedConnections,
+    Rounds,
 }
 
 impl Kind {
@@ -89,6 +90,7 @@ impl Kind {
             Self::Untried => "untried",
             Self::NotSent => "not sent",
             Self::SharedConnections => "shared connections",
+            Self::Rounds => "rounds",
         }
     }
 }
@@ -132,9 +134,11 @@ impl LiveReport {
 
     /// Where nothing came at all, a broker that drops everything would look like a sound one.
     pub(in crate::command) fn is_inconclusive(&self) -> bool {
+        let is_refused = |one: &Published| one.puback.as_ref().is_some_and(Answer::is_refusal);
+        let is_all_refused = !self.publishes.is_empty() && self.publishes.iter().all(is_refused);
         self.failures.is_empty()
             && self.publishes.iter().all(|one| one.received.is_empty())
-            && self.listened.iter().all(|one| one.heard == 0)
+            && (is_all_refused || self.listened.iter().all(|one| one.heard == 0))
     }
 
     fn write_subscriptions_and_topics(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -196,11 +200,18 @@ fn limits_of(plan: &Plan, version: Version) -> Vec<LiveFinding> {
     }
     if plan.connections.len() < plan.subscriptions.len() {
         let message = format!(
-            "{} filters share {}, so one can hide another's fault; --connections allows more",
+            "{} filters share {}, so a topic that wrongly comes to one may pass for another's; --connections allows more",
             plan.subscriptions.len(),
             counted(plan.connections.len(), "connection"),
         );
         notes.push(note(Kind::SharedConnections, None, message));
+    }
+    if plan.rounds.len() > 1 {
+        let message = format!(
+            "each topic is published {} times, to try the filters apart; --connections allows fewer",
+            plan.rounds.len()
+        );
+        notes.push(note(Kind::Rounds, None, message));
     }
     notes
 }

@@ -1,10 +1,10 @@
 //! Which broker to audit, and how to reach it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
@@ -32,20 +32,50 @@ pub(super) struct Target {
     tls: Option<TlsConnector>,
 }
 
-impl Target {
+/// One broker, under the login that is audited and the one that publishes.
+pub(super) struct Targets {
+    pub(super) subscriber: Target,
+    pub(super) publisher: Target,
+}
+
+/// A client certificate, and its key.
+type Identity<'a> = Option<(&'a PathBuf, &'a PathBuf)>;
+
+impl Targets {
     pub(super) fn new(url: &str, args: &Live) -> Result<Self> {
+        let identity = args.cert_file.as_ref().zip(args.key_file.as_ref());
+        let its_identity = args.publisher_cert_file.as_ref().zip(args.publisher_key_file.as_ref());
+        let login = (&args.username, &args.password);
+        let its_login = (&args.publisher_username, &args.publisher_password);
+        password_for(its_login.0.as_deref(), its_login.1.clone())
+            .map_err(|_| anyhow!("the publisher's password needs --publisher-username"))?;
+        let its_login = if its_login.0.is_some() { its_login } else { login };
+        Ok(Self {
+            subscriber: Target::new(url, args, login, identity)?,
+            publisher: Target::new(url, args, its_login, its_identity.or(identity))?,
+        })
+    }
+}
+
+impl Target {
+    fn new(
+        url: &str,
+        args: &Live,
+        (username, password): (&Option<String>, &Option<String>),
+        identity: Identity<'_>,
+    ) -> Result<Self> {
         let address = BrokerAddress::parse(url)?;
-        let password = password_for(args.username.as_deref(), args.password.clone())?;
+        let password = password_for(username.as_deref(), password.clone())?;
         ensure!(
-            address.is_tls || (args.ca_file.is_none() && args.cert_file.is_none()),
+            address.is_tls || (args.ca_file.is_none() && identity.is_none()),
             "certificates are for TLS: write the broker as mqtts://HOST:PORT"
         );
         Ok(Self {
             version: if args.protocol == "3.1.1" { Version::V311 } else { Version::V5 },
-            username: args.username.clone(),
+            username: username.clone(),
             password,
             timeout: args.timeout,
-            tls: address.is_tls.then(|| tls(args)).transpose()?,
+            tls: address.is_tls.then(|| tls(args, identity)).transpose()?,
             address,
         })
     }
@@ -59,7 +89,7 @@ impl Target {
     }
 }
 
-fn tls(args: &Live) -> Result<TlsConnector> {
+fn tls(args: &Live, identity: Identity<'_>) -> Result<TlsConnector> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(match &args.ca_file {
         Some(path) => certificates(path)?,
@@ -71,12 +101,13 @@ fn tls(args: &Live) -> Result<TlsConnector> {
     let config = ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots);
-    let config = match args.cert_file.as_ref().zip(args.key_file.as_ref()) {
+    let config = match identity {
         Some((certificate, path)) => {
             let key = PrivateKeyDer::from_pem_file(path)
                 .with_context(|| format!("cannot read a private key from {path:?}"))?;
             let config = config.with_client_auth_cert(certificates(certificate)?, key);
-            config.context("cannot use --cert-file with --key-file")?
+            config
+                .with_context(|| format!("cannot use {certificate:?} with the key in {path:?}"))?
         }
         None => config.with_no_client_auth(),
     };

@@ -17,13 +17,14 @@ use topicroute_wire::Publish;
 use super::answer::Answer;
 use super::connection::Connection;
 use super::plan::Plan;
-use super::target::Target;
+use super::target::Targets;
 
 /// What happened, in the plan's numbering.
 #[derive(Default)]
 pub(super) struct Outcome {
     pub(super) subacks: Vec<Option<Answer>>,
-    pub(super) pubacks: Vec<Answer>,
+    /// For each probe, the answer in each round.
+    pub(super) pubacks: Vec<Vec<Answer>>,
     /// Each probe and connection that it came to intact.
     pub(super) arrivals: BTreeSet<(usize, usize)>,
     /// Those that came retained or on another topic, with the start of that topic.
@@ -36,15 +37,16 @@ pub(super) struct Outcome {
     pub(super) foreign: u64,
 }
 
+/// One round.
 struct Trial<'a> {
     plan: &'a Plan,
-    target: &'a Target,
-    outcome: RefCell<Outcome>,
+    targets: &'a Targets,
+    outcome: &'a RefCell<Outcome>,
     /// When a probe last came to a connection for the first time.
     last_news: Cell<Instant>,
     /// The `$` filters with their connections, and the watches.
-    dollar_filters: Trie<usize>,
-    watches: Trie<usize>,
+    dollar_filters: &'a Trie<usize>,
+    watches: &'a Trie<usize>,
     /// Every connection meets here once it has subscribed, and again once it has caught up.
     meeting: Barrier,
     stage: watch::Sender<Stage>,
@@ -57,7 +59,7 @@ enum Stage {
     Quiet,
 }
 
-pub(super) async fn run(plan: &Plan, target: &Target, wait: Duration) -> Result<Outcome> {
+pub(super) async fn run(plan: &Plan, targets: &Targets, wait: Duration) -> Result<Outcome> {
     let (dollar_filters, watches) = (Trie::new(), Trie::new());
     for one in plan.subscriptions.iter().filter(|one| one.as_sent.filter().starts_with_dollar()) {
         dollar_filters.insert(one.as_sent.filter(), one.connection);
@@ -66,20 +68,23 @@ pub(super) async fn run(plan: &Plan, target: &Target, wait: Duration) -> Result<
         watches.insert(&watch.topics, index);
     }
     let (subacks, heard) = (vec![None; plan.subscriptions.len()], vec![0; plan.watches.len()]);
-    let trial = Trial {
-        plan,
-        target,
-        outcome: RefCell::new(Outcome { subacks, heard, ..Outcome::default() }),
-        last_news: Cell::new(Instant::now()),
-        dollar_filters,
-        watches,
-        meeting: Barrier::new(plan.connections.len() + 1),
-        stage: watch::Sender::new(Stage::Started),
-    };
-    let subscribers =
-        try_join_all((0..plan.connections.len()).map(|number| trial.subscriber(number)));
-    tokio::try_join!(subscribers, trial.publisher(wait))?;
-    Ok(trial.outcome.into_inner())
+    let pubacks = vec![Vec::new(); plan.probes.len()];
+    let outcome = RefCell::new(Outcome { subacks, pubacks, heard, ..Outcome::default() });
+    for connections in &plan.rounds {
+        let trial = Trial {
+            plan,
+            targets,
+            outcome: &outcome,
+            last_news: Cell::new(Instant::now()),
+            dollar_filters: &dollar_filters,
+            watches: &watches,
+            meeting: Barrier::new(connections.len() + 1),
+            stage: watch::Sender::new(Stage::Started),
+        };
+        let subscribers = try_join_all(connections.clone().map(|number| trial.subscriber(number)));
+        tokio::try_join!(subscribers, trial.publisher(wait))?;
+    }
+    Ok(outcome.into_inner())
 }
 
 impl Trial<'_> {
@@ -107,7 +112,8 @@ impl Trial<'_> {
         'again: loop {
             let client_id = format!("audit{}s{number}", self.plan.run);
             let on_message = move |message: &Publish<'_>| self.receive(number, message);
-            let mut connection = Connection::open(self.target, client_id, on_message).await?;
+            let mut connection =
+                Connection::open(&self.targets.subscriber, client_id, on_message).await?;
             for &index in &self.plan.connections[number] {
                 if self.outcome.borrow().subacks[index].as_ref().is_some_and(Answer::is_refusal) {
                     continue;
@@ -135,13 +141,16 @@ impl Trial<'_> {
             let client_id = format!("audit{}p", self.plan.run);
             let mut connection = match open.take() {
                 Some(connection) => connection,
-                None => Connection::open(self.target, client_id, |_: &Publish<'_>| ()).await?,
+                None => {
+                    Connection::open(&self.targets.publisher, client_id, |_: &Publish<'_>| ())
+                        .await?
+                }
             };
             let topic = probe.topic.as_str();
             let answer = (connection.publish(topic, &self.plan.payload(index)).await)
                 .with_context(|| format!("while publishing to {}", quoted(topic)))?;
             open = Some(connection).filter(|_| !answer.closed);
-            self.outcome.borrow_mut().pubacks.push(answer);
+            self.outcome.borrow_mut().pubacks[index].push(answer);
             bar.inc(1);
         }
         if let Some(connection) = open {
