@@ -75,7 +75,7 @@ BUGS = [
         ["a_replacement_is_seen_once"]),
     Bug("a removal hides for a moment what has passed its bucket", "trie", "raw/bucket.rs",
         {"self.tags.store(self.tags.load(Relaxed) &":
-         "let tags = self.tags.load(Relaxed); self.tags.store(tags % PASSED, Release); self.tags.store(tags &"},
+         "let tags = self.tags.load(Relaxed); self.tags.store(tags & !PASSED, Release); self.tags.store(tags &"},
         ["a_bucket_is_reused_under_a_reader"]),
     Bug("a leaf is unlinked before its copy is linked", "trie", "raw/segment.rs",
         {"self.bucket(hash, distance).set(slot, new.as_ptr());":
