@@ -301,15 +301,19 @@ fn a_bucket_is_reused_under_a_reader() {
 
 #[test]
 fn a_removal_moves_a_standing_subscriber() {
-    // The second removal compacts the leaf, which moves the third value to the front.
+    // The second removal compacts the leaf of eight, which moves the last value forward.
+    let fill: Step = |world| {
+        (1..=5).for_each(|id| world.add("a/+", id));
+        world.remove("a/+", 1);
+    };
     race(
         TABLES,
-        three_on_one_filter,
+        fill,
         [
-            |world| assert_eq!(world.ids("a/b").iter().filter(|&&id| id == 3).count(), 1),
-            |world| (1..=2).for_each(|id| _ = world.remove("a/+", id)),
+            |world| assert_eq!(world.ids("a/b").iter().filter(|&&id| id == 5).count(), 1),
+            |world| (2..=3).for_each(|id| _ = world.remove("a/+", id)),
         ],
-        |world| assert_eq!(world.ids("a/b"), [3]),
+        |world| assert_eq!(world.ids("a/b"), [4, 5]),
     );
 }
 
