@@ -95,7 +95,7 @@ BUGS = [
          "if matches!(action, Action::Remove(_)) && self.leaves.probe(hash, guard).find(|_| true).is_none() { return Ok(None); } let mut locked ="},
         ["the_loser_of_two_removals_leaves_no_stale_cache"]),
     Bug("a receiver unlocks between finding nothing and waiting", "dispatch", "ops/receive.rs",
-        {"inbox.wait(": "drop(inbox); core.sessions.inbox(connection.slot).lock().wait("},
+        {"inbox.wait(": "drop(inbox); inbox = core.sessions.inbox(connection.slot).lock(); inbox.wait("},
         ["a_publish_wakes_a_receiver", "a_takeover_wakes_a_receiver"]),
     Bug("a drain tells no publisher of the room", "dispatch", "inbox/drain.rs",
         {"self.queue.trim(); self.after_receive(taken, effects);": "self.queue.trim();"},
