@@ -54,11 +54,8 @@ fn metrics_follow_the_stats_and_the_clock_and_are_all_documented() {
         assert_eq!(value("fanout_size_bucket{le=\"2\"}"), samples);
         assert_eq!(value("fanout_size_sum"), 2.0 * samples);
         assert_eq!(value("match_duration_seconds_sum"), samples);
-        // About two of a sampled message's three matches are timed.
-        let timed = value("delivery_latency_seconds_count");
-        assert!((samples / 4.0..=samples).contains(&timed));
-        assert_eq!(value("delivery_latency_seconds_sum"), 2.0 * timed);
-        assert_eq!(value("inbox_depth_sum"), timed);
+        assert_eq!(value("delivery_latency_seconds_sum"), 2.0 * samples);
+        assert_eq!(value("inbox_depth_sum"), samples);
 
         open("c", &["$share/g/a/b"], 9).detach().unwrap();
         for topic in ["x/y", "a/b", "$SYS"] {

@@ -32,13 +32,19 @@ pub(super) struct Outgoing<P> {
     pub(super) envelope: Envelope<P>,
     pub(super) published: Published,
     is_sampled: bool,
+    copies: usize,
 }
 
 impl<P> Outgoing<P> {
     #[inline]
     pub(super) fn new(envelope: Envelope<P>, selection: Selection<'_>) -> Self {
         let published = Published { matches: selection.len(), ..Published::default() };
-        Self { is_sampled: envelope.sampled_at != Nanos::NEVER, envelope, published }
+        Self {
+            is_sampled: envelope.sampled_at != Nanos::NEVER,
+            copies: selection.copies,
+            envelope,
+            published,
+        }
     }
 
     /// Counts a copy that never reaches an inbox.
@@ -56,7 +62,7 @@ impl<P> Outgoing<P> {
 
     #[inline]
     fn times_next_copy(&self) -> bool {
-        self.is_sampled && fastrand::usize(..self.published.matches.max(1)) < TIMED_COPIES
+        self.is_sampled && fastrand::usize(..self.copies.max(1)) < TIMED_COPIES
     }
 }
 
