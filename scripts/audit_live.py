@@ -125,7 +125,7 @@ def make_certificate(folder: Path, name: str, *args: str) -> tuple[str, str]:
 
 def check_tls(audit: Audit) -> None:
     authority, authority_key = make_certificate(audit.folder, "authority")
-    stranger, _ = make_certificate(audit.folder, "stranger")
+    stranger, stranger_key = make_certificate(audit.folder, "stranger")
     signed = ["-CA", authority, "-CAkey", authority_key, "-addext", "basicConstraints=CA:FALSE"]
     server, server_key = make_certificate(audit.folder, "server", *signed, "-addext", "subjectAltName=IP:127.0.0.1")
     client, client_key = make_certificate(audit.folder, "client", *signed)
@@ -147,6 +147,11 @@ def check_tls(audit: Audit) -> None:
         url = broker.url.replace("mqtt", "mqtts")
         report = audit.report(url, "--ca-file", authority, "--cert-file", client, "--key-file", client_key)
         expect("TLS with a client certificate", report["failures"], [])
+        identities = ["--cert-file", client, "--key-file", client_key, "--publisher-cert-file"]
+        run = audit.run(url, "--ca-file", authority, *identities, server, "--publisher-key-file", server_key)
+        expect("TLS with another certificate to publish", run.returncode, 0)
+        run = audit.run(url, "--ca-file", authority, *identities, stranger, "--publisher-key-file", stranger_key)
+        expect("TLS with a stranger's certificate to publish exits 2", run.returncode, 2)
         expect("TLS without one exits 2", audit.run(url, "--ca-file", authority).returncode, 2)
 
 

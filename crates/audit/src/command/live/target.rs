@@ -22,6 +22,7 @@ pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Unpin> Stream for T {}
 
 /// It holds the password, so it has no `Debug`.
+#[derive(Clone)]
 pub(super) struct Target {
     pub(super) address: BrokerAddress,
     pub(super) version: Version,
@@ -38,41 +39,38 @@ pub(super) struct Targets {
     pub(super) publisher: Target,
 }
 
-/// A client certificate, and its key.
-type Identity<'a> = Option<(&'a PathBuf, &'a PathBuf)>;
-
 impl Targets {
+    /// The publisher is the audited client, except for the login and the certificate that it is given.
     pub(super) fn new(url: &str, args: &Live) -> Result<Self> {
-        let identity = args.cert_file.as_ref().zip(args.key_file.as_ref());
-        let its_identity = args.publisher_cert_file.as_ref().zip(args.publisher_key_file.as_ref());
-        let login = (&args.username, &args.password);
-        let its_login = (&args.publisher_username, &args.publisher_password);
-        password_for(its_login.0.as_deref(), its_login.1.clone())
+        let subscriber = Target::new(url, args)?;
+        let mut publisher = subscriber.clone();
+        let username = &args.publisher_username;
+        let password = password_for(username.as_deref(), args.publisher_password.clone())
             .map_err(|_| anyhow!("the publisher's password needs --publisher-username"))?;
-        let its_login = if its_login.0.is_some() { its_login } else { login };
-        Ok(Self {
-            subscriber: Target::new(url, args, login, identity)?,
-            publisher: Target::new(url, args, its_login, its_identity.or(identity))?,
-        })
+        if username.is_some() {
+            (publisher.username, publisher.password) = (username.clone(), password);
+        }
+        let identity = args.publisher_cert_file.as_ref().zip(args.publisher_key_file.as_ref());
+        if identity.is_some() {
+            publisher.tls = Some(tls(args, identity)?);
+        }
+        Ok(Self { subscriber, publisher })
     }
 }
 
 impl Target {
-    fn new(
-        url: &str,
-        args: &Live,
-        (username, password): (&Option<String>, &Option<String>),
-        identity: Identity<'_>,
-    ) -> Result<Self> {
+    fn new(url: &str, args: &Live) -> Result<Self> {
         let address = BrokerAddress::parse(url)?;
-        let password = password_for(username.as_deref(), password.clone())?;
+        let password = password_for(args.username.as_deref(), args.password.clone())?;
+        let certificates = [&args.ca_file, &args.cert_file, &args.publisher_cert_file];
         ensure!(
-            address.is_tls || (args.ca_file.is_none() && identity.is_none()),
+            address.is_tls || certificates.iter().all(|file| file.is_none()),
             "certificates are for TLS: write the broker as mqtts://HOST:PORT"
         );
+        let identity = args.cert_file.as_ref().zip(args.key_file.as_ref());
         Ok(Self {
             version: if args.protocol == "3.1.1" { Version::V311 } else { Version::V5 },
-            username: username.clone(),
+            username: args.username.clone(),
             password,
             timeout: args.timeout,
             tls: address.is_tls.then(|| tls(args, identity)).transpose()?,
@@ -89,7 +87,8 @@ impl Target {
     }
 }
 
-fn tls(args: &Live, identity: Identity<'_>) -> Result<TlsConnector> {
+/// `identity` is a client certificate and its key.
+fn tls(args: &Live, identity: Option<(&PathBuf, &PathBuf)>) -> Result<TlsConnector> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(match &args.ca_file {
         Some(path) => certificates(path)?,
