@@ -58,7 +58,7 @@ pub(crate) fn read(
         .then(|| lines.place.error("no subscription, so nothing will match").to_string());
     drop(lines);
 
-    let mut reader = Topics { workload: &mut workload, filters: None, rows: 0, bytes: 0 };
+    let mut reader = Topics { workload: &mut workload, filters: None };
     let more = capture::read(topics, "Reading", format, &mut reader)?.warnings;
     workload.warnings.extend(warnings.into_warnings().chain(nothing).chain(more));
     let (mut numbers, mut count) = (AHashMap::with_capacity(names.len()), 0);
@@ -74,8 +74,6 @@ struct Topics<'a> {
     workload: &'a mut Workload,
     /// Made only if a line can be read in two ways.
     filters: Option<Trie<u8>>,
-    rows: usize,
-    bytes: u64,
 }
 
 impl Observer for Topics<'_> {
@@ -96,9 +94,8 @@ impl Observer for Topics<'_> {
     }
 
     fn observe(&mut self, topic: &TopicName) -> Result<(), &'static str> {
-        (self.rows, self.bytes) = (self.rows + 1, self.bytes + topic.as_str().len() as u64);
-        list::ensure_within_limits(self.rows, self.bytes)?;
-        self.workload.topics.push(topic.as_str());
-        Ok(())
+        let topics = &mut self.workload.topics;
+        topics.push(topic.as_str());
+        list::ensure_within_limits(topics.len(), topics.bytes() as u64)
     }
 }

@@ -103,6 +103,10 @@ impl Lines {
         self.spans.len()
     }
 
+    pub(crate) fn bytes(&self) -> usize {
+        self.text.len()
+    }
+
     pub(crate) fn get(&self, index: usize) -> &str {
         &self.text[self.spans[index].clone()]
     }

@@ -18,7 +18,10 @@
 //! ```
 //!
 //! Names and filters are held to the protocol's limits, and not to the router's lower defaults,
-//! since any broker may be audited. The default feature `command` is only for the command.
+//! since any broker may be audited. Reports show a user's text as `{:?}` does: whole, in quotes, and
+//! with whatever is invisible or could drive a terminal spelled out.
+//!
+//! The default feature `command` is only for the command.
 
 #![forbid(unsafe_code)]
 // These macros panic on a closed stream.
@@ -35,7 +38,6 @@ mod coverage;
 mod nearest;
 mod sorted;
 mod traffic;
-mod wording;
 
 pub use boundary::{Boundary, boundary_topics};
 pub use check::{CheckReport, Finding, FindingKind};

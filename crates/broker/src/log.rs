@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use topicroute_cli::note;
-use topicroute_cli::text::{escaped, quoted};
+use topicroute_cli::text::{counted, escaped, quoted};
 
 /// The most lines that wait for standard error. Later ones are counted and left out.
 const MOST_LINES: usize = 8192;
@@ -143,8 +143,4 @@ fn describe_refused(cause: Option<&str>, count: u64) -> String {
         counted(count, "connection"),
         cause.unwrap_or("other causes")
     )
-}
-
-fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

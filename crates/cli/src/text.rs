@@ -1,4 +1,4 @@
-//! Users' text, made safe to show.
+//! Text for messages, with users' own made safe to show.
 
 use std::fmt::{self, Display, Write};
 
@@ -24,6 +24,14 @@ pub fn escaped(text: &str) -> impl Display {
 pub fn quoted(text: &str) -> String {
     let start = &text[..text.floor_char_boundary(QUOTED_BYTES)];
     format!("{start:?}{}", if start.len() < text.len() { "..." } else { "" })
+}
+
+/// Such as "1 filter" and "2 filters".
+pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
+    match count.try_into().unwrap_or(u64::MAX) {
+        1 => format!("1 {noun}"),
+        count => format!("{count} {noun}s"),
+    }
 }
 
 #[cfg(test)]

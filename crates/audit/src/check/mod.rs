@@ -54,6 +54,8 @@ struct Audit<'a> {
     deployed: &'a [Deployed],
     /// For each different filter, its places in `deployed`. Many groups may have the same one.
     uses: Vec<Vec<usize>>,
+    /// For each of `deployed`, its filter's place in `uses`.
+    filter_of: Vec<usize>,
     /// It numbers the filters as `uses` does.
     coverage: Coverage,
     budget: Budget,
@@ -63,13 +65,15 @@ struct Audit<'a> {
 impl<'a> Audit<'a> {
     fn new(deployed: &'a [Deployed], budget: Budget) -> Self {
         let (mut numbers, mut uses) = (AHashMap::new(), Vec::<Vec<usize>>::new());
+        let mut filter_of = Vec::new();
         for (index, Deployed { text, .. }) in deployed.iter().enumerate() {
             let number = *numbers.entry(text.filter().as_str()).or_insert(uses.len());
             uses.resize_with(numbers.len(), Vec::new);
             uses[number].push(index);
+            filter_of.push(number);
         }
         let coverage = Coverage::new(uses.iter().map(|uses| deployed[uses[0]].text.filter()));
-        Self { deployed, uses, coverage, budget, found: Vec::new() }
+        Self { deployed, uses, filter_of, coverage, budget, found: Vec::new() }
     }
 
     fn hidden_characters(&mut self, contract: &Contract) -> Result<(), CoverageError> {

@@ -74,8 +74,6 @@ impl Audit<'_> {
         let plain =
             Vec::from_iter(self.uses.iter().map(|uses| uses.iter().copied().find(is_plain)));
         let first = Vec::from_iter(self.uses.iter().map(|uses| uses[0]));
-        let first_of: AHashMap<_, _> =
-            first.iter().map(|&index| (deployed[index].text.filter().as_str(), index)).collect();
         for (index, Deployed { line, text, .. }) in deployed.iter().enumerate() {
             let Some(name) = text.share_name().filter(|_| groups.insert(text.as_str())) else {
                 continue;
@@ -84,7 +82,7 @@ impl Audit<'_> {
             let rival =
                 |filter: usize| (first[filter] < index).then_some(first[filter]).or(plain[filter]);
             let is_rival = |filter| rival(filter).is_some();
-            let found = match first_of[text.filter().as_str()] {
+            let found = match first[self.filter_of[index]] {
                 earlier if earlier < index => Some((earlier, typical_topic(text.filter()))),
                 _ => match self.coverage.overlaps(text.filter(), is_rival, 1, &mut self.budget) {
                     Err(CoverageError::TooLong) => None,

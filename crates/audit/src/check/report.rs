@@ -3,8 +3,7 @@
 use std::fmt;
 
 use serde::Serialize;
-
-use crate::wording::counted;
+use topicroute_cli::text::counted;
 
 /// How many notes of one kind the text shows.
 const NOTES_SHOWN: usize = 10;

@@ -6,10 +6,10 @@ use anyhow::Result;
 use serde::Serialize;
 use topicroute::{Limits, TopicName};
 use topicroute_cli::capture::{self, Observer, Oddities};
+use topicroute_cli::text::counted;
 use topicroute_cli::{note, progress};
 
 use super::{args, lists};
-use crate::wording::counted;
 use crate::{Traffic, TrafficReport};
 
 #[derive(Serialize)]

@@ -1,8 +1,7 @@
 //! The ways in which a topic misses a filter, and the words for each.
 
 use serde::Serialize;
-
-use crate::wording::counted;
+use topicroute_cli::text::counted;
 
 /// How a topic comes to miss a filter. The order is of likelihood, and may change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]

@@ -3,9 +3,9 @@
 use std::fmt;
 
 use serde::Serialize;
+use topicroute_cli::text::counted;
 
 use crate::Slip;
-use crate::wording::counted;
 
 /// The result of [`Traffic::report`](crate::Traffic::report). It serialises as the command's JSON
 /// report, and displays as its text.

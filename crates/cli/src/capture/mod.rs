@@ -12,6 +12,7 @@ use topicroute::{Limits, TopicName};
 use self::verbose::Verbose;
 use crate::document::InputError;
 use crate::list::{self, InputWarnings, Lines, STRAY_RETURN, TITLE_ROWS};
+use crate::text::counted;
 
 const NO_DOUBT: &str = "mosquitto_sub -F %j leaves no doubt";
 
@@ -106,8 +107,8 @@ pub fn read<O: Observer>(
         return Err(first_skipped.unwrap_or_else(|| lines.place.error("there is no topic")));
     }
 
-    let counted = |count| format!("{count} line{}", if count == 1 { "" } else { "s" });
-    let (skipped, doubtful) = (counted(oddities.skipped_lines), counted(oddities.doubtful_lines));
+    let [skipped, doubtful] =
+        [oddities.skipped_lines, oddities.doubtful_lines].map(|count| counted(count, "line"));
     let guess = (format == Format::Verbose && !args.mosquitto_sub).then(|| {
         let guess =
             "read as the output of mosquitto_sub -v; --mosquitto-sub or --topics-only settles that";
@@ -126,31 +127,22 @@ fn format(
     args: FormatArgs,
     observer: &mut impl Observer,
 ) -> Result<Format, InputError> {
-    let top = Vec::from_iter(lines.top());
     if args.topics_only {
         return Ok(Format::Topics);
     }
+    let (top, place) = (Vec::from_iter(lines.top()), &lines.place);
     if matches!(top[..], [line] if line.contains(&b'\r')) {
-        return Err(lines.place.error_on(1, format_args!("{STRAY_RETURN}. {NO_DOUBT}")));
+        return Err(place.error_on(1, format_args!("{STRAY_RETURN}. {NO_DOUBT}")));
     }
     // A line of text can stand above JSON, as a title. One that opens JSON makes it a payload.
-    if top
-        .iter()
-        .take(TITLE_ROWS + 1)
-        .find(|line| line.contains(&b'{'))
-        .is_some_and(|line| json::is_message(line))
-    {
+    let first_json = top.iter().take(TITLE_ROWS + 1).find(|line| line.contains(&b'{'));
+    if first_json.is_some_and(|line| json::is_message(line)) {
         return Ok(Format::Json);
     }
     if matches!(top.first().map(|line| line.trim_ascii()), Some([b'{' | b'['] | [b'[', b'{', ..])) {
-        return Err(lines
-            .place
-            .error("each message has to be one line of JSON, as without --pretty"));
+        return Err(place.error("each message has to be one line of JSON, as without --pretty"));
     }
-    match args.mosquitto_sub
-        || verbose::is_likely(&top, observer).map_err(|cause| lines.place.error(cause))?
-    {
-        true => Ok(Format::Verbose),
-        false => Ok(Format::Topics),
-    }
+    let is_verbose = args.mosquitto_sub
+        || verbose::is_likely(&top, observer).map_err(|cause| place.error(cause))?;
+    Ok(if is_verbose { Format::Verbose } else { Format::Topics })
 }

@@ -80,21 +80,25 @@ fn subscription<'a>(
     cells: &'a Cells<'_>,
     header: Option<Columns>,
 ) -> Result<(Option<&'a str>, &'a str), String> {
+    const OPEN_QUOTE: &str = "a quote is not closed; a cell cannot go on in the next line";
+    const TOO_WIDE: &str =
+        "more cells than the header has; put a filter with a separator in quotes";
+    const NO_HEADER: &str = "expected a subscriber, a filter and perhaps a QoS of 0, 1 or 2; \
+                             other columns need a header";
     let cell = |at: usize| cells.get(at).map_or("", |cell| cell);
+    let is_open = |cell: &str| cell.starts_with('"') && cell.matches('"').count() == 1;
     match (header, &cells[..]) {
-        (Some(_), _) if cells.last().is_some_and(|cell| cell.starts_with('"') && cell.matches('"').count() == 1) => {
-Err("a quote is not closed; a cell cannot go on in the next line".to_owned())
-}
-(_, [filter]) => Ok((None, filter)),
+        (Some(_), [.., last]) if is_open(last) => Err(OPEN_QUOTE.to_owned()),
+        (_, [filter]) => Ok((None, filter)),
         (Some(Columns { subscriber, filter, count }), _) if cells.len() <= count => {
             Ok((subscriber.map(cell), cell(filter)))
         }
+        (Some(_), _) => Err(TOO_WIDE.to_owned()),
         (None, [subscriber, filter]) => Ok((Some(subscriber), filter)),
         (None, [subscriber, filter, qos]) if matches!(qos.trim(), "0" | "1" | "2") => {
             Ok((Some(subscriber), filter))
         }
-        (Some(_), _) => Err("more cells than the header has; put a filter with a separator in quotes".to_owned()),
-        (None, _) => Err("expected a subscriber, a filter and perhaps a QoS of 0, 1 or 2; other columns need a header".to_owned()),
+        (None, _) => Err(NO_HEADER.to_owned()),
     }
 }
 

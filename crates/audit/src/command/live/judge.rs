@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use topicroute_cli::text::counted;
+
 use super::answer::Answer;
 use super::plan::Plan;
 use super::report::{Kind, LiveFinding, LiveReport};
 use super::trial::Outcome;
-use crate::wording::counted;
 
 /// How many filters one finding names.
 const FILTERS_NAMED: usize = 5;

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 use topicroute::SubscriptionFilterBuf;
-use topicroute_cli::text::escaped;
+use topicroute_cli::text::{counted, escaped};
 use topicroute_wire::Version;
 
 use super::answer::Answer;
@@ -12,7 +12,6 @@ use super::plan::{Plan, Subscription};
 use super::target::Target;
 use crate::Coverage;
 use crate::contract::{Deployed, Options};
-use crate::wording::counted;
 
 #[derive(Serialize)]
 pub(in crate::command) struct LiveReport {
