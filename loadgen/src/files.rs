@@ -5,11 +5,12 @@ use std::path::Path;
 use ahash::AHashMap;
 use topicroute::trie::Trie;
 use topicroute::{Limits, SubscriptionFilter, TopicName};
-use topicroute_cli::capture::{self, FormatArgs, Observer};
+use topicroute_cli::capture::{self, Details, FormatArgs, Observer};
 use topicroute_cli::document;
 use topicroute_cli::list::{self, Lines};
 
-use crate::{Workload, workload};
+use crate::behavior::Behavior;
+use crate::workload::{self, SubscriberClass, Workload};
 
 /// Why a workload's files cannot be used. It names the file, and the line if there is one.
 #[derive(Debug, thiserror::Error)]
@@ -67,6 +68,14 @@ pub(crate) fn read(
         count += usize::from(number == count);
         number
     }));
+    let class = SubscriberClass {
+        name: "subscribers".to_owned(),
+        subscribers: 0..count,
+        subscriptions: 0..names.len(),
+        behavior: Behavior::Steady,
+        is_idle: true,
+    };
+    workload.classes.extend((count > 0).then_some(class));
     Ok(workload)
 }
 
@@ -93,7 +102,11 @@ impl Observer for Topics<'_> {
         is_matched
     }
 
-    fn observe(&mut self, topic: &TopicName) -> Result<(), &'static str> {
+    fn observe(
+        &mut self,
+        topic: &TopicName,
+        _: impl FnOnce() -> Details,
+    ) -> Result<(), &'static str> {
         let topics = &mut self.workload.topics;
         topics.push(topic.as_str());
         list::ensure_within_limits(topics.len(), topics.bytes() as u64)

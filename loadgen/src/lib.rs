@@ -12,16 +12,22 @@
 // These macros panic on a closed stream.
 #![deny(clippy::print_stderr, clippy::print_stdout)]
 
+mod behavior;
 mod check;
+mod clients;
+mod clock;
 mod command;
 mod files;
+mod infer;
 mod local;
 mod memory;
 mod mix;
-mod remote;
+
 mod report;
 mod run;
 mod scenario;
+mod track;
+mod values;
 mod workload;
 
 pub use command::main;

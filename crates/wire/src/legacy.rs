@@ -3,7 +3,7 @@
 use rmqtt_codec::v3::{self, ConnectAckReason as Old, Packet as Legacy, SubscribeReturnCode};
 use rmqtt_codec::v5::ConnectAckReason as New;
 
-use super::{Control, Fault, v5};
+use super::{Control, Fault, qos_from_codec, v5};
 
 /// What means the same in both. Any other refusal is "service unavailable" in 3.1.1.
 const CONNACK_CODES: [(Old, New); 5] = [
@@ -66,18 +66,8 @@ pub(super) fn upgrade(packet: Legacy) -> Control {
 fn upgrade_connect(connect: v3::Connect) -> v5::Connect {
     let v3::Connect { clean_session, keep_alive, last_will, client_id, username, password, .. } =
         connect;
-    let last_will = last_will.map(|v3::LastWill { qos, retain, topic, message }| v5::LastWill {
-        qos,
-        retain,
-        topic,
-        message,
-        will_delay_interval_sec: None,
-        correlation_data: None,
-        message_expiry_interval: None,
-        content_type: None,
-        user_properties: Vec::new(),
-        is_utf8_payload: None,
-        response_topic: None,
+    let last_will = last_will.map(|v3::LastWill { qos, retain, topic, message }| {
+        super::last_will(&topic, &message, qos_from_codec(qos), retain)
     });
     v5::Connect {
         clean_start: clean_session,
@@ -95,10 +85,25 @@ fn upgrade_connect(connect: v3::Connect) -> v5::Connect {
 pub(super) fn downgrade(packet: Control) -> Option<Legacy> {
     Some(match packet {
         Control::Connect(connect) => {
-            let v5::Connect { clean_start, keep_alive, client_id, username, password, .. } =
-                *connect;
+            let v5::Connect {
+                clean_start,
+                keep_alive,
+                last_will,
+                client_id,
+                username,
+                password,
+                ..
+            } = *connect;
+            let last_will =
+                last_will.map(|v5::LastWill { qos, retain, topic, message, .. }| v3::LastWill {
+                    qos,
+                    retain,
+                    topic,
+                    message,
+                });
             v3::Connect {
                 clean_session: clean_start,
+                last_will,
                 keep_alive,
                 client_id,
                 username,
@@ -128,6 +133,9 @@ pub(super) fn downgrade(packet: Control) -> Option<Legacy> {
                     .map_or(SubscribeReturnCode::Failure, SubscribeReturnCode::Success)
             };
             Legacy::SubscribeAck { packet_id, status: status.into_iter().map(code).collect() }
+        }
+        Control::Unsubscribe(v5::Unsubscribe { packet_id, topic_filters, .. }) => {
+            Legacy::Unsubscribe { packet_id, topic_filters }
         }
         Control::UnsubscribeAck(ack) => Legacy::UnsubscribeAck { packet_id: ack.packet_id },
         Control::PingRequest => Legacy::PingRequest,

@@ -1,4 +1,4 @@
-//! MQTT 5.0 and 3.1.1 as one set of packets, in 5.0's terms.
+//! MQTT 5.0 and 3.1.1 as one set of packets, in 5.0's terms, and a [`client`] that speaks them.
 //!
 //! `rmqtt-codec` reads and writes all but the two that every QoS 1 copy takes: PUBLISH, which has its
 //! own module, and a PUBACK that says only "success".
@@ -7,9 +7,10 @@
 
 #![forbid(unsafe_code)]
 
-pub mod address;
+pub mod client;
 mod legacy;
 mod publish;
+mod websocket;
 mod will;
 
 use std::borrow::Cow;
@@ -23,7 +24,7 @@ use tokio_util::codec::{Decoder, Encoder};
 use topicroute::QoS;
 
 pub use self::publish::{Outbound, Publish};
-pub use self::will::will_properties;
+pub use self::will::{last_will, will_properties};
 
 /// The largest packet that MQTT can express.
 pub const LARGEST_PACKET: usize = 268_435_460;
@@ -38,6 +39,13 @@ pub enum Version {
     V311,
     /// MQTT 5.0.
     V5,
+}
+
+impl Version {
+    /// "3.1.1" or "5.0".
+    pub fn name(self) -> &'static str {
+        if self == Self::V5 { "5.0" } else { "3.1.1" }
+    }
 }
 
 /// Why a connection has to close.

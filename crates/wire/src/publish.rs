@@ -13,8 +13,8 @@ use super::{Fault, Version, variable_integer};
 const PAYLOAD_FORMAT: u8 = 0x01;
 pub(super) const EXPIRY: u8 = 0x02;
 const CONTENT_TYPE: u8 = 0x03;
-const RESPONSE_TOPIC: u8 = 0x08;
-const CORRELATION_DATA: u8 = 0x09;
+pub(super) const RESPONSE_TOPIC: u8 = 0x08;
+pub(super) const CORRELATION_DATA: u8 = 0x09;
 const SUBSCRIPTION_ID: u8 = 0x0b;
 const TOPIC_ALIAS: u8 = 0x23;
 const USER_PROPERTY: u8 = 0x26;
@@ -28,6 +28,8 @@ pub struct Publish<'a> {
     pub qos: QoS,
     /// The RETAIN flag.
     pub retain: bool,
+    /// The DUP flag.
+    pub is_duplicate: bool,
     /// `None` at QoS 0.
     pub packet_id: Option<NonZeroU16>,
     /// The Topic Alias, unchecked.
@@ -38,6 +40,8 @@ pub struct Publish<'a> {
     pub has_subscription_ids: bool,
     /// The Response Topic, which is among the forwarded properties too.
     pub response_topic: Option<&'a str>,
+    /// The Correlation Data, likewise.
+    pub correlation: Option<&'a [u8]>,
     /// The other properties, as they were written.
     pub forwarded: Vec<u8>,
     /// The application message.
@@ -85,12 +89,13 @@ impl<'a> Publish<'a> {
     ) -> Result<(Self, Result<(), Fault>), Fault> {
         let qos = QoS::new(flags >> 1 & 3).ok_or_else(|| Fault::malformed("PUBLISH has QoS 3"))?;
         let mut body = Reader(body);
+        let (retain, is_duplicate) = (flags & 1 != 0, flags & 8 != 0);
         let mut publish =
-            Self { topic: body.text()?, qos, retain: flags & 1 != 0, ..Self::default() };
+            Self { topic: body.text()?, qos, retain, is_duplicate, ..Self::default() };
         if qos != QoS::AtMostOnce {
             let id = NonZeroU16::new(u16::from_be_bytes(body.array()?));
             publish.packet_id = Some(id.ok_or_else(|| Fault::protocol("PUBLISH has packet id 0"))?);
-        } else if flags & 8 != 0 {
+        } else if is_duplicate {
             return Err(Fault::malformed("PUBLISH has DUP set at QoS 0"));
         }
         let length = if version == Version::V5 { body.variable()? } else { 0 };
@@ -110,6 +115,8 @@ impl<'a> Publish<'a> {
                     check_forwarded(id, &mut rest)?;
                     if id == RESPONSE_TOPIC {
                         self.response_topic = Some(Reader(value).text()?);
+                    } else if id == CORRELATION_DATA {
+                        self.correlation = Some(Reader(value).binary()?);
                     }
                     self.forwarded.extend_from_slice(&whole[..whole.len() - rest.0.len()]);
                 }

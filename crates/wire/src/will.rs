@@ -1,13 +1,31 @@
 //! The will in a CONNECT packet.
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use rmqtt_codec::types;
+use topicroute::QoS;
 
 use super::publish::{EXPIRY, Reader, check_forwarded};
-use super::{Fault, Frame, LARGEST_PACKET, Packet, Version, v5};
+use super::{Fault, Frame, LARGEST_PACKET, Packet, Version, qos_for_codec, v5};
 
 const WILL_FLAG: u8 = 0x04;
 const WILL_DELAY: u8 = 0x18;
+
+/// A will with no properties.
+pub fn last_will(topic: &str, payload: &[u8], qos: QoS, retain: bool) -> v5::LastWill {
+    v5::LastWill {
+        qos: qos_for_codec(qos),
+        retain,
+        topic: topic.into(),
+        message: Bytes::copy_from_slice(payload),
+        will_delay_interval_sec: None,
+        correlation_data: None,
+        message_expiry_interval: None,
+        content_type: None,
+        user_properties: Vec::new(),
+        is_utf8_payload: None,
+        response_topic: None,
+    }
+}
 
 /// The properties of a will that are forwarded, checked and written as a PUBLISH would have them.
 pub fn will_properties(will: &v5::LastWill) -> Result<Vec<u8>, Fault> {

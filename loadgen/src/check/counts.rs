@@ -27,10 +27,8 @@ counts! {
     checked,
     /// Copies that have to arrive, or be dropped with a counted reason.
     owed,
-    /// Live copies, owed or not.
-    received,
-    /// Those that nobody could be sure of.
-    unowed,
+    /// Live copies.
+received,
     /// Copies whose sequence equalled the highest from their publisher.
     repeated,
     /// Copies whose sequence was below it.
@@ -59,7 +57,7 @@ impl Counts {
     }
 
     fn accounted(&self, dropped: u64) -> u64 {
-        self.received - self.unowed - self.repeated + dropped
+        self.received - self.repeated + dropped
     }
 
     /// Copies that have yet to come.

@@ -5,9 +5,9 @@ use fastrand::Rng;
 use topicroute_cli::text::quoted;
 
 use super::naive::{self, Sorted};
-use crate::Workload;
+use crate::behavior::Behavior;
 use crate::mix::{mix, mix_text};
-use crate::scenario::Habit;
+use crate::workload::Workload;
 
 const MOST_SAMPLES: usize = 1024;
 const FEWEST_SAMPLES: usize = 4;
@@ -83,6 +83,7 @@ pub(crate) struct Seen {
 pub(crate) struct Line<'a> {
     pub(crate) topic: &'a str,
     pub(crate) sample: Option<u16>,
+    pub(crate) payload_size: u32,
 }
 
 pub(crate) struct Sample {
@@ -101,8 +102,8 @@ pub(crate) struct Samples {
 }
 
 impl Samples {
-    /// `is_sure` says whether a subscriber with that habit has to get every message.
-    pub(crate) fn new(workload: &Workload, seed: u64, is_sure: impl Fn(Habit) -> bool) -> Self {
+    /// `is_sure` says whether a subscriber with that behavior has to get every message.
+    pub(crate) fn new(workload: &Workload, seed: u64, is_sure: impl Fn(Behavior) -> bool) -> Self {
         let sorted = |positions: &[usize]| {
             Sorted::new(
                 positions.iter().map(|&position| workload.topics.get(position)).zip(0_usize..),
@@ -125,7 +126,7 @@ impl Samples {
         let mut found = vec![Vec::new(); positions.len()];
         for (subscriber, filter) in workload.subscriptions() {
             let (whom, is_sure) =
-                (Whom::of(subscriber, filter), is_sure(workload.habit(subscriber)));
+                (Whom::of(subscriber, filter), is_sure(workload.behavior(subscriber)));
             if !is_sure && naive::is_shared(filter) {
                 unsure_groups.insert(whom);
             }
@@ -146,8 +147,14 @@ impl Samples {
         Self { all: positions.into_iter().zip(found).map(sample).collect(), unsure_groups }
     }
 
-    pub(crate) fn lines<'a>(&self, workload: &'a Workload) -> Vec<Line<'a>> {
-        let mut lines = Vec::from_iter(workload.topics().map(|topic| Line { topic, sample: None }));
+    /// `payload_size` is for the topics that have none of their own.
+    pub(crate) fn lines<'a>(&self, workload: &'a Workload, payload_size: usize) -> Vec<Line<'a>> {
+        let line = |(position, topic)| Line {
+            topic,
+            sample: None,
+            payload_size: workload.payload_size(position).unwrap_or(payload_size) as u32,
+        };
+        let mut lines = Vec::from_iter(workload.topics().enumerate().map(line));
         (0..).zip(&self.all).for_each(|(number, it)| lines[it.position].sample = Some(number));
         lines
     }

@@ -8,14 +8,16 @@ use clap::builder::RangedU64ValueParser;
 use clap::{Parser, Subcommand};
 use topicroute_cli::capture::FormatArgs;
 
-use crate::Scenario;
-use crate::remote::TargetArgs;
+use crate::clients::BrokerArgs;
+use crate::report::Tolerances;
 use crate::run::Thresholds;
+use crate::scenario::Scenario;
+use crate::values::{LARGEST_PAYLOAD, LONGEST_TIME, PROBE_SIZE, positive};
 
 /// Drives messages through the topicroute router, or any broker, and reports how it went.
 ///
 /// With no arguments, this is `run fleet --publishes 5000000`. The exit status is 0 on success, 1 if
-/// a copy went astray or a threshold was missed, and 2 for bad usage or input.
+/// a check failed or a threshold was missed, and 2 for bad usage or input.
 #[derive(Parser)]
 #[command(name = "topicroute-loadgen", version)]
 pub(super) struct Args {
@@ -47,18 +49,31 @@ pub(super) enum Command {
         /// Its name
         scenario: Scenario,
     },
-    /// Show the change from one JSON report to another
+    /// Print a scenario with about the topics, rates and sizes of some captured traffic
+    Infer {
+        /// The output of mosquitto_sub -F %j or -v, or one topic a line; - is standard input
+        capture: PathBuf,
+        #[command(flatten)]
+        format: FormatArgs,
+    },
+    /// Show the change from one JSON report to another, and exit 1 if the second is worse
     Compare {
         #[arg(value_name = "A.json")]
         before: PathBuf,
         #[arg(value_name = "B.json")]
         after: PathBuf,
+        #[command(flatten)]
+        tolerances: Tolerances,
+        /// Write the comparison as JSON too, or with `-`, to standard output in place of the table
+        #[arg(long, value_name = "FILE|-")]
+        json: Option<PathBuf>,
     },
 }
 
 #[derive(Parser)]
 pub(super) struct Run {
-    /// How long to measure, such as 500ms or 2m, or `forever` for until Ctrl-C [default: 10s]
+    /// How long to measure, such as 500ms or 2m, or `forever` for until Ctrl-C [default: that of the
+    /// scenario's stages, or 10s]
     #[arg(long, value_parser = duration_or_forever)]
     pub(super) duration: Option<Duration>,
     /// Stop after this many publishes. There is then no default duration or warm-up
@@ -91,22 +106,20 @@ pub(super) struct Setup {
     /// The same seed gives the same subscriptions and topics
     #[arg(long, value_name = "N", default_value_t = 1)]
     pub(super) seed: u64,
-    /// How long to publish before measuring [default: a tenth of the duration, up to 1s]
+    /// How long to publish before measuring [default: a tenth of the duration, up to 1s; none with stages]
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     pub(super) warmup: Option<Duration>,
-    /// The QoS of every publish and subscription [default: the scenario's, or 0, or with --broker 1]
+    /// The QoS of every publish and subscription [default: the scenario's, or 0, or with --broker or devices 1]
     #[arg(long, value_parser = clap::value_parser!(u8).range(0..=2))]
     pub(super) qos: Option<u8>,
     /// Bytes in each payload, of which the accounting takes 16 [default: the scenario's, or 16]
-    #[arg(long, value_name = "BYTES", value_parser = RangedU64ValueParser::<usize>::from(16..=1 << 27))]
+    #[arg(long, value_name = "BYTES", value_parser = RangedU64ValueParser::<usize>::from(PROBE_SIZE as u64..=LARGEST_PAYLOAD))]
     pub(super) payload_size: Option<usize>,
     /// The most topics in one call
     #[arg(long, value_name = "N", default_value_t = 16, value_parser = from_one_to(65_536))]
     pub(super) batch: usize,
     #[command(flatten)]
     pub(super) common: Common,
-    #[command(flatten)]
-    pub(super) target: TargetArgs,
 }
 
 #[derive(clap::Args)]
@@ -120,7 +133,7 @@ pub(super) struct Replay {
     #[command(flatten)]
     pub(super) format: FormatArgs,
     /// Stop after the trie: time topic text in, every matching subscriber out. Serves no metrics
-    #[arg(long)]
+    #[arg(long, conflicts_with = "broker")]
     pub(super) match_only: bool,
     /// Publishes a second, evenly spaced [default: flat out]
     #[arg(long, value_name = "N", value_parser = positive, conflicts_with = "match_only", allow_negative_numbers = true)]
@@ -134,7 +147,7 @@ pub(super) struct Replay {
 
 #[derive(clap::Args)]
 pub(super) struct Common {
-    /// Publishing threads, which share out the topics. As many more run the consumers
+    /// Threads for the clients. A workload in this process has this many that publish, and as many that consume
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = from_one_to(1024))]
     pub(super) threads: usize,
     /// Take copies to be lost once none has come for this long
@@ -149,8 +162,13 @@ pub(super) struct Common {
     /// Write the report as a web page with plots too
     #[arg(long, value_name = "FILE")]
     pub(super) html: Option<PathBuf>,
+    /// Start even if the run seems not to fit in the memory available
+    #[arg(long)]
+    pub(super) no_memory_check: bool,
     #[command(flatten)]
     pub(super) thresholds: Thresholds,
+    #[command(flatten)]
+    pub(super) target: BrokerArgs,
 }
 
 /// Publishes a second, or `None` for flat out.
@@ -161,18 +179,13 @@ fn from_one_to(most: u64) -> RangedU64ValueParser<usize> {
     (1..=most).into()
 }
 
-pub(crate) fn positive(text: &str) -> Result<f64, &'static str> {
-    let number = text.parse().ok().filter(|number: &f64| *number > 0.0 && *number <= 1e12);
-    number.ok_or("expected a number above 0, up to 1e12")
-}
-
 fn rate(text: &str) -> Result<Rate, &'static str> {
     (text != "max").then(|| positive(text)).transpose().map(Rate)
 }
 
 fn duration(text: &str) -> Result<Duration, String> {
     let time = humantime::parse_duration(text).map_err(|cause| cause.to_string())?;
-    let is_in_range = !time.is_zero() && time <= Duration::from_hours(24 * 366);
+    let is_in_range = !time.is_zero() && time <= LONGEST_TIME;
     is_in_range.then_some(time).ok_or_else(|| "expected a time above 0, up to a year".to_owned())
 }
 
@@ -185,7 +198,7 @@ mod tests {
     use ahash::AHashSet;
 
     use super::*;
-    use crate::Workload;
+    use crate::workload::Workload;
 
     #[test]
     fn the_default_run_has_two_million_different_topics_for_a_million_subscriptions() {

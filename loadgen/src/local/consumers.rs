@@ -2,20 +2,21 @@
 
 use std::cell::RefCell;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
 use anyhow::Result;
 use parking_lot::MutexGuard;
 use smallvec::SmallVec;
 use topicroute::{
-    Delivery, RetainHandling, Session, SessionEnded, SessionOptions, SubscriptionFilter,
-    SubscriptionOptions,
+    Delivery, RetainHandling, Session, SessionEnded, SubscriptionFilter, SubscriptionOptions,
 };
 
-use super::{Parcel, Shared};
-use crate::check::{Highest, Ledger, Nanos, Whom};
+use super::shared::{Parcel, Shared};
+use crate::check::{Highest, Ledger, Whom};
+use crate::clock::Nanos;
 use crate::run::Settings;
-use crate::scenario::Habit;
 
 /// The most copies that a consumer takes at once.
 pub(super) const BATCH: usize = 64;
@@ -25,13 +26,14 @@ thread_local! {
     static COPIES: RefCell<Vec<Delivery<Parcel>>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Where one thread's consumers keep their books.
-pub(super) struct Desk {
+/// Where one thread's consumers of one class count what they get.
+pub(super) struct WorkerChecks {
     pub(super) shared: Arc<Shared>,
     pub(super) ledger: usize,
+    pub(super) has_received: AtomicBool,
 }
 
-impl Desk {
+impl WorkerChecks {
     pub(super) fn ledger(&self) -> MutexGuard<'_, Ledger> {
         self.shared.ledgers.lock(self.ledger)
     }
@@ -39,24 +41,14 @@ impl Desk {
 
 pub(super) struct Consumer {
     pub(super) session: Session<Parcel>,
-    pub(super) books: Books,
+    pub(super) state: ConsumerState,
 }
 
 /// What outlives a consumer's sessions.
-pub(super) struct Books {
-    pub(super) desk: Arc<Desk>,
+pub(super) struct ConsumerState {
+    pub(super) checks: Arc<WorkerChecks>,
     pub(super) number: usize,
     highest: Highest,
-}
-
-/// Only a slow subscriber's inbox has a limit of its own.
-pub(super) fn options(habit: Habit) -> SessionOptions {
-    let options = SessionOptions::new().hold_until_settled(true).max_inbox_bytes(usize::MAX);
-    let options = options.max_subscriptions(usize::MAX).max_filter_bytes(usize::MAX);
-    match habit {
-        Habit::Slow(slow) => options.max_inbox_messages(slow.inbox()).overflow(slow.overflow()),
-        _ => options.max_inbox_messages(usize::MAX),
-    }
 }
 
 pub(super) fn subscribe(
@@ -71,22 +63,22 @@ pub(super) fn subscribe(
 }
 
 impl Consumer {
-    pub(super) fn new(session: Session<Parcel>, number: usize, desk: Arc<Desk>) -> Self {
-        Self { session, books: Books { desk, number, highest: Highest::default() } }
+    pub(super) fn new(session: Session<Parcel>, number: usize, checks: Arc<WorkerChecks>) -> Self {
+        Self { session, state: ConsumerState { checks, number, highest: Highest::default() } }
     }
 
     /// Takes all that is waiting.
     #[inline]
     pub(super) fn read_steadily(&mut self) {
         loop {
-            let taken = self.poll_take(None, BATCH, |books, ledger, copy, now| {
-                books.record(ledger, copy, true);
+            let taken = self.poll_take(None, BATCH, |state, ledger, copy, now| {
+                state.record(ledger, copy, true);
                 ledger.time_delivery(&copy.payload().probe, now);
             });
             match taken {
                 Poll::Ready(Ok(BATCH)) => {}
                 Poll::Ready(Err(ended)) => {
-                    _ = self.books.desk.shared.failure.set(ended.into());
+                    _ = self.state.checks.shared.failure.set(ended.into());
                     return;
                 }
                 _ => return,
@@ -108,16 +100,17 @@ impl Consumer {
                 Some(context) => ready!(self.session.poll_recv_batch(context, copies, credit))?,
                 None => self.session.try_recv_batch(copies, credit)?,
             };
-            let Books { desk, number, highest } = &mut self.books;
-            let now = desk.shared.ledgers.now();
+            let ConsumerState { checks, number, highest } = &mut self.state;
+            let now = checks.shared.ledgers.clock.now();
             let receipts =
                 SmallVec::<[_; BATCH]>::from_iter(copies.iter().filter_map(Delivery::receipt));
             self.session.settle_all(&receipts)?;
             let (mut ledger, mut recorder) =
-                (desk.ledger(), Recorder { shared: &desk.shared, number: *number, highest });
+                (checks.ledger(), Recorder { shared: &checks.shared, number: *number, highest });
             copies.iter().for_each(|copy| visit(&mut recorder, &mut ledger, copy, now));
             if count > 0 {
                 ledger.last_receipt = now;
+                checks.has_received.store(true, Relaxed);
             }
             drop(ledger);
             copies.clear();
@@ -133,14 +126,14 @@ pub(super) struct Recorder<'a> {
 }
 
 impl Recorder<'_> {
-    /// Books a live copy. `is_sure` says whether its subscriber has to get every message.
+    /// Counts a live copy. `is_sure` says whether its subscriber has to get every message.
     #[inline]
     pub(super) fn record(&mut self, ledger: &mut Ledger, copy: &Delivery<Parcel>, is_sure: bool) {
         let Parcel { probe, sample, .. } = copy.payload();
         let whom = Whom::new(self.number, copy.group().map(SubscriptionFilter::as_str));
         // The copies of a member that ends go to the others, out of turn.
         let is_orderly = !self.shared.ledgers.samples.has_unsure_member(whom);
-        ledger.receive(probe, None, is_orderly.then(|| self.highest.of(probe, whom)));
+        ledger.receive(probe, is_orderly.then(|| self.highest.of(probe, whom)));
         if let Some(sample) = sample.filter(|_| is_sure && is_orderly) {
             ledger.witness(sample, whom);
         }

@@ -9,9 +9,11 @@ use topicroute::trie::{Matcher, Trie};
 use topicroute::{SubscriptionFilter, TopicError, TopicName};
 use topicroute_cli::progress;
 
-use crate::check::{Counts, Digest, Faults, Latencies, Samples, Whom, complaint, nanos};
-use crate::run::{self, Outcome, Phase, Settings};
-use crate::{Workload, memory};
+use crate::check::{Counts, Digest, Faults, Latencies, Samples, Whom, complaint};
+use crate::clock::nanos;
+use crate::memory;
+use crate::run::{self, DistinctTopics, Driven, Outcome, Phase, Settings};
+use crate::workload::Workload;
 
 /// Reading the clock costs more than a cached match, so one call in this many is timed.
 const TIMED_EVERY: usize = 251;
@@ -81,20 +83,11 @@ impl Loaded {
         let complaints = self.complaints(&samples, batch)?;
         counts.checked = samples.all.len() as u64;
         let faults = Faults { mismatched: complaints.len() as u64, ..Faults::default() };
-        Ok(Outcome {
-            phase,
-            sent: vec![counts.publishes],
-            counts,
-            discrepancies: run::describe(&faults, complaints.first()),
-            faults,
-            is_overload: false,
-            unsent: 0,
-            drops: Vec::new(),
-            publishing: elapsed,
-            elapsed,
-            latencies,
-            timeline: Vec::new(),
-        })
+        let (sent, complaint) = (counts.publishes, complaints.into_iter().next());
+        let distinct_topics = DistinctTopics::ByThread(vec![sent]);
+        let driven =
+            Driven { sent, distinct_topics, counts, faults, complaint, ..Driven::default() };
+        Ok(Outcome { phase, driven, publishing: elapsed, elapsed, latencies, timeline: Vec::new() })
     }
 
     /// Matches the samples again, off the clock, and compares them with the naive matcher's.

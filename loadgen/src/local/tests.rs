@@ -1,12 +1,20 @@
 //! Each of a run's checks can fail. The routers here are tampered with through their public API.
 
-use topicroute::{Message, QoS, SessionOptions, TopicName};
+use std::path::Path;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Result;
+use topicroute::{Message, QoS, RetainHandling, Router, SessionOptions, TopicName};
 use topicroute_cli::document::Document;
 
-use super::match_only::Loaded;
-use super::*;
-use crate::run::{self, Findings, Phase, Plan};
-use crate::scenario::Recipe;
+use super::shared::{Parcel, is_sure};
+use super::{Loaded, Local, consumers};
+use crate::check::{Latencies, Ledgers, Probe, Samples};
+use crate::clock::Clock;
+use crate::run::{self, Driven, Findings, Phase, Plan, Progress, Rig, Schedule, Settings, Silence};
+use crate::scenario::{Recipe, Scale};
+use crate::workload::Workload;
 
 const SETTINGS: Settings = Settings {
     threads: 1,
@@ -26,28 +34,39 @@ const FEEDS: &str = r#"
 "#;
 
 fn workload(text: &str) -> Workload {
-    Recipe::new(Document::new("test", text), "test").unwrap().generate(1.0, 1).unwrap()
+    Recipe::new(Document::new("test", text), "test", Path::new(""))
+        .unwrap()
+        .generate(Scale::new(1.0), 1)
+        .unwrap()
 }
 
 /// Tampers with a rig once its phase has begun.
 struct Tampered<'a, F>(Local<'a>, F);
 
 impl<F: Fn(&Local<'_>) + Sync> Rig for Tampered<'_, F> {
-    fn ledgers(&self) -> &Ledgers {
-        self.0.ledgers()
+    fn clock(&self) -> Clock {
+        self.0.clock()
     }
 
-    fn upkeep(&self) -> Option<RouterStats> {
-        self.0.upkeep()
+    fn ready(&self, phase: &Phase) {
+        self.0.ready(phase);
     }
 
-    fn ready(&self) {
-        self.0.ready();
+    fn tick(&self, into: &mut Latencies, spare: &mut Latencies) -> Progress {
+        self.0.tick(into, spare)
     }
 
-    fn drive(&self, schedule: &Schedule) -> Result<Driven> {
+    fn drive(&self, schedule: &Schedule) -> Result<()> {
         self.1(&self.0);
         self.0.drive(schedule)
+    }
+
+    fn close(&self, schedule: &Schedule) -> Driven {
+        self.0.close(schedule)
+    }
+
+    fn silent_classes(&self) -> Vec<(&str, Silence)> {
+        self.0.silent_classes()
     }
 }
 
@@ -59,10 +78,15 @@ fn findings(
 ) -> Findings {
     let workload = workload(text);
     let rig = Tampered(Local::start(router, &workload, 1, settings).unwrap(), tamper);
-    let phase = Phase { rate: None, duration: Duration::MAX, publishes: 100, first_topic: 0 };
-    let plan =
-        Plan { warm_up: Duration::ZERO, phase, thresholds: Default::default(), is_sweep: false };
-    run::conduct(&rig, workload.topics.len(), &plan).unwrap()
+    let phase = Phase { rate: None, duration: Duration::MAX, publishes: 100, is_warm_up: false };
+    let plan = Plan {
+        warm_up: Duration::ZERO,
+        phase,
+        thresholds: Default::default(),
+        is_sweep: false,
+        needs_deliveries: true,
+    };
+    run::conduct(&rig, &plan).unwrap()
 }
 
 fn failures(tamper: impl Fn(&Local<'_>) + Sync) -> Vec<String> {
@@ -103,7 +127,7 @@ fn a_copy_that_comes_twice_is_duplicated() {
 fn copies_that_were_overtaken_are_reordered() {
     let found = failures(|rig| {
         let probe = inject(rig, "feed/0", 10);
-        rig.ledgers().lock(0).owe(&probe, None, 1);
+        rig.shared.ledgers.lock(0).owe(&probe, 1);
     });
     assert_eq!(found, ["3 reordered", COUNTERS]);
 }
@@ -150,8 +174,8 @@ fn a_replay_with_a_message_missing_is_a_mismatch() {
     );
     let router = Router::builder().authorize_delivery(|request| request.topic.as_str() != "cfg/3");
     let found = findings(&text, router.build(), SETTINGS, |rig| {
-        while rig.ledgers().counts().resubscribes == 0 {
-            thread::sleep(POLL_EVERY);
+        while rig.shared.ledgers.counts().resubscribes == 0 {
+            thread::sleep(Duration::from_millis(1));
         }
     });
     let complaint = r#"the replay for "cfg/#" gave 3 copies, and the naive matcher gives 4"#;

@@ -1,6 +1,7 @@
 //! The threads that run the consumers.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::TryRecvError;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -11,21 +12,23 @@ use tokio::runtime::{Builder, Handle};
 use topicroute::trie::prefetch_to_write;
 use topicroute::{Session, Worker};
 
-use super::consumers::{Consumer, Desk};
-use super::habits::{Replays, Restless};
-use super::{Parcel, Shared};
-use crate::Workload;
-use crate::scenario::Habit;
+use super::consumers::{Consumer, WorkerChecks};
+use super::scripted::{Replays, ScriptedSubscriber};
+use super::shared::{Parcel, Shared};
+use crate::behavior::Behavior;
+use crate::workload::Workload;
 
 /// How soon a worker that has no copies notices a mark.
 const LONGEST_SLEEP: Duration = Duration::from_millis(1);
 
-/// Steady subscribers share a worker for each thread. Those with habits have a task each, on threads
+/// Steady subscribers share a worker for each thread. Those with behaviors have a task each, on threads
 /// of their own, so that only the router can pass their delays on to the steady ones.
 pub(super) struct Workers {
     steady: Vec<mpsc::Sender<Mark>>,
     /// They run until the process ends.
-    restless: Vec<Handle>,
+    scripted: Vec<Handle>,
+    /// For each class, each thread's.
+    checks: Vec<Vec<Arc<WorkerChecks>>>,
 }
 
 /// A thread drops it once it has read what was published before it.
@@ -41,41 +44,56 @@ impl Workers {
         workload: &Workload,
     ) -> Result<Self> {
         let threads = shared.settings.threads;
-        let has_habits = workload.habits.iter().any(|&(_, habit)| habit != Habit::Steady);
-        let runtimes = (0..if has_habits { threads } else { 0 })
+        let has_behaviors = workload.classes.iter().any(|class| class.behavior != Behavior::Steady);
+        let runtimes = (0..if has_behaviors { threads } else { 0 })
             .map(|_| Builder::new_current_thread().enable_time().build());
         let runtimes = runtimes.collect::<Result<Vec<_>, _>>()?;
-        let desk = |worker| Arc::new(Desk { shared: Arc::clone(shared), ledger: threads + worker });
-        let desks = Vec::from_iter((0..threads + runtimes.len()).map(desk));
+        let checks = |worker| {
+            Arc::new(WorkerChecks {
+                shared: Arc::clone(shared),
+                ledger: threads + worker,
+                has_received: false.into(),
+            })
+        };
+        let checks = Vec::from_iter(
+            workload
+                .classes
+                .iter()
+                .map(|_| Vec::from_iter((0..threads + runtimes.len()).map(checks))),
+        );
 
         let mut steady = Vec::from_iter((0..threads).map(|_| Vec::new()));
         let (mut subscriptions, mut replays) =
             (workload.subscriptions().peekable(), Replays::new(workload));
         for (number, session) in sessions.into_iter().enumerate() {
-            let habit = workload.habit(number);
-            let worker = number % threads + if habit == Habit::Steady { 0 } else { threads };
-            let consumer = Consumer::new(session, number, Arc::clone(&desks[worker]));
-            if habit == Habit::Steady {
+            let behavior = workload.behavior(number);
+            let worker = number % threads + if behavior == Behavior::Steady { 0 } else { threads };
+            let consumer = Consumer::new(
+                session,
+                number,
+                Arc::clone(&checks[workload.class_of(number)][worker]),
+            );
+            if behavior == Behavior::Steady {
                 steady[worker].push(consumer);
                 continue;
             }
-            // Only scenarios have habits, and they list their subscribers in order.
+            // Only scenarios have behaviors, and they list their subscribers in order.
             while subscriptions.next_if(|&(subscriber, _)| subscriber < number).is_some() {}
             let own = std::iter::from_fn(|| {
                 subscriptions.next_if(|&(subscriber, _)| subscriber == number)
             });
             let filters = Vec::from_iter(own.map(|(_, filter)| filter.to_owned()));
-            let restless = Restless {
-                habit,
+            let scripted = ScriptedSubscriber {
+                behavior,
                 stagger: workload.stagger(number),
                 replay: replays.of(&filters),
                 filters,
             };
-            runtimes[worker - threads].spawn(restless.run(consumer));
+            runtimes[worker - threads].spawn(scripted.run(consumer));
         }
 
-        let restless = runtimes.iter().map(|runtime| runtime.handle().clone()).collect();
-        let (mut workers, thread) = (Self { steady: Vec::new(), restless }, || {
+        let scripted = runtimes.iter().map(|runtime| runtime.handle().clone()).collect();
+        let (mut workers, thread) = (Self { steady: Vec::new(), scripted, checks }, || {
             thread::Builder::new().name("consumers".to_owned())
         });
         for mut consumers in steady {
@@ -93,11 +111,15 @@ impl Workers {
         Ok(workers)
     }
 
+    pub(super) fn has_received(&self, class: usize) -> bool {
+        self.checks[class].iter().any(|checks| checks.has_received.load(Relaxed))
+    }
+
     pub(super) fn mark(&self) -> Marker {
         let (mark, marker) = mpsc::channel();
         self.steady.iter().for_each(|marks| _ = marks.send(mark.clone()));
         // Tasks run in the order in which they were woken.
-        for (runtime, mark) in self.restless.iter().zip(std::iter::repeat(mark)) {
+        for (runtime, mark) in self.scripted.iter().zip(std::iter::repeat(mark)) {
             runtime.spawn(async move { drop(mark) });
         }
         Marker(marker)

@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
-use indicatif::HumanCount;
+use indicatif::{HumanBytes, HumanCount};
 
-use super::{Network, Percentiles, Report};
+use super::model::{Network, Report};
+use super::table::Table;
+use crate::check::Percentiles;
 use crate::run::KEEPING_UP;
+use crate::track::ClassFigures;
 
 pub(super) fn count(number: f64) -> String {
     if number < 10.0 && number.fract() != 0.0 {
@@ -22,9 +25,9 @@ pub(super) fn time(nanos: u64) -> String {
     if nanos < 1000 { format!("{nanos}ns") } else { format!("{:.1?}", Duration::from_nanos(nanos)) }
 }
 
-impl Percentiles {
-    pub(super) fn named(&self) -> [(&'static str, u64); 4] {
-        [("p50", self.p50), ("p99", self.p99), ("p99.9", self.p999), ("max", self.max)]
+impl Network {
+    pub(super) fn url(&self) -> String {
+        format!("{}://{}", self.transport.as_deref().unwrap_or("mqtt"), self.address)
     }
 }
 
@@ -38,11 +41,13 @@ impl Report {
         let Self { seconds, threads, batch, .. } = self;
         let plural = if *threads == 1 { "" } else { "s" };
         let place = match &self.more.broker {
+            None if !self.more.classes.is_empty() => "with a task for each client".to_owned(),
             None => format!("in batches of up to {batch}"),
-            Some(Network { address, protocol, qos, connections, .. }) => {
+            Some(broker @ Network { protocol, qos, connections, .. }) => {
                 format!(
-                    "{} connections to {address}, MQTT {protocol}, QoS {qos}",
-                    count(*connections as f64)
+                    "{} connections to {}, MQTT {protocol}, QoS {qos}",
+                    count(*connections as f64),
+                    broker.url()
                 )
             }
         };
@@ -73,13 +78,14 @@ impl Report {
         }
         if !self.match_only {
             totals.push(("deliveries", self.deliveries, rate(self.deliveries)));
-            let habits = [
+            let behaviors = [
                 ("replays", more.replays),
                 ("resubscribes", more.resubscribes),
                 ("reconnects", more.reconnects),
+                ("others' messages", more.foreign_messages),
             ];
-            let habits = habits.into_iter().filter(|&(_, total)| total > 0);
-            totals.extend(habits.map(|(label, total)| (label, total, rate(total))));
+            let behaviors = behaviors.into_iter().filter(|&(_, total)| total > 0);
+            totals.extend(behaviors.map(|(label, total)| (label, total, rate(total))));
             let reasons = more
                 .dropped_by_reason
                 .iter()
@@ -110,8 +116,11 @@ impl Report {
 
     pub(super) fn pace(&self) -> Option<String> {
         let (requested, achieved) = (self.requested_rate?, self.more.achieved_rate?);
+        let planned = self.more.planned_rate.map_or(String::new(), |rate| {
+            format!(", which stages and chance made {}", count(rate))
+        });
         Some(format!(
-            "Requested {} publishes a second, and achieved {}",
+            "Requested {} publishes a second{planned}, and achieved {}",
             count(requested),
             count(achieved)
         ))
@@ -132,13 +141,13 @@ impl Report {
     }
 
     /// What a reader should know before trusting the figures.
-    pub(super) fn cautions(&self) -> Vec<&'static str> {
-        let rates = self.requested_rate.zip(self.more.achieved_rate);
+    pub(super) fn cautions(&self) -> Vec<&str> {
+        let rates = self.more.planned_rate.or(self.requested_rate).zip(self.more.achieved_rate);
         let cautions = [
             (self.more.interrupted, "The run was interrupted."),
             (self.latency_ns.max == 0, "No copy was timed."),
             (
-                rates.is_some_and(|(requested, achieved)| achieved < requested * KEEPING_UP),
+                rates.is_some_and(|(planned, achieved)| achieved < planned * KEEPING_UP),
                 "Publishing fell behind its plan, so latency includes that backlog.",
             ),
             (
@@ -146,14 +155,73 @@ impl Report {
                 "This is a debug build. For figures that mean something, build with --release.",
             ),
         ];
-        cautions.into_iter().filter_map(|(applies, caution)| applies.then_some(caution)).collect()
+        let cautions = cautions
+            .into_iter()
+            .filter_map(|(applies, caution)| (applies && self.has_begun()).then_some(caution));
+        self.more.cautions.iter().map(String::as_str).chain(cautions).collect()
+    }
+
+    /// The scenario's own words, if it ran at the size that they speak of.
+    pub(super) fn description(&self) -> &str {
+        let is_scaled = self
+            .more
+            .settings
+            .as_ref()
+            .is_some_and(|it| it.scale.is_some_and(|scale| scale != 1.0));
+        if is_scaled { "" } else { &self.more.description }
+    }
+
+    pub(super) fn broker_usage(&self) -> Option<String> {
+        let broker = self.more.broker.as_ref()?;
+        let (cpu, memory) = (broker.cpu_seconds?, HumanBytes(broker.resident_bytes?));
+        Some(format!(
+            "The broker used {:.0}% of a core, and ended with {memory} resident",
+            100.0 * cpu / self.seconds.max(1e-9)
+        ))
+    }
+
+    /// A column for each class, with the rows that any has a figure in.
+    pub(super) fn classes(&self) -> Option<Table> {
+        let classes = &self.more.classes;
+        let number = |total: u64| (total > 0).then(|| count(total as f64));
+        let rate = |total: u64| (total > 0).then(|| count(self.per_second(total)));
+        let times = |times: Option<Percentiles>| {
+            times.map(|it| format!("{} / {}", time(it.p50), time(it.p99)))
+        };
+        let cells = |class: &ClassFigures| {
+            let subscriber =
+                |total: u64| (class.deliveries + total > 0).then(|| count(total as f64));
+            [
+                ("clients", number(class.clients as u64)),
+                ("publishes a second", rate(class.publishes)),
+                ("deliveries a second", rate(class.deliveries)),
+                ("latency p50 / p99", times(class.latency_ns)),
+                ("connect p50 / p99", times(class.connect_ns)),
+                ("requests", number(class.requests)),
+                ("answered", (class.requests > 0).then(|| count(class.answered as f64))),
+                ("round trip p50 / p99", times(class.round_trip_ns)),
+                ("wills", number(class.wills)),
+                ("reconnects", number(class.reconnects)),
+                ("failed connects", number(class.failed_connects)),
+                ("broken connections", number(class.disconnects)),
+                ("dropped", number(class.dropped)),
+                ("lost", subscriber(class.faults.lost)),
+                ("duplicated", number(class.faults.duplicated)),
+                ("reordered", number(class.faults.reordered)),
+                ("mismatched", number(class.faults.mismatched)),
+            ]
+        };
+        let columns = classes.iter().map(|class| {
+            (class.name.clone(), cells(class).map(|(label, cell)| (label.to_owned(), cell)).into())
+        });
+        (!classes.is_empty()).then(|| Table::of_columns(columns))
     }
 
     /// What two runs must share for their figures to be alike.
     pub(super) fn conditions(&self) -> Vec<(&'static str, String)> {
         let (settings, machine) = (self.more.settings.as_ref(), self.more.machine.as_ref());
         let place = match &self.more.broker {
-            Some(broker) => format!("{}, MQTT {}", broker.address, broker.protocol),
+            Some(broker) => format!("{}, MQTT {}", broker.url(), broker.protocol),
             None if self.match_only => "the trie alone".to_owned(),
             None => "a router in the same process".to_owned(),
         };
@@ -170,10 +238,14 @@ impl Report {
             ("scale", settings.and_then(|it| it.scale).map(|scale| scale.to_string())),
             ("seed", settings.and_then(|it| it.seed).map(|seed| seed.to_string())),
             ("threads", Some(self.threads.to_string())),
-            ("batch", self.more.broker.is_none().then(|| self.batch.to_string())),
+            (
+                "batch",
+                (self.more.broker.is_none() && self.more.classes.is_empty())
+                    .then(|| self.batch.to_string()),
+            ),
             ("QoS", settings.map(|it| it.qos.to_string())),
             ("payload", settings.map(|it| count(it.payload_size as f64) + " bytes")),
-            ("machine", machine.map(ToString::to_string)),
+            ("load generator's machine", machine.map(ToString::to_string)),
             ("release", machine.map(|it| it.loadgen_version.clone())),
         ];
         conditions.into_iter().filter_map(|(label, value)| Some((label, value?))).collect()

@@ -4,13 +4,20 @@ use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use topicroute_cli::text::escaped;
 
-use super::Report;
 use super::figures::{count, time};
+use super::model::Report;
 use super::plots::{self, Axis, COLOURS, Series};
 use crate::run::Point;
 
-pub(crate) fn page(report: &Report) -> Result<String> {
-    let (more, name) = (&report.more, escaped(&report.scenario).to_string());
+/// `notices` are the cautions, and whatever else stands above the figures.
+pub(super) fn page(
+    name: &str,
+    description: &str,
+    failures: &[String],
+    notices: &[&str],
+    body: &Markup,
+) -> String {
+    let name = escaped(name).to_string();
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -24,31 +31,45 @@ pub(crate) fn page(report: &Report) -> Result<String> {
             body {
                 header {
                     h1 { (name) }
-                    @if more.failures.is_empty() {
+                    @if failures.is_empty() {
                         span.verdict.passed { "All checks passed" }
                     } @else {
                         span.verdict.failed { "Failed" }
                     }
                 }
-                p.quiet { (more.description) }
-                @for failure in &more.failures { p.notice.failed { (failure) } }
-                @for caution in report.cautions() { p.notice { (caution) } }
-                @if let Some(result) = report.sweep_result() { p.notice { (result) "." } }
-                (tiles(report))
-                p.quiet {
-                    (report.manner()) ". Latency: " (report.latency_meaning().to_lowercase()) ". "
-                    @if let Some((pace, lag)) = report.pace().zip(more.lag_ns) {
-                        (pace) ", with a generator lag of " (time(lag.p99)) " at p99."
-                    }
-                }
-                div.grid {
-                    @for figure in figures(report)? { (figure) }
-                    (tables(report))
-                }
+                p.quiet { (description) }
+                @for failure in failures { p.notice.failed { (failure) } }
+                @for notice in notices { p.notice { (notice) } }
+                (body)
             }
         }
     };
-    Ok(page.into_string())
+    page.into_string()
+}
+
+impl Report {
+    pub(crate) fn page(&self) -> Result<String> {
+        let body = html! {
+            @if self.has_begun() {
+                (tiles(self))
+                p.quiet {
+                    (self.manner()) ". Latency: " (self.latency_meaning().to_lowercase()) ". "
+                    @if let Some((pace, lag)) = self.pace().zip(self.more.lag_ns) {
+                        (pace) ", with a generator lag of " (time(lag.p99)) " at p99. "
+                    }
+                    @if let Some(usage) = self.broker_usage() { (usage) "." }
+                }
+            }
+            div.grid {
+                @if let Some(classes) = self.classes() { section.wide { h2 { "Classes" } (classes) } }
+                @for figure in figures(self)? { (figure) }
+                (tables(self))
+            }
+        };
+        let sweep = self.sweep_result().map(|result| result + ".");
+        let notices = Vec::from_iter(self.cautions().into_iter().chain(sweep.as_deref()));
+        Ok(page(&self.scenario, self.description(), self.failures(), &notices, &body))
+    }
 }
 
 fn tiles(report: &Report) -> Markup {
@@ -72,11 +93,7 @@ fn figures(report: &Report) -> Result<Vec<Markup>> {
     let more = &report.more;
     let over_time = |name, read: &dyn Fn(&Point) -> Option<f64>| Series {
         name,
-        points: more
-            .timeline
-            .iter()
-            .filter_map(|point| Some((point.seconds, read(point)?)))
-            .collect(),
+        points: more.timeline.iter().map(|point| Some((point.seconds, read(point)?))).collect(),
     };
     let log = |nanos: u64| (nanos.max(1) as f64).log10();
     let throughput = [
@@ -103,8 +120,17 @@ fn figures(report: &Report) -> Result<Vec<Markup>> {
         Vec::from_iter(steps.filter_map(|it| Some((it.requested_rate.log10(), log(it.p99_ns?)))));
     steps.sort_by(|one, other| one.0.total_cmp(&other.0));
 
+    let whose_memory = match more.broker {
+        Some(_) => "Resident memory of the load generator, not the broker",
+        None => "Resident memory of the router and the load generator",
+    };
     let figures: [(_, _, _, &[Series]); _] = [
-        ("Latency by rate", Axis::Rate, Axis::Latency, &[Series { name: "p99", points: steps }]),
+        (
+            "Latency by rate",
+            Axis::Rate,
+            Axis::Latency,
+            &[Series { name: "p99", points: steps.into_iter().map(Some).collect() }],
+        ),
         ("Throughput, a second", Axis::Seconds, Axis::Count, &throughput),
         ("Match rate, a second", Axis::Seconds, Axis::Count, &matches),
         ("Latency over time", Axis::Seconds, Axis::Latency, &latency),
@@ -112,12 +138,12 @@ fn figures(report: &Report) -> Result<Vec<Markup>> {
             "Latency by percentile",
             Axis::Nines,
             Axis::Latency,
-            &[Series { name: "all", points: curve.collect() }],
+            &[Series { name: "all", points: curve.map(Some).collect() }],
         ),
         ("Publishes that matched someone", Axis::Seconds, Axis::Percent, &reach),
-        ("Resident memory", Axis::Seconds, Axis::Bytes, &memory),
+        (whose_memory, Axis::Seconds, Axis::Bytes, &memory),
     ];
-    let drawn = figures.into_iter().filter(|(.., all)| !all[0].points.is_empty());
+    let drawn = figures.into_iter().filter(|(.., all)| all[0].points.iter().any(Option::is_some));
     drawn.map(|(title, x, y, all)| Ok(figure(title, all, plots::svg(x, y, all)?))).collect()
 }
 

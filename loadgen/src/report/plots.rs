@@ -15,7 +15,8 @@ pub(super) const COLOURS: [(u8, u8, u8); 4] =
 
 pub(super) struct Series {
     pub(super) name: &'static str,
-    pub(super) points: Vec<(f64, f64)>,
+    /// `None` is a gap in the line.
+    pub(super) points: Vec<Option<(f64, f64)>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -77,7 +78,7 @@ fn with_unit(value: f64, units: &[&str]) -> String {
 }
 
 pub(super) fn svg(x: Axis, y: Axis, all: &[Series]) -> Result<String> {
-    let (mut svg, points) = (String::new(), all.iter().flat_map(|series| &series.points));
+    let (mut svg, points) = (String::new(), all.iter().flat_map(|series| &series.points).flatten());
     let (across, up) =
         (x.range(points.clone().map(|point| point.0)), y.range(points.map(|point| point.1)));
     let area = SVGBackend::with_string(&mut svg, SIZE).into_drawing_area();
@@ -100,8 +101,12 @@ pub(super) fn svg(x: Axis, y: Axis, all: &[Series]) -> Result<String> {
         .draw()?;
     for (series, (red, green, blue)) in all.iter().zip(COLOURS) {
         let style = RGBColor(red, green, blue).filled().stroke_width(2);
-        let dot = if series.points.len() < 20 { 3 } else { 0 };
-        chart.draw_series(LineSeries::new(series.points.iter().copied(), style).point_size(dot))?;
+        for stretch in series.points.split(Option::is_none).filter(|stretch| !stretch.is_empty()) {
+            let dot = if series.points.len() < 20 || stretch.len() == 1 { 3 } else { 0 };
+            chart.draw_series(
+                LineSeries::new(stretch.iter().flatten().copied(), style).point_size(dot),
+            )?;
+        }
     }
     area.present()?;
     drop((chart, area));

@@ -5,10 +5,14 @@ use std::fmt;
 use topicroute_cli::text::escaped;
 
 use super::figures::{count, time};
-use super::{Percentiles, Report};
+use super::model::Report;
+use crate::check::Percentiles;
 
 impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.has_begun() {
+            return writeln!(out, "{}: the run never began", escaped(&self.scenario));
+        }
         writeln!(out, "{}: {}\n", escaped(&self.scenario), escaped(&self.manner()))?;
         for (label, total, remark) in self.totals() {
             let line = format!("  {label:<16}{:>14}   {remark}", count(total as f64));
@@ -18,10 +22,11 @@ impl fmt::Display for Report {
         if let Some((pace, lag)) = self.pace().zip(self.more.lag_ns) {
             writeln!(out, "{pace}. The generator's own lag:\n{}", line(&lag))?;
         }
-        if let Some(result) = self.sweep_result() {
-            writeln!(out, "\n{result}.")?;
+        self.classes().iter().try_for_each(|classes| write!(out, "\n{classes}"))?;
+        for remark in self.broker_usage().into_iter().chain(self.sweep_result()) {
+            writeln!(out, "\n{remark}.")?;
         }
-        self.cautions().iter().try_for_each(|caution| writeln!(out, "\n{caution}"))
+        self.cautions().iter().try_for_each(|caution| writeln!(out, "\n{}", escaped(caution)))
     }
 }
 

@@ -3,12 +3,15 @@
 use std::time::Duration;
 
 use indicatif::{HumanCount, ProgressBar};
-use topicroute::{DropReason, RouterStats};
 use topicroute_cli::progress;
 
+use super::exposition;
+use super::outcome::Outcome;
+use super::rig::{Driven, Rig, Unsent};
+use super::schedule::Phase;
 use super::timeline::Timeline;
-use super::{Driven, Outcome, Phase, Rig, Schedule, describe, exposition};
-use crate::check::{Counts, Latencies, Nanos};
+use crate::check::{Counts, Latencies};
+use crate::clock::Nanos;
 use crate::memory;
 
 /// A phase has about this many ticks, within the limits below.
@@ -24,7 +27,7 @@ pub(super) struct Monitor<'a, R> {
     rig: &'a R,
     status: ProgressBar,
     started: Nanos,
-    stats_before: Option<RouterStats>,
+
     timeline: Timeline,
     exposed: Counts,
     /// When the recent spell began, and the counts then.
@@ -44,7 +47,7 @@ impl<'a, R: Rig> Monitor<'a, R> {
             rig,
             status: progress::spinner(label),
             started: 0,
-            stats_before: rig.upkeep(),
+
             timeline: Timeline::new(),
             exposed: Counts::default(),
             recent_from: (0, Counts::default()),
@@ -56,28 +59,23 @@ impl<'a, R: Rig> Monitor<'a, R> {
     }
 
     pub(super) fn start(&mut self) -> Nanos {
-        self.started = self.rig.ledgers().now();
+        self.started = self.rig.clock().now();
         self.recent_from.0 = self.started;
         self.started
     }
 
-    pub(super) fn tick(&mut self) -> Option<RouterStats> {
-        let (ledgers, stats) = (self.rig.ledgers(), self.rig.upkeep());
-        let (now, counts) = (ledgers.now(), ledgers.counts());
+    pub(super) fn tick(&mut self) {
         self.latest.clear();
-        ledgers.take_latencies(&mut self.latest, &mut self.spare);
+        let progress = self.rig.tick(&mut self.latest, &mut self.spare);
+        let (now, counts, resident) = (self.rig.clock().now(), progress.counts, memory::resident());
         self.all.add(&self.latest);
         self.recent.add(&self.latest);
-
-        let (dropped, resident) =
-            (self.growth(stats.as_ref(), RouterStats::dropped), memory::resident());
         self.timeline.push(now - self.started, counts, &self.latest.delivery, resident);
-        exposition::count(&self.exposed, &counts, counts.outstanding(dropped), resident);
+        exposition::count(&self.exposed, &counts, progress.outstanding, resident);
         self.exposed = counts;
         if now - self.recent_from.0 >= RECENT {
-            self.show_recent(now, counts, dropped);
+            self.show_recent(now, counts, progress.dropped);
         }
-        stats
     }
 
     fn show_recent(&mut self, now: Nanos, counts: Counts, dropped: u64) {
@@ -95,80 +93,38 @@ impl<'a, R: Rig> Monitor<'a, R> {
         self.recent.clear();
     }
 
-    /// How much one of the router's counts has grown in this phase.
-    fn growth(&self, now: Option<&RouterStats>, read: impl Fn(&RouterStats) -> u64) -> u64 {
-        now.zip(self.stats_before.as_ref()).map_or(0, |(now, before)| read(now) - read(before))
-    }
-
-    /// Counts the messages that were due when publishing stopped, and never sent. Each has waited
-    /// until then at least, so leaving them out would hide a stall.
-    fn time_unsent(&mut self, schedule: &Schedule, counts: &Counts, stopped: Nanos) -> u64 {
+    /// Each message that was never sent has waited until publishing stopped at least, so leaving it
+    /// out would hide a stall.
+    fn time_unsent(&mut self, Driven { unsent, counts, stopped, .. }: &Driven) {
         const SLICES: u64 = 256;
-        let (first, end) = (counts.publishes, schedule.due_by(stopped));
-        let (unsent, copies) =
-            (end.saturating_sub(first), counts.received.div_ceil(first.max(1)).max(1));
-        let slice = unsent.div_ceil(SLICES).max(1);
-        for number in (first..end).step_by(slice as usize) {
-            let wait = stopped.saturating_sub(schedule.due(number, stopped));
+        let Unsent { count, first_due, last_due } = *unsent;
+        let copies = counts.received.div_ceil(counts.publishes.max(1)).max(1);
+        let (slice, gap) = (
+            count.div_ceil(SLICES).max(1),
+            last_due.saturating_sub(first_due) as f64 / count as f64,
+        );
+        for number in (0..count).step_by(slice as usize) {
+            let wait = stopped.saturating_sub(first_due + (number as f64 * gap) as Nanos);
             // The cap keeps a histogram's total within a word.
-            let messages = slice.min(end - number).min(u32::MAX.into());
+            let messages = slice.min(count - number).min(u32::MAX.into());
             self.all.lag.record_n(wait, messages).expect("it grows to fit");
             self.all.delivery.record_n(wait, messages * copies).expect("it grows to fit");
         }
-        unsent
     }
 
-    pub(super) fn finish(mut self, phase: Phase, schedule: &Schedule, driven: Driven) -> Outcome {
-        let (stats, ledgers) = (self.tick(), self.rig.ledgers());
-        let (books, stats) = (ledgers.close(), stats.as_ref());
-        let dropped_for = |reason| self.growth(stats, |stats| stats.dropped_for(reason));
-        let drops = DropReason::ALL.iter().map(|&reason| (reason, dropped_for(reason)));
-        let drops = Vec::from_iter(drops.filter(|&(_, count)| count > 0));
-
-        // Those who have to get every message have no limit but the budget.
-        let complaints =
-            ledgers.samples.complaints(&books.seen, dropped_for(DropReason::MemoryBudget));
-        let mut faults = books.counts.faults(self.growth(stats, RouterStats::dropped));
-        faults.mismatched += complaints.len() as u64;
-        exposition::faults(&self.exposed, &faults);
-
-        let mut discrepancies = describe(&faults, complaints.first().or(books.complaint.as_ref()));
-        let Counts { publishes, matches, unmatched, .. } = books.counts;
-        let routers = [
-            |it: &RouterStats| it.publishes,
-            |it: &RouterStats| it.matches,
-            |it: &RouterStats| it.unmatched,
-        ];
-        if stats.is_some()
-            && routers.map(|read| self.growth(stats, read)) != [publishes, matches, unmatched]
-        {
-            discrepancies.push(
-                "the router's counters disagree with what its publishers were told".to_owned(),
-            );
-        }
-        // A broker that is overloaded may drop copies unseen.
-        let is_overload = stats.is_none()
-            && faults.lost > 0
-            && discrepancies.len() == 1
-            && driven.trouble.is_none();
-        discrepancies.extend(driven.trouble);
-        let unsent = self.time_unsent(schedule, &books.counts, books.last_publish);
-
+    /// Call it after a last tick.
+    pub(super) fn finish(mut self, phase: Phase, driven: Driven) -> Outcome {
+        exposition::faults(&self.exposed, &driven.faults);
+        self.time_unsent(&driven);
         let since_start = |time: Nanos| time.saturating_sub(self.started);
-        let elapsed = since_start(books.last_publish.max(books.last_receipt));
+        let elapsed = since_start(driven.stopped.max(driven.last_receipt));
         Outcome {
             phase,
-            sent: driven.sent,
-            counts: books.counts,
-            faults,
-            drops,
-            discrepancies,
-            is_overload,
-            unsent,
-            publishing: Duration::from_nanos(since_start(books.last_publish)),
+            publishing: Duration::from_nanos(since_start(driven.stopped)),
             elapsed: Duration::from_nanos(elapsed),
             timeline: self.timeline.finish(elapsed),
             latencies: self.all,
+            driven,
         }
     }
 }

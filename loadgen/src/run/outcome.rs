@@ -1,4 +1,4 @@
-//! What one phase found, and whether that is good enough.
+//! What one phase found.
 
 use std::time::Duration;
 
@@ -6,26 +6,22 @@ use ahash::AHashSet;
 use indicatif::HumanCount;
 use topicroute::DropReason;
 
-use super::{Phase, Plan, Point};
-use crate::Workload;
-use crate::check::{Counts, Faults, Latencies};
+use super::rig::{DistinctTopics, Driven};
+use super::schedule::{Phase, SHORTEST_GRACE};
+use super::timeline::Point;
+use crate::check::{Faults, Latencies};
+use crate::track::SUBSCRIBER_LEFT;
+use crate::workload::Workload;
 
 /// A paced run that achieves less than this share of its rate has fallen behind.
 pub(crate) const KEEPING_UP: f64 = 0.99;
 
+/// One hiccup of the machine can leave a short run behind by its shortest grace, up to this many messages.
+const MOST_EXCUSED: f64 = 25_000.0;
+
 pub(crate) struct Outcome {
     pub(crate) phase: Phase,
-    /// As in [`Driven`](super::Driven).
-    pub(crate) sent: Vec<u64>,
-    pub(crate) counts: Counts,
-    pub(crate) faults: Faults,
-    pub(crate) drops: Vec<(DropReason, u64)>,
-    /// What its checks found wrong, in words.
-    pub(crate) discrepancies: Vec<String>,
-    /// Whether the only one is that a broker lost copies.
-    pub(crate) is_overload: bool,
-    /// Messages that were due when publishing stopped.
-    pub(crate) unsent: u64,
+    pub(crate) driven: Driven,
     /// Until publishing stopped.
     pub(crate) publishing: Duration,
     /// Up to the last receipt.
@@ -35,44 +31,85 @@ pub(crate) struct Outcome {
 }
 
 impl Outcome {
-    /// Whether it fails the whole run. A sweep overloads a broker on purpose.
-    pub(crate) fn is_fatal(&self, plan: &Plan) -> bool {
-        if self.is_overload { !plan.is_sweep } else { !self.discrepancies.is_empty() }
+    /// What its checks found wrong, in words.
+    pub(super) fn discrepancies(&self) -> Vec<String> {
+        let Driven { faults, complaint, troubles, .. } = &self.driven;
+        let found = faults.by_kind().into_iter().filter(|&(_, count)| count > 0);
+        let in_words = |(kind, count)| match complaint {
+            Some(example) if kind == "mismatched" => {
+                format!("{} mismatched: {example}", HumanCount(count))
+            }
+            _ => format!("{} {kind}", HumanCount(count)),
+        };
+        found.map(in_words).chain(troubles.iter().cloned()).collect()
     }
 
-    pub(crate) fn keeps_up(&self) -> bool {
-        self.phase.rate.is_some_and(|rate| self.achieved_rate() >= rate * KEEPING_UP)
+    /// Whether the only thing wrong is that a broker lost copies.
+    pub(super) fn is_overload(&self) -> bool {
+        let Driven { faults, troubles, has_unseen_drops, .. } = &self.driven;
+        let only_lost = Faults { lost: faults.lost.max(1), ..Faults::default() };
+        *has_unseen_drops && *faults == only_lost && troubles.is_empty()
+    }
+
+    /// `None` if it was flat out.
+    pub(super) fn planned_rate(&self) -> Option<f64> {
+        self.driven.planned_rate.or(self.phase.rate)
+    }
+
+    pub(super) fn keeps_up(&self) -> bool {
+        self.planned_rate().is_some_and(|rate| self.achieved_rate() >= rate * KEEPING_UP)
+    }
+
+    /// Says so if it fell behind its plan by more than a hiccup explains.
+    pub(super) fn shortfall(&self) -> Option<String> {
+        let rate = self.planned_rate().filter(|_| !self.keeps_up())?;
+        let behind = rate * self.publishing.as_secs_f64() - self.driven.sent as f64;
+        let is_excused = behind <= MOST_EXCUSED.min(rate * SHORTEST_GRACE.as_secs_f64());
+        let [achieved, rate] =
+            [self.achieved_rate(), rate].map(|rate| HumanCount(rate.round() as u64));
+        (!is_excused)
+            .then(|| format!("the rate was not reached: {achieved} publishes a second, of {rate}"))
     }
 
     pub(crate) fn dropped(&self) -> u64 {
-        self.drops.iter().map(|(_, count)| count).sum()
+        self.driven.drops.iter().map(|(_, count)| count).sum()
+    }
+
+    pub(super) fn dropped_on_leaving(&self) -> u64 {
+        let reasons =
+            [DropReason::SessionEnded.as_str(), DropReason::NoMember.as_str(), SUBSCRIBER_LEFT];
+        self.driven
+            .drops
+            .iter()
+            .filter(|(reason, _)| reasons.contains(reason))
+            .map(|(_, count)| count)
+            .sum()
     }
 
     /// Publishes a second, up to the last receipt.
     pub(crate) fn rate(&self) -> f64 {
-        self.rate_over(self.elapsed)
+        per_second(self.driven.counts.publishes, self.elapsed)
     }
 
-    /// Publishes a second while they went on.
+    /// The plan's publishes a second, while they went on.
     pub(crate) fn achieved_rate(&self) -> f64 {
-        self.rate_over(self.publishing)
-    }
-
-    fn rate_over(&self, time: Duration) -> f64 {
-        self.counts.publishes as f64 / time.max(Duration::from_nanos(1)).as_secs_f64()
+        per_second(self.driven.sent, self.publishing)
     }
 
     /// `None` if nothing was timed.
-    pub(crate) fn p99(&self) -> Option<Duration> {
+    pub(super) fn p99(&self) -> Option<Duration> {
         let latency = &self.latencies.delivery;
         (!latency.is_empty()).then(|| Duration::from_nanos(latency.value_at_quantile(0.99)))
     }
 
     pub(crate) fn distinct_topics(&self, workload: &Workload) -> usize {
-        let (length, threads) = (workload.topics.len(), self.sent.len());
+        let (length, by_thread) = match &self.driven.distinct_topics {
+            &DistinctTopics::Counted(count) => return count,
+            DistinctTopics::ByThread(sent) => (workload.topics.len(), sent),
+        };
         let mut is_published = vec![false; length];
-        for (thread, &sent) in self.sent.iter().enumerate() {
-            let numbers = (self.phase.first_topic + thread..).step_by(threads);
+        for (thread, &sent) in by_thread.iter().enumerate() {
+            let numbers = (self.phase.first_topic(length) + thread..).step_by(by_thread.len());
             numbers
                 .take(length.min(sent as usize))
                 .for_each(|number| is_published[number % length] = true);
@@ -83,49 +120,6 @@ impl Outcome {
     }
 }
 
-/// Puts faults into words. `example` is one of the naive matcher's complaints.
-pub(crate) fn describe(faults: &Faults, example: Option<&String>) -> Vec<String> {
-    let found = faults.by_kind().into_iter().filter(|&(_, count)| count > 0);
-    let in_words = |(kind, count)| match example {
-        Some(example) if kind == "mismatched" => {
-            format!("{} mismatched: {example}", HumanCount(count))
-        }
-        _ => format!("{} {kind}", HumanCount(count)),
-    };
-    found.map(in_words).collect()
-}
-
-/// Limits that a run fails past.
-#[derive(clap::Args, Clone, Copy, Default)]
-#[command(next_help_heading = "Thresholds")]
-pub(crate) struct Thresholds {
-    /// Fail if the 99th percentile of latency is over this, such as 500us or 2ms
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
-    pub(crate) max_p99: Option<Duration>,
-    /// Fail if there are fewer publishes a second than this
-    #[arg(long, value_name = "N")]
-    pub(crate) min_rate: Option<u64>,
-    /// Fail if the router drops more copies than this
-    #[arg(long, value_name = "N")]
-    pub(crate) max_dropped: Option<u64>,
-}
-
-impl Thresholds {
-    pub(crate) fn missed(&self, outcome: &Outcome) -> Vec<String> {
-        // Publishing can never quite reach its own pace, since no message goes early.
-        let rate = outcome.phase.rate.filter(|_| outcome.keeps_up()).unwrap_or(outcome.rate());
-        let dropped = outcome.dropped();
-        let slow = self.max_p99.and_then(|most| match outcome.p99() {
-            Some(p99) => (p99 > most).then(|| format!("p99 is {p99:.1?}, over --max-p99 {most:?}")),
-            None => Some("no copy was timed, so --max-p99 is not shown to hold".to_owned()),
-        });
-        let few = self.min_rate.filter(|&least| rate < least as f64).map(|least| {
-            format!("{} publishes a second is under --min-rate {least}", HumanCount(rate as u64))
-        });
-        let lossy = self
-            .max_dropped
-            .filter(|&most| dropped > most)
-            .map(|most| format!("{} dropped is over --max-dropped {most}", HumanCount(dropped)));
-        [slow, few, lossy].into_iter().flatten().collect()
-    }
+fn per_second(count: u64, time: Duration) -> f64 {
+    count as f64 / time.max(Duration::from_nanos(1)).as_secs_f64()
 }

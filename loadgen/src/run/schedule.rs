@@ -1,31 +1,16 @@
 //! When each message is due. It depends on the plan alone, never on how the router is doing.
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crate::check::{Nanos, nanos};
+use super::interrupt::is_interrupted;
+use crate::clock::{Nanos, nanos};
 
-/// A paced run that has fallen behind gets a tenth of its time to catch up, or this if it is less.
+/// A paced run that has fallen behind gets a tenth of its time to catch up, within these bounds.
+pub(super) const SHORTEST_GRACE: Duration = Duration::from_millis(250);
 const LONGEST_GRACE: Duration = Duration::from_secs(1);
 
 /// A longer sleep would be deaf to Ctrl-C.
-const LONGEST_SLEEP: Duration = Duration::from_millis(100);
-
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
-
-/// From now on, Ctrl-C ends the publishing, and only a second one ends the process.
-pub(crate) fn catch_interrupts() -> std::io::Result<()> {
-    topicroute_cli::signals::on_stop(|| {
-        if INTERRUPTED.swap(true, Relaxed) {
-            std::process::exit(130);
-        }
-    })
-}
-
-pub(crate) fn is_interrupted() -> bool {
-    INTERRUPTED.load(Relaxed)
-}
+pub(crate) const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 
 /// A spell of publishing. It ends at whichever limit comes first.
 #[derive(Clone, Copy, Debug)]
@@ -34,11 +19,17 @@ pub(crate) struct Phase {
     pub(crate) rate: Option<f64>,
     pub(crate) duration: Duration,
     pub(crate) publishes: u64,
-    /// Where in the list of topics it starts.
-    pub(crate) first_topic: usize,
+    pub(crate) is_warm_up: bool,
 }
 
 impl Phase {
+    /// Where in a list of this many topics it starts. A warm-up keeps away from the first ones, which
+    /// would otherwise be measured in a warm cache.
+    #[inline]
+    pub(crate) fn first_topic(&self, topics: usize) -> usize {
+        if self.is_warm_up { topics / 2 } else { 0 }
+    }
+
     /// The most messages that it has.
     pub(crate) fn messages(&self) -> u64 {
         let paced =
@@ -50,24 +41,27 @@ impl Phase {
 /// A phase that has begun. Its messages are numbered from 0.
 #[derive(Debug)]
 pub(crate) struct Schedule {
+    pub(crate) phase: Phase,
     pub(crate) started: Nanos,
     pub(crate) messages: u64,
     ends: Nanos,
     gap: Option<f64>,
-    first_topic: u64,
     /// The numbers that earlier phases have used.
     earlier: u64,
 }
 
 impl Schedule {
     pub(crate) fn new(phase: &Phase, started: Nanos, earlier: u64) -> Self {
-        let grace = phase.rate.map_or(Duration::ZERO, |_| LONGEST_GRACE.min(phase.duration / 10));
+        let grace = phase
+            .rate
+            .map_or(Duration::ZERO, |_| (phase.duration / 10).clamp(SHORTEST_GRACE, LONGEST_GRACE));
         Self {
+            phase: *phase,
             started,
             messages: phase.messages(),
             ends: started.saturating_add(nanos(phase.duration.saturating_add(grace))),
             gap: phase.rate.map(|rate| 1e9 / rate),
-            first_topic: phase.first_topic as u64,
+
             earlier,
         }
     }
@@ -109,7 +103,7 @@ impl Schedule {
     /// Which of this many topics a message has.
     #[inline]
     pub(crate) fn position(&self, number: u64, topics: usize) -> usize {
-        ((self.first_topic + number) % topics as u64) as usize
+        ((self.phase.first_topic(topics) as u64 + number) % topics as u64) as usize
     }
 
     #[inline]
@@ -124,7 +118,7 @@ mod tests {
 
     fn paced(rate: f64, duration: Duration) -> Schedule {
         Schedule::new(
-            &Phase { rate: Some(rate), duration, publishes: u64::MAX, first_topic: 0 },
+            &Phase { rate: Some(rate), duration, publishes: u64::MAX, is_warm_up: false },
             700,
             0,
         )

@@ -3,11 +3,16 @@
 use anyhow::Result;
 use indicatif::HumanCount;
 use serde::{Deserialize, Serialize};
-use topicroute::DropReason;
+
 use topicroute_cli::note;
 
-use super::{Conductor, Findings, Outcome, Phase, Plan, Rig, is_interrupted};
-use crate::check::nanos;
+use super::conductor::Conductor;
+use super::interrupt::is_interrupted;
+use super::outcome::Outcome;
+use super::plan::Plan;
+use super::rig::Rig;
+use super::schedule::Phase;
+use crate::clock::nanos;
 
 /// The search ends when a rate that fails is within this ratio of one that holds.
 const PRECISION: f64 = 1.05;
@@ -58,11 +63,14 @@ impl Search {
     }
 }
 
-/// The findings are of the highest rate that held, or else of the last that was tried.
-pub(super) fn run(conductor: &mut Conductor<'_, impl Rig>, plan: &Plan) -> Result<Findings> {
+/// Gives the outcome of the highest rate that held, or else of the last that was tried, and what failed.
+pub(super) fn run(
+    conductor: &mut Conductor<'_, impl Rig>,
+    plan: &Plan,
+) -> Result<(Sweep, Outcome, Vec<String>)> {
     let mut measured = conductor.play("Flat out", plan.phase)?;
     let fatal = |outcome: &Outcome| {
-        if outcome.is_fatal(plan) { outcome.discrepancies.clone() } else { Vec::new() }
+        if plan.is_ended_by(outcome) { outcome.discrepancies() } else { Vec::new() }
     };
     let (flat_out_rate, mut failures) = (measured.rate(), fatal(&measured));
     note!("Flat out: {} a second", HumanCount(flat_out_rate as u64));
@@ -99,21 +107,20 @@ pub(super) fn run(conductor: &mut Conductor<'_, impl Rig>, plan: &Plan) -> Resul
         };
         failures.push(cause.to_owned());
     }
-    let sweep = Some(Sweep { flat_out_rate, highest_rate: search.held, steps });
-    Ok(Findings { measured, warm_up: None, sweep, failures })
+    Ok((Sweep { flat_out_rate, highest_rate: search.held, steps }, measured, failures))
 }
 
 fn shortfall(outcome: &Outcome, plan: &Plan) -> Option<String> {
     let achieved = outcome.achieved_rate();
     let behind =
         (!outcome.keeps_up()).then(|| format!("achieved only {}", HumanCount(achieved as u64)));
-    let shed = outcome.drops.iter().find(|&&(reason, _)| reason == DropReason::MemoryBudget);
-    let shed =
-        shed.map(|&(_, count)| format!("{} dropped for the memory budget", HumanCount(count)));
+    // What a subscriber misses by leaving has nothing to do with the rate.
+    let shed = outcome.dropped() - outcome.dropped_on_leaving();
+    let shed = (shed > plan.thresholds.max_dropped.unwrap_or(0))
+        .then(|| format!("{} dropped", HumanCount(shed)));
     outcome
-        .discrepancies
-        .iter()
-        .cloned()
+        .discrepancies()
+        .into_iter()
         .chain(shed)
         .chain(plan.thresholds.missed(outcome))
         .chain(behind)

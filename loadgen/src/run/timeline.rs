@@ -3,8 +3,8 @@
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
-use crate::check::{Counts, Nanos};
-use crate::report::Percentiles;
+use crate::check::{Counts, Percentiles};
+use crate::clock::Nanos;
 
 /// When there are this many spans, each pair becomes one.
 const MOST_SPANS: usize = 240;
@@ -98,7 +98,7 @@ impl Timeline {
                 matches_per_second: rate(|counts| counts.matches),
                 unmatched_per_second: rate(|counts| counts.unmatched),
                 deliveries_per_second: rate(Counts::deliveries),
-                latency_ns: (!span.latency.is_empty()).then(|| Percentiles::of(&span.latency)),
+                latency_ns: Percentiles::of_any(&span.latency),
                 resident_bytes: span.resident,
             }
         };

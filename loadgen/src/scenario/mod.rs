@@ -1,108 +1,28 @@
-//! Scenarios: the files that describe a workload, and the making of it.
+//! Scenarios: the files that describe a load, and the making of its workload and its fleet.
 
+mod built_in;
+mod device_file;
+mod devices;
+mod enlist;
 mod file;
+mod fleet;
 mod generate;
+mod logins;
+mod message;
+mod namespace;
+mod part_file;
 mod parts;
 mod recipe;
+mod scale;
+mod stages;
 mod template;
-mod values;
 
-use std::str::FromStr;
-
-use topicroute_cli::document::Document;
-
-pub(crate) use self::file::{Cycle, Habit, Slow};
-pub(crate) use self::recipe::{Recipe, Size};
-use crate::Workload;
-
-macro_rules! built_in {
-    ($($(#[$doc:meta])* $variant:ident = $name:literal,)*) => {
-        /// A built-in scenario. `topicroute-loadgen show NAME` prints the file that defines it.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        #[non_exhaustive]
-        pub enum Scenario {
-            $($(#[$doc])* $variant,)*
-        }
-
-        impl Scenario {
-            /// Every scenario.
-            pub const ALL: &[Self] = &[$(Self::$variant,)*];
-
-            /// Its name on the command line.
-            pub fn name(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $name,)*
-                }
-            }
-
-            pub(crate) fn source(self) -> &'static str {
-                match self {
-                    $(Self::$variant => include_str!(concat!("../../scenarios/", $name, ".toml")),)*
-                }
-            }
-        }
-    };
-}
-
-built_in! {
-    /// A million devices with a command filter each, and a few wide consumers.
-    Fleet = "fleet",
-    /// The fleet's subscriptions, and 500 busy topics.
-    Hot = "hot",
-    /// A million inboxes, with no wildcard.
-    Exact = "exact",
-    /// Overlapping filters, with a wildcard at any level.
-    Wild = "wild",
-    /// A few publishers, and many subscribers to all of them.
-    FanOut = "fan-out",
-    /// Pairs of a publisher and a subscriber.
-    PointToPoint = "point-to-point",
-    /// Many publishers, and one shared group.
-    FanIn = "fan-in",
-    /// Subscriptions that come and go under load.
-    Churn = "churn",
-    /// Clients that all reconnect at once.
-    ReconnectStorm = "reconnect-storm",
-    /// Subscribers that cannot keep up, beside others that can.
-    SlowConsumer = "slow-consumer",
-    /// Large replays of retained messages, beside live traffic.
-    Retained = "retained",
-    /// All those habits at once, for a long run.
-    Soak = "soak",
-    /// Devices named by UUID, with four deep filters each.
-    Cloud = "cloud",
-    /// Vehicle positions in 19 levels, and filters with long runs of `+`.
-    Transit = "transit",
-    /// One factory, small enough for the processor's cache.
-    Site = "site",
-    /// Homes with Zigbee2MQTT and Home Assistant, and mostly literal filters.
-    Home = "home",
-    /// Solar and battery installations, with topics of many depths.
-    Energy = "energy",
-}
-
-impl Scenario {
-    pub(crate) fn recipe(self) -> Recipe {
-        Recipe::new(Document::new(self.name(), self.source()), self.name())
-            .expect("the built-in scenarios are valid")
-    }
-}
-
-impl FromStr for Scenario {
-    type Err = String;
-
-    fn from_str(name: &str) -> Result<Self, String> {
-        let known = || Self::ALL.iter().copied();
-        known().find(|scenario| scenario.name() == name).ok_or_else(|| {
-            format!("the scenarios are {}", Vec::from_iter(known().map(Self::name)).join(", "))
-        })
-    }
-}
-
-impl Workload {
-    /// Makes a scenario's workload, with `scale` times its clients. The same arguments give the
-    /// same workload.
-    pub fn generate(scenario: Scenario, scale: f64, seed: u64) -> Self {
-        scenario.recipe().generate(scale, seed).expect("the built-in scenarios are valid")
-    }
-}
+pub use self::built_in::Scenario;
+pub(crate) use self::devices::Conduct;
+pub(crate) use self::enlist::Defaults;
+pub(crate) use self::fleet::{Content, Drafter, Fleet, Member};
+pub(crate) use self::message::{Body, Draft};
+pub(crate) use self::namespace::Namespace;
+pub(crate) use self::recipe::Recipe;
+pub(crate) use self::scale::Scale;
+pub(crate) use self::stages::Change;

@@ -2,19 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::sync::Arc;
 
 use fastrand::Rng;
 use toml::Spanned;
 use topicroute_cli::document::{Document, InputError};
 use topicroute_cli::text::quoted;
 
-use super::file::{AnyPart, Style};
+use super::part_file::{AnyPart, Style};
+use super::scale::Scale;
 use crate::mix::{mix, mix_text};
 
 const MOST_PARTS: usize = 256;
-
-/// A scale multiplies no count past this, which no machine has the memory for.
-const MOST_SCALED: f64 = 1e15;
 
 pub(super) struct Part {
     pub(super) name: String,
@@ -25,10 +24,6 @@ pub(super) struct Part {
     /// The part that each of this one's values belongs to a value of.
     parent: Option<usize>,
     pub(super) scales: bool,
-}
-
-pub(super) fn scaled(count: u64, scale: f64) -> u64 {
-    (count as f64 * scale).round().clamp(1.0, MOST_SCALED) as u64
 }
 
 pub(super) fn read(
@@ -92,12 +87,17 @@ fn lineage(parts: &[Part], part: usize) -> impl Iterator<Item = usize> {
 }
 
 impl Part {
-    fn count(&self, scale: f64) -> u64 {
-        if self.scales { scaled(self.count, scale) } else { self.count }
+    /// Gives its numbers these names. There have to be enough at whatever scale is run.
+    pub(super) fn name_values(&mut self, values: Vec<String>) {
+        self.values = values;
+    }
+
+    pub(super) fn count(&self, scale: Scale) -> u64 {
+        if self.scales { scale.multiply(self.count) } else { self.count }
     }
 
     /// The bytes of its longest value.
-    pub(super) fn width(&self, scale: f64) -> usize {
+    pub(super) fn width(&self, scale: Scale) -> usize {
         let made = match self.style {
             Style::Number => self.count(scale).ilog10() as usize + 1,
             Style::Hex => 10,
@@ -136,24 +136,25 @@ impl Space {
         Ok(Self(free))
     }
 
-    pub(super) fn size(&self, parts: &[Part], scale: f64) -> u64 {
+    pub(super) fn size(&self, parts: &[Part], scale: Scale) -> u64 {
         self.0.iter().fold(1, |size, &part| parts[part].count(scale).saturating_mul(size))
     }
 }
 
 /// A value for each part, at one scale and seed.
-pub(super) struct Choice<'a> {
-    parts: &'a [Part],
+#[derive(Clone)]
+pub(super) struct Choice {
+    parts: Arc<[Part]>,
     counts: Vec<u64>,
     /// What makes each part's identifiers its own.
     keys: Vec<u64>,
     indexes: Vec<u64>,
 }
 
-impl<'a> Choice<'a> {
-    pub(super) fn new(parts: &'a [Part], scale: f64, seed: u64) -> Self {
+impl Choice {
+    pub(super) fn new(parts: &Arc<[Part]>, scale: Scale, seed: u64) -> Self {
         Self {
-            parts,
+            parts: Arc::clone(parts),
             counts: parts.iter().map(|part| part.count(scale)).collect(),
             keys: parts.iter().map(|part| mix(mix_text(&part.name) ^ seed)).collect(),
             indexes: vec![0; parts.len()],
@@ -172,8 +173,32 @@ impl<'a> Choice<'a> {
         space.0.iter().for_each(|&part| self.set_part(part, rng.u64(..self.counts[part])));
     }
 
+    /// Draws among the combinations in which `own` has the value with this index.
+    pub(super) fn draw_for(&mut self, space: &Space, (own, index): (usize, u64), rng: &mut Rng) {
+        for &part in &space.0 {
+            let drawn = self.draw_in(part, (own, index), rng);
+            self.set_part(part, drawn.unwrap_or_else(|| rng.u64(..self.counts[part])));
+        }
+    }
+
+    /// One of `part`'s values that belongs to that of `own`. `None` if it is not in `own`.
+    fn draw_in(&self, part: usize, (own, index): (usize, u64), rng: &mut Rng) -> Option<u64> {
+        if part == own {
+            return Some(index);
+        }
+        let parent = self.parts[part].parent?;
+        let (first, step) = (self.draw_in(parent, (own, index), rng)?, self.counts[parent]);
+        Some(
+            first + step * rng.u64(..self.counts[part].saturating_sub(first).div_ceil(step).max(1)),
+        )
+    }
+
+    pub(super) fn index(&self, part: usize) -> u64 {
+        self.indexes[part]
+    }
+
     fn set_part(&mut self, part: usize, mut index: u64) {
-        for part in lineage(self.parts, part) {
+        for part in lineage(&self.parts, part) {
             index %= self.counts[part];
             self.indexes[part] = index;
         }

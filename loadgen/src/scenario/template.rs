@@ -7,7 +7,9 @@ use topicroute_cli::document::{Document, InputError};
 use topicroute_cli::text::quoted;
 
 use super::parts::{Choice, Part};
+use super::scale::Scale;
 
+#[derive(Clone)]
 pub(super) struct Template {
     levels: Vec<Vec<Piece>>,
     /// How many levels at the start are a `$share/NAME/` wrapper.
@@ -16,6 +18,7 @@ pub(super) struct Template {
     offset: usize,
 }
 
+#[derive(Clone)]
 enum Piece {
     Text(String),
     Part(usize),
@@ -42,7 +45,7 @@ impl Template {
     }
 
     /// The bytes of the longest text that it gives.
-    pub(super) fn width(&self, parts: &[Part], scale: f64) -> usize {
+    pub(super) fn width(&self, parts: &[Part], scale: Scale) -> usize {
         let width = |piece: &Piece| match piece {
             Piece::Text(text) => text.len(),
             &Piece::Part(part) => parts[part].width(scale),
@@ -53,7 +56,7 @@ impl Template {
     /// Replaces `out`. For each level with a part, `is_wild` says whether to write `+` instead.
     pub(super) fn write(
         &self,
-        choice: &Choice<'_>,
+        choice: &Choice,
         mut is_wild: impl FnMut() -> bool,
         out: &mut String,
     ) {
@@ -76,6 +79,12 @@ impl Template {
                 }
             }
         }
+    }
+
+    pub(super) fn text(&self, choice: &Choice) -> String {
+        let mut text = String::new();
+        self.write(choice, || false, &mut text);
+        text
     }
 
     pub(super) fn error(&self, document: &Document, cause: impl Display) -> InputError {
@@ -101,8 +110,9 @@ fn pieces(mut rest: &str, parts: &[Part]) -> Result<Vec<Piece>, String> {
                 let (name, _) =
                     name.ok_or("a brace has no partner; write {{ or }} for the character")?;
                 let part = parts.iter().position(|part| part.name == name);
-                let part =
-                    part.ok_or_else(|| format!("there is no {} under [parts]", quoted(name)))?;
+                let part = part.ok_or_else(|| {
+                    format!("there is no {} under [parts] or [[devices]]", quoted(name))
+                })?;
                 (Piece::Part(part), name.len() + 2)
             }
             end => (Piece::Text(rest[..end].to_owned()), end),

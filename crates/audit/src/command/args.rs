@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use clap::{ArgGroup, Args, Parser, ValueEnum, value_parser};
 use topicroute_cli::capture::FormatArgs;
+use topicroute_wire::client::ConnectArgs;
 
 /// Shows what MQTT topic filters really cover.
 ///
@@ -111,7 +112,7 @@ pub(super) struct Check {
 #[derive(Args)]
 #[command(next_help_heading = "Against a live broker")]
 pub(super) struct Live {
-    /// Also try the contract on this broker: mqtt://HOST:PORT, or mqtts:// for TLS
+    /// Also try the contract on this broker: mqtt://, mqtts://, ws:// or wss://HOST:PORT[/PATH]
     #[arg(long, value_name = "URL")]
     pub(super) broker: Option<String>,
     /// Really connect and publish. Without it, the topics are listed and the exit status is 2
@@ -120,24 +121,8 @@ pub(super) struct Live {
     /// Put every filter and topic under these levels, out of the way of real devices
     #[arg(long, requires = "broker", value_name = "TOPIC")]
     pub(super) prefix: Option<String>,
-    /// The version of MQTT
-    #[arg(long, requires = "broker", default_value = "5", value_parser = ["5", "5.0", "3.1.1"])]
-    pub(super) protocol: String,
-    /// The user name of the client that is audited
-    #[arg(long, requires = "broker", value_name = "NAME")]
-    pub(super) username: Option<String>,
-    /// Its password. The variable keeps it out of the list of processes
-    #[arg(long, env = "TOPICROUTE_PASSWORD", hide_env_values = true, allow_hyphen_values = true)]
-    pub(super) password: Option<String>,
-    /// Trust the certificates in this PEM file, in place of the system's
-    #[arg(long, requires = "broker", value_name = "FILE")]
-    pub(super) ca_file: Option<PathBuf>,
-    /// A client certificate, in PEM
-    #[arg(long, requires_all = ["broker", "key_file"], value_name = "FILE")]
-    pub(super) cert_file: Option<PathBuf>,
-    /// Its private key, in PEM
-    #[arg(long, requires = "cert_file", value_name = "FILE")]
-    pub(super) key_file: Option<PathBuf>,
+    #[command(flatten)]
+    pub(super) connect: ConnectArgs,
     /// Publish as this user, where the one that is audited may only read
     #[arg(long, requires = "broker", value_name = "NAME")]
     pub(super) publisher_username: Option<String>,

@@ -5,7 +5,7 @@ use std::fmt;
 use anyhow::Result;
 use serde::Serialize;
 use topicroute::{Limits, TopicName};
-use topicroute_cli::capture::{self, Observer, Oddities};
+use topicroute_cli::capture::{self, Details, Observer, Oddities};
 use topicroute_cli::text::counted;
 use topicroute_cli::{note, progress};
 
@@ -40,7 +40,11 @@ impl Observer for Traffic {
         self.matches(topic)
     }
 
-    fn observe(&mut self, topic: &TopicName) -> Result<(), &'static str> {
+    fn observe(
+        &mut self,
+        topic: &TopicName,
+        _: impl FnOnce() -> Details,
+    ) -> Result<(), &'static str> {
         Self::observe(self, topic);
         Ok(())
     }

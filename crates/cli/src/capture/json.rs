@@ -1,9 +1,13 @@
 //! The lines of `mosquitto_sub -F %j` or `-F %J`.
 
 use std::fmt;
+use std::time::{Duration, UNIX_EPOCH};
 
 use serde::Deserializer as _;
 use serde::de::{IgnoredAny, MapAccess, Visitor};
+use serde_json::Value;
+
+use super::Details;
 
 pub(super) fn is_message(line: &[u8]) -> bool {
     topic(line, &mut String::new()).is_ok()
@@ -38,5 +42,68 @@ impl<'de> Visitor<'de> for UpToTopic<'_> {
             map.next_value::<IgnoredAny>()?;
         }
         Ok(())
+    }
+}
+
+/// What comes before anything that cannot be read. The payload comes last.
+pub(super) fn details(line: &[u8]) -> Details {
+    let mut details = Details::default();
+    _ = serde_json::Deserializer::from_slice(line).deserialize_map(&mut details);
+    details
+}
+
+impl<'de> Visitor<'de> for &mut Details {
+    type Value = ();
+
+    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        while let Some((key, value)) = map.next_entry::<String, Value>()? {
+            match (&*key, value) {
+                ("tst", value) => self.time = time(&value),
+                ("qos", value) => {
+                    self.qos = value.as_u64().filter(|&qos| qos <= 2).map(|qos| qos as u8)
+                }
+                ("retain", value) => self.is_retained = value == 1 || value == true,
+                ("payloadlen", value) => self.payload_size = value.as_u64(),
+                ("payload", Value::String(text)) => {
+                    _ = self.payload_size.get_or_insert(text.len() as u64)
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Mosquitto 1 writes whole seconds. Mosquitto 2 writes a local time, whose offset is left out here.
+fn time(value: &Value) -> Option<Duration> {
+    const WHOLE_SECONDS: usize = "2026-01-31T12:00:00".len();
+    let Value::String(text) = value else {
+        return Duration::try_from_secs_f64(value.as_f64()?).ok();
+    };
+    let offset =
+        text.get(WHOLE_SECONDS..)?.trim_start_matches(|c: char| c == '.' || c.is_ascii_digit());
+    humantime::parse_rfc3339_weak(text.strip_suffix(offset)?).ok()?.duration_since(UNIX_EPOCH).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn details_are_read_up_to_a_payload_that_is_no_text() {
+        for (time, seconds) in [("60", 60.0), ("\"1970-01-01T00:01:00.250000Z+0100\"", 60.25)] {
+            let start = format!(
+                r#"{{"tst":{time},"topic":"a","qos":1,"retain":1,"payloadlen":2,"payload":""#
+            );
+            let time = Some(Duration::from_secs_f64(seconds));
+            assert_eq!(
+                details(&[start.as_bytes(), b"\xff\x01"].concat()),
+                Details { time, payload_size: Some(2), qos: Some(1), is_retained: true }
+            );
+        }
     }
 }

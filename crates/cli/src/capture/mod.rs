@@ -1,5 +1,6 @@
 //! Captured traffic: one topic a line, or the output of `mosquitto_sub` with `-v` or `-F %j`.
 
+mod details;
 mod json;
 mod verbose;
 
@@ -9,6 +10,7 @@ use clap::Args;
 use serde::Serialize;
 use topicroute::{Limits, TopicName};
 
+pub use self::details::Details;
 use self::verbose::Verbose;
 use crate::document::InputError;
 use crate::list::{self, InputWarnings, Lines, STRAY_RETURN, TITLE_ROWS};
@@ -38,8 +40,12 @@ pub trait Observer {
     /// Whether some filter matches `topic`. That decides between two readings of a line.
     fn is_expected(&mut self, topic: &TopicName) -> bool;
 
-    /// Takes one message. An error ends the reading.
-    fn observe(&mut self, topic: &TopicName) -> Result<(), &'static str>;
+    /// Takes one message. `details` reads the rest of its line. An error ends the reading.
+    fn observe(
+        &mut self,
+        topic: &TopicName,
+        details: impl FnOnce() -> Details,
+    ) -> Result<(), &'static str>;
 }
 
 /// The lines that were skipped or in doubt.
@@ -91,7 +97,12 @@ pub fn read<O: Observer>(
         };
         match topic {
             Ok(topic) => {
-                observer.observe(topic).map_err(|cause| lines.error(cause))?;
+                let details = || match format {
+                    Format::Topics => Details::default(),
+                    Format::Json => json::details(lines.line()),
+                    Format::Verbose => verbose::details(lines.line(), topic),
+                };
+                observer.observe(topic, details).map_err(|cause| lines.error(cause))?;
                 has_topics = true;
             }
             Err(cause) if O::IS_STRICT && format != Format::Verbose => {

@@ -2,7 +2,7 @@
 
 use topicroute::TopicName;
 
-use super::{NO_DOUBT, Observer};
+use super::{Details, NO_DOUBT, Observer};
 use crate::text::quoted;
 
 /// How many of a line's spaces are tried as the end of its topic.
@@ -59,6 +59,13 @@ impl Verbose {
         let doubt = (readings.len() > 1).then_some(Doubt::Spaces);
         Ok((topic, doubt.or(was_in_binary.then_some(Doubt::Binary))))
     }
+}
+
+/// Of a payload that has several lines, only the first is counted.
+pub(super) fn details(line: &[u8], topic: &TopicName) -> Details {
+    let payload = &line[topic.as_str().len() + 1..];
+    let size = if payload == b"(null)" { 0 } else { payload.len() };
+    Details { payload_size: Some(size as u64), ..Details::default() }
 }
 
 /// The topics that `line` may start with, from the shortest.

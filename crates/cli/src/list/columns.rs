@@ -10,13 +10,14 @@ pub(crate) const TITLE_ROWS: usize = 4;
 /// What most filters have, and few names or titles do.
 pub(super) const FILTER_MARKS: [char; 3] = ['/', '+', '#'];
 
+/// Names hold commas more often than the others.
+pub(super) const SEPARATORS: [char; 4] = ['\t', ';', '|', ','];
+
 pub(super) type Cells<'a> = Vec<Cow<'a, str>>;
 
 /// That of a header, or else a tab, unless the top rows have none and show another. A filter may
 /// hold a comma, so that takes a name before it in most rows.
 pub(super) fn separator(top: &[&str]) -> char {
-    // Names hold commas more often than the others.
-    const SEPARATORS: [char; 4] = ['\t', ';', '|', ','];
     let rows = |separator| top.iter().map(move |row| cells(row, separator));
     let has_header = |&separator: &char| {
         rows(separator).take(TITLE_ROWS + 1).any(|row| Columns::of_header(&row).is_some())

@@ -12,7 +12,7 @@ use std::fmt::Display;
 use topicroute::{Limits, SubscriptionFilter, TopicName};
 
 pub(crate) use self::columns::TITLE_ROWS;
-use self::columns::{Cells, Columns, FILTER_MARKS, cells};
+use self::columns::{Cells, Columns, FILTER_MARKS, SEPARATORS, cells};
 pub use self::lines::Lines;
 #[cfg(feature = "capture")]
 pub(crate) use self::lines::STRAY_RETURN;
@@ -100,6 +100,52 @@ fn subscription<'a>(
         }
         (None, _) => Err(NO_HEADER.to_owned()),
     }
+}
+
+/// Reads a table whose header names some of `columns`, each by any of its headings. `visit` gets
+/// each row's cells in that order, and `None` for an empty one. No error repeats a cell.
+pub fn named_columns<const N: usize>(
+    lines: &mut Lines,
+    columns: [&[&str]; N],
+    wanted_header: &str,
+    mut visit: impl FnMut([Option<String>; N]) -> Result<(), &'static str>,
+) -> Result<(), InputError> {
+    let (separator, width, places) = loop {
+        if !advance(lines)? || lines.rows > TITLE_ROWS + 1 {
+            return Err(lines.place.error(format_args!("expected {wanted_header}")));
+        }
+        let row = lines.row().map_err(|cause| lines.error(cause))?;
+        let readings = SEPARATORS.map(|separator| {
+            let cells = cells(row, separator);
+            let place = |heading| cells.iter().position(|cell| is_heading(cell, &[heading]));
+            (
+                separator,
+                cells.len(),
+                columns.map(|headings| headings.iter().copied().find_map(place)),
+            )
+        });
+        let named = |(.., places): &(_, _, [Option<usize>; N])| places.iter().flatten().count();
+        if let Some(header) =
+            readings.into_iter().rev().max_by_key(named).filter(|it| named(it) > 0)
+        {
+            break header;
+        }
+    };
+    while advance(lines)? {
+        let cells = cells(lines.row().map_err(|cause| lines.error(cause))?, separator);
+        let cell = |place: Option<usize>| {
+            cells.get(place?).filter(|cell| !cell.is_empty()).map(ToString::to_string)
+        };
+        let taken = match cells.len() {
+            0 => Ok(()),
+            count if count > width => {
+                Err("more cells than the header has; put a cell with a separator in quotes")
+            }
+            _ => visit(places.map(cell)),
+        };
+        taken.map_err(|cause| lines.error(cause))?;
+    }
+    Ok(())
 }
 
 /// Reads one topic name a row. There must be some.

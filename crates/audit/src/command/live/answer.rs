@@ -3,6 +3,7 @@
 use std::fmt::{self, Debug};
 
 use serde::Serialize;
+use topicroute_wire::client::Closed;
 
 /// What the broker said to a SUBSCRIBE or a PUBLISH.
 #[derive(Clone, Debug, Serialize)]
@@ -34,5 +35,9 @@ impl fmt::Display for Answer {
     }
 }
 
-/// As an error, it is that of a connection that has closed.
-impl std::error::Error for Answer {}
+impl From<Closed> for Answer {
+    fn from(closed: Closed) -> Self {
+        let reason = if closed.code.is_some() { closed.reason } else { closed.to_string() };
+        Self { code: closed.code, reason, closed: true }
+    }
+}

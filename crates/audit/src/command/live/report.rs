@@ -116,14 +116,14 @@ impl LiveReport {
             must_be_covered: watch.must_be_covered,
             heard: 0,
         });
-        let scheme = if target.address.is_tls { "mqtts" } else { "mqtt" };
+        let version = target.connector.version();
         Self {
-            broker: format!("{scheme}://{}", escaped(&target.address.to_string())),
-            protocol: if target.version == Version::V5 { "5.0" } else { "3.1.1" },
+            broker: target.connector.address().origin(),
+            protocol: version.name(),
             performed: false,
             passed: false,
             failures: Vec::new(),
-            notes: limits_of(plan, target.version),
+            notes: limits_of(plan, version),
             subscriptions: subscriptions.collect(),
             publishes: publishes.collect(),
             listened: listened.collect(),

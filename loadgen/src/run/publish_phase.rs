@@ -1,4 +1,4 @@
-//! Tells subscribers with habits when to act on them: only while messages are being published.
+//! Tells subscribers with behaviors when to act on them: only while messages are being published.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -7,18 +7,18 @@ use std::time::Duration;
 use tokio::sync::{Notify, watch};
 use tokio::time::{timeout, timeout_at};
 
-use crate::check::{Ledgers, Nanos, nanos};
-use crate::scenario::Cycle;
+use crate::behavior::Cycle;
+use crate::clock::{Clock, Nanos, nanos};
 
-/// The end wakes only those who are away, so as not to delay the last copies of the rest.
+/// `end` wakes only the subscribers that are pausing, so the others' final deliveries are not delayed.
 #[derive(Default)]
-pub(crate) struct Season {
+pub(crate) struct PublishPhase {
     is_on: AtomicBool,
     began: watch::Sender<Nanos>,
     ended: Notify,
 }
 
-impl Season {
+impl PublishPhase {
     pub(crate) fn begin(&self, now: Nanos) {
         self.is_on.store(true, Relaxed);
         self.began.send_replace(now);
@@ -34,7 +34,7 @@ impl Season {
     }
 
     /// Waits for the next time that is `stagger` into a cycle. Each phase starts the cycles afresh.
-    pub(crate) async fn turn(&self, cycle: Cycle, stagger: Duration, clock: &Ledgers) {
+    pub(crate) async fn turn(&self, cycle: Cycle, stagger: Duration, clock: Clock) {
         let mut began = self.began.subscribe();
         loop {
             let (first, every) =
@@ -50,10 +50,11 @@ impl Season {
         }
     }
 
-    pub(crate) async fn absence(&self, cycle: Cycle) {
+    /// Waits this long, or until publishing ends.
+    pub(crate) async fn pause(&self, time: Duration) {
         let ended = self.ended.notified();
         if self.is_on() {
-            _ = timeout(cycle.away(), ended).await;
+            _ = timeout(time, ended).await;
         }
     }
 }

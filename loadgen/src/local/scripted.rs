@@ -12,12 +12,12 @@ use tokio::time::{Instant, sleep_until};
 use topicroute::{RetainHandling, SessionEnded, SubscriptionFilter};
 
 use super::consumers::{self, BATCH, Consumer};
-use super::is_sure;
-use crate::Workload;
+use super::shared::is_sure;
+use crate::behavior::{Behavior, Cycle, Slow};
 use crate::check::naive::{self, Sorted};
 use crate::check::{Digest, complaint};
 use crate::mix::mix_text;
-use crate::scenario::{Cycle, Habit, Slow};
+use crate::workload::Workload;
 
 /// A slow reader looks this often to see whether it may hurry. It saves up no more time than this.
 const GLANCE: Duration = Duration::from_millis(20);
@@ -25,29 +25,29 @@ const GLANCE: Duration = Duration::from_millis(20);
 /// Replays that would take the naive matcher past this many tries are not compared with it.
 const MOST_TRIES: usize = 20_000_000;
 
-pub(super) struct Restless {
-    pub(super) habit: Habit,
+pub(super) struct ScriptedSubscriber {
+    pub(super) behavior: Behavior,
     pub(super) stagger: Duration,
     pub(super) filters: Vec<String>,
     /// The topics that subscribing has to replay, if they are known.
     pub(super) replay: Option<Digest>,
 }
 
-impl Restless {
+impl ScriptedSubscriber {
     pub(super) async fn run(self, consumer: Consumer) {
-        let desk = Arc::clone(&consumer.books.desk);
-        let ended = match (self.habit, self.habit.cycle()) {
-            (Habit::Slow(slow), _) => self.read_slowly(consumer, slow).await,
+        let checks = Arc::clone(&consumer.state.checks);
+        let ended = match (self.behavior, self.behavior.cycle()) {
+            (Behavior::Slow(slow), _) => self.read_slowly(consumer, slow).await,
             (_, cycle) => self.come_and_go(consumer, cycle.expect("it is not steady")).await,
         };
-        _ = ended.map_err(|failure| desk.shared.failure.set(failure));
+        _ = ended.map_err(|failure| checks.shared.failure.set(failure));
     }
 
     async fn read_slowly(&self, mut consumer: Consumer, slow: Slow) -> Result<()> {
         let mut next = Instant::now();
         loop {
             let now = Instant::now();
-            if !consumer.books.desk.shared.season.is_on() {
+            if !consumer.state.checks.shared.publishing.is_on() {
                 self.take(&mut consumer, BATCH).await?;
                 next = Instant::now();
             } else if now < next {
@@ -61,40 +61,40 @@ impl Restless {
     }
 
     async fn come_and_go(&self, mut consumer: Consumer, cycle: Cycle) -> Result<()> {
-        let desk = Arc::clone(&consumer.books.desk);
-        let (shared, client_id) = (&desk.shared, consumer.books.number.to_string());
+        let checks = Arc::clone(&consumer.state.checks);
+        let (shared, client_id) = (&checks.shared, consumer.state.number.to_string());
         loop {
             self.read_until(
                 &mut consumer,
-                shared.season.turn(cycle, self.stagger, &shared.ledgers),
+                shared.publishing.turn(cycle, self.stagger, shared.ledgers.clock),
             )
             .await?;
-            let Consumer { session, books } = consumer;
-            consumer = match self.habit {
-                Habit::Resume(_) => {
+            let Consumer { session, state } = consumer;
+            consumer = match self.behavior {
+                Behavior::Resume(_) => {
                     session.detach()?;
-                    shared.season.absence(cycle).await;
+                    shared.publishing.pause(cycle.away()).await;
                     let session =
-                        shared.router.resume(&client_id, consumers::options(self.habit))?;
-                    desk.ledger().counts.reconnects += 1;
-                    consumer = Consumer { session, books };
+                        shared.router.resume(&client_id, self.behavior.session_options())?;
+                    checks.ledger().counts.reconnects += 1;
+                    consumer = Consumer { session, state };
                     continue;
                 }
-                Habit::Restart(_) => {
+                Behavior::Restart(_) => {
                     session.end();
-                    shared.season.absence(cycle).await;
-                    desk.ledger().counts.reconnects += 1;
+                    shared.publishing.pause(cycle.away()).await;
+                    checks.ledger().counts.reconnects += 1;
                     Consumer {
-                        session: shared.router.open(&client_id, consumers::options(self.habit))?,
-                        books,
+                        session: shared.router.open(&client_id, self.behavior.session_options())?,
+                        state,
                     }
                 }
                 _ => {
                     for filter in &self.filters {
                         session.unsubscribe(SubscriptionFilter::new(filter)?)?;
                     }
-                    let mut consumer = Consumer { session, books };
-                    self.read_until(&mut consumer, shared.season.absence(cycle)).await?;
+                    let mut consumer = Consumer { session, state };
+                    self.read_until(&mut consumer, shared.publishing.pause(cycle.away())).await?;
                     consumer
                 }
             };
@@ -104,12 +104,12 @@ impl Restless {
 
     /// Subscribes, and reads the whole replay.
     async fn subscribe_again(&self, consumer: &mut Consumer) -> Result<()> {
-        let (desk, mut replayed) = (Arc::clone(&consumer.books.desk), Digest::default());
+        let (checks, mut replayed) = (Arc::clone(&consumer.state.checks), Digest::default());
         for filter in &self.filters {
             consumers::subscribe(
                 &consumer.session,
                 filter,
-                &desk.shared.settings,
+                &checks.shared.settings,
                 RetainHandling::IfNew,
             )?;
         }
@@ -117,7 +117,7 @@ impl Restless {
         while self.poll_take(consumer, None, BATCH, &mut replayed)? == Poll::Ready(BATCH) {
             yield_now().await;
         }
-        let mut ledger = desk.ledger();
+        let mut ledger = checks.ledger();
         ledger.counts.resubscribes += 1;
         if let Some(wanted) = self.replay.filter(|&wanted| wanted != replayed) {
             ledger.object(|| {
@@ -169,9 +169,9 @@ impl Restless {
                 ledger.counts.replays += 1;
                 return replayed.add(mix_text(copy.topic().as_str()));
             }
-            recorder.record(ledger, copy, is_sure(self.habit));
+            recorder.record(ledger, copy, is_sure(self.behavior));
             // A slow subscriber's wait is its own doing.
-            if !matches!(self.habit, Habit::Slow(_)) {
+            if !self.behavior.is_slow() {
                 ledger.time_delivery(&copy.payload().probe, now);
             }
         })
