@@ -2,7 +2,7 @@
 
 use ahash::{AHashMap, AHashSet};
 
-use super::sample::population;
+use super::sample::{expected_distinct, population};
 use super::shape::{HOLE, shape, starts_with_uuid};
 use super::split::{Family, MOST_LISTED};
 
@@ -92,7 +92,7 @@ impl<'a> Part<'a> {
         (self.place == other.place
             || (self.is_identifier() && other.is_identifier() && known > 0.0))
             && known >= if is_word { seen } else { 0.7 * seen * self.coverage() - 2.0 }
-            && other.counts.len() as f64 > 0.7 * size * (1.0 - (-seen / size).exp())
+            && other.counts.len() as f64 > 0.7 * expected_distinct(size, seen)
     }
 }
 

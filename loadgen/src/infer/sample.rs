@@ -82,11 +82,29 @@ impl Sample {
     }
 }
 
-/// How many values there are, seen or not, given how often each was seen. This is Chao's estimator.
+/// How many different values this many even draws from `size` of them give.
+pub(super) fn expected_distinct(size: f64, draws: f64) -> f64 {
+    -size * (-draws / size).exp_m1()
+}
+
+/// How many values there are, seen or not, given how often each was seen. Chao's estimator is right
+/// for values that take turns, and too high beside a stream of strangers. So this stops at the
+/// number from which even draws would give as many different ones.
 pub(super) fn population(counts: impl Iterator<Item = u64> + Clone) -> u64 {
     let [once, twice] =
         [1, 2].map(|times| counts.clone().filter(|&count| count == times).count() as u64);
-    counts.count() as u64 + once * once.saturating_sub(1) / (2 * (twice + 1))
+    let (distinct, draws) = (counts.clone().count() as u64, counts.sum::<u64>() as f64);
+    let (mut least, mut most) =
+        (distinct, distinct + once * once.saturating_sub(1) / (2 * (twice + 1)));
+    while least < most {
+        let middle = least.midpoint(most);
+        if expected_distinct(middle as f64, draws) < distinct as f64 - 0.5 {
+            least = middle + 1
+        } else {
+            most = middle
+        }
+    }
+    least
 }
 
 impl Observer for Sample {

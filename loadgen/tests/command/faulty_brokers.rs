@@ -85,11 +85,7 @@ fn failures(conduct: Conduct) -> Value {
             thread::spawn(move || serve(stream.unwrap(), &subscriber, conduct));
         }
     });
-    let output = run(PAIR, &args);
-    let report: Value =
-        serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{}", stderr(&output)));
-    assert_eq!(output.status.code(), Some(i32::from(report["failures"] != json!([]))));
-    report["failures"].clone()
+    any_report(&run(PAIR, &args))["failures"].clone()
 }
 
 #[test]
@@ -126,7 +122,7 @@ fn swapped_copies_fail() {
 #[test]
 fn a_publish_that_is_never_acknowledged_fails() {
     let found = failures(|number| (vec![number], number != 7));
-    assert!(found[0].as_str().unwrap().ends_with("it left 1 handshakes unfinished"), "{found}");
+    assert!(found[0].as_str().unwrap().ends_with("it left 1 handshake unfinished"), "{found}");
 }
 
 #[test]

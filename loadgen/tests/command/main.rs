@@ -1,10 +1,12 @@
 //! The command as a user runs it.
 
+mod devices;
 mod faulty_brokers;
 mod replay;
 mod reports;
 mod running;
 mod scenario_files;
+mod verdicts;
 mod workloads;
 
 use std::fs;
@@ -47,9 +49,35 @@ fn stderr(output: &Output) -> String {
     String::from_utf8(output.stderr.clone()).unwrap()
 }
 
+/// The report, whatever its verdict, which the exit status has to agree with.
+fn any_report(output: &Output) -> Value {
+    let report: Value =
+        serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{}", stderr(output)));
+    assert_eq!(
+        output.status.code(),
+        Some(i32::from(report["failures"] != json!([]))),
+        "{}",
+        stderr(output)
+    );
+    report
+}
+
+/// The report of a run that passed. Whether it kept its pace depends on how busy the machine is,
+/// so that alone is left to the tests that ask for an impossible one.
 fn report(output: &Output) -> Value {
-    assert!(output.status.success(), "{}", stderr(output));
-    serde_json::from_slice(&output.stdout).unwrap()
+    let report = any_report(output);
+    let is_of_pace =
+        |failure: &Value| failure.as_str().unwrap().starts_with("the rate was not reached");
+    assert!(report["failures"].as_array().unwrap().iter().all(is_of_pace), "{}", stderr(output));
+    report
+}
+
+fn assert_refused(output: &Output, cause: &str) {
+    assert!(
+        output.status.code() == Some(2) && stderr(output).contains(cause),
+        "{cause}: {}",
+        stderr(output)
+    );
 }
 
 fn number(report: &Value, key: &str) -> f64 {

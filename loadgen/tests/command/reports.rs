@@ -7,10 +7,19 @@ const MINIMAL: &str = include_str!("../samples/report-1-minimal.json");
 const FULL: &str = include_str!("../samples/report-1.json");
 
 fn compare(before: &str, after: &str) -> Output {
+    compare_with(before, after, "")
+}
+
+fn compare_with(before: &str, after: &str, args: &str) -> Output {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("a.json"), before).unwrap();
     fs::write(folder.path().join("b.json"), after).unwrap();
-    loadgen().current_dir(&folder).args(["compare", "a.json", "b.json"]).output().unwrap()
+    loadgen()
+        .current_dir(&folder)
+        .args(["compare", "a.json", "b.json"])
+        .args(args.split_whitespace())
+        .output()
+        .unwrap()
 }
 
 #[test]
@@ -56,6 +65,37 @@ fn compare_shows_each_change_and_what_else_differs() {
 }
 
 #[test]
+fn compare_gates_on_what_is_beyond_its_tolerance() {
+    let judged = |changes: &[(&str, &str)], args: &str| {
+        let after =
+            changes.iter().fold(FULL.to_owned(), |text, (old, new)| text.replacen(old, new, 1));
+        let comparison = any_report(&compare_with(FULL, &after, &format!("--json - {args}")));
+        let verdicts = comparison["measures"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter_map(|it| it["verdict"].as_str());
+        (Vec::from_iter(verdicts).join(", "), comparison["failures"].clone())
+    };
+    let (faster, slower) = (("9672.882460936064", "9682.6"), ("5083135", "7421377"));
+    assert_eq!(judged(&[faster], ""), ("within noise".to_owned(), json!([])));
+    assert_eq!(
+        judged(&[slower], ""),
+        ("worse".to_owned(), json!(["latency p99 is worse: 7.4ms, from 5.1ms"]))
+    );
+    assert_eq!(judged(&[slower], "--tolerance 50%"), ("within noise".to_owned(), json!([])));
+    assert_eq!(judged(&[("5132287", "9132287")], ""), ("worse".to_owned(), json!([])));
+    assert_eq!(
+        judged(&[("10000.0", "20000.0"), ("9672.882460936064", "19000")], ""),
+        ("a setting".to_owned(), json!(["the runs were asked for different loads: rate"]))
+    );
+    assert_eq!(
+        judged(&[faster, ("\"failures\": []", "\"failures\": [\"3 lost\"]")], "").1,
+        json!(["B failed: 3 lost"])
+    );
+}
+
+#[test]
 fn compare_refuses_what_is_no_report() {
     for (text, cause) in [
         ("{\"version\": 1}", "b.json: not a report of this load generator: missing field"),
@@ -63,11 +103,7 @@ fn compare_refuses_what_is_no_report() {
         ("fleet: 10 s", "line 1"),
     ] {
         let output = compare(MINIMAL, text);
-        assert!(
-            output.status.code() == Some(2) && stderr(&output).contains(cause),
-            "{}",
-            stderr(&output)
-        );
+        assert_refused(&output, cause);
     }
 }
 

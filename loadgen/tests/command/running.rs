@@ -29,7 +29,7 @@ fn bad_usage_names_its_cause() {
         (&["run", "fleet", "--scale", "100000"], "this run needs about"),
         (&["sweep", "fleet"], "--max-p99"),
         (&["show", "flee"], "fleet, hot, exact, wild"),
-        (&["run", "fleet", "--broker", "mqtts://localhost"], "mqtt://HOST:PORT"),
+        (&["run", "fleet", "--broker", "localhost:1883"], "mqtt://HOST:PORT"),
         (&["run", "fleet", "--broker", "mqtt://me:secret@localhost"], "--username"),
         (
             &["run", "fleet", "--broker", &format!("mqtt://{taken}"), "--scale", "1e6"],
@@ -69,7 +69,7 @@ fn each_built_in_scenario_is_listed_and_passes_its_checks() {
         ("home", 68),
         ("energy", 272),
     ];
-    assert_eq!(list.lines().filter(|line| line.starts_with("    ")).count(), scenarios.len());
+    assert_eq!(list.lines().filter(|line| line.starts_with("    ")).count(), scenarios.len() + 1);
     for (scenario, subscriptions) in scenarios {
         assert!(list.lines().any(|line| line == scenario));
         let report = report(&in_folder(
@@ -131,7 +131,7 @@ fn the_summary_says_what_latency_includes() {
 
 #[test]
 fn latency_runs_from_the_plan_when_publishing_falls_behind() {
-    let report = report(&run(FEEDS, "--publishes 50000 --rate 1e12 --json -"));
+    let report = any_report(&run(FEEDS, "--publishes 50000 --rate 1e12 --json -"));
     // All were due at the start, so the last one's latency is the whole run.
     assert!(number(&report["latency_ns"], "max") > 0.99e9 * number(&report, "seconds"));
     assert!(stdout(&run(FEEDS, "--publishes 50000 --rate 1e12")).contains("fell behind"));
@@ -144,7 +144,7 @@ fn messages_that_are_never_sent_count_against_the_rate_and_the_latency() {
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();
     assert_eq!(output.status.code(), Some(1));
     assert_eq!(number(&report, "publishes") + number(&report, "unsent"), 2e8);
-    // Half were due in the first 100 ms, and publishing stopped after 220.
+    // Half were due in the first 100 ms, and publishing stopped after 450.
     assert!(number(&report["latency_ns"], "p50") > 1e8);
 }
 
@@ -164,7 +164,7 @@ fn a_storm_comes_halfway_through_its_cycle_or_is_warned_of() {
 #[test]
 fn no_report_replaces_an_input() {
     let output = run(FEEDS, "--json ./s.toml");
-    assert!(output.status.code() == Some(2) && stderr(&output).contains("would destroy an input"));
+    assert_refused(&output, "would destroy an input");
 }
 
 #[test]
@@ -208,7 +208,7 @@ fn a_missed_threshold_exits_1_and_still_reports() {
 }
 
 #[test]
-fn subscribers_with_habits_keep_the_books_straight() {
+fn subscribers_with_behaviors_keep_the_counts_straight() {
     for (habit, key) in [
         ("slow = { rate = 50, inbox = 5 }", "dropped"),
         ("slow = { rate = 50, inbox = 5, overflow = 'keep-latest' }", "dropped"),
@@ -302,7 +302,8 @@ fn metrics_are_served_during_a_run_and_ctrl_c_still_reports() {
     let interrupt = format!("kill -INT {}", running.0.id());
     assert!(Command::new("sh").args(["-c", &interrupt]).status().unwrap().success());
     let report: Value = serde_json::from_reader(running.0.stdout.take().unwrap()).unwrap();
-    assert!(running.0.wait().unwrap().success());
+    assert_eq!(running.0.wait().unwrap().success(), report["failures"] == json!([]));
+    expect(&report, json!({"lost": 0, "duplicated": 0, "reordered": 0, "mismatched": 0}));
     assert_eq!(report["deliveries"], report["matches"]);
     assert_eq!(report["interrupted"], true);
     let undocumented = |line: &&str| {

@@ -73,7 +73,7 @@ fn a_fault_in_a_file_gets_its_line_and_cause() {
         ("plant = 3", "plant = []", "needs either a count or some values"),
         ("in = \"region\"", "in = \"regoin\"", "\"regoin\", which is no part"),
         ("in = \"region\"", "in = \"gateway\"", "circle"),
-        ("plus = 0.5", "plus = 50", "a chance from 0 to 1"),
+        ("plus = 0.5", "plus = 50", "or a chance from 0 to 1"),
         ("every = \"2s\"", "every = 2", "such as \"250ms\""),
         ("{device}/cmd/#", "{devise}/cmd/#", "no \"devise\" under [parts]"),
         ("{device}/cmd/#", "{device/cmd/#", "a brace has no partner"),
@@ -111,10 +111,6 @@ fn a_scenario_that_cannot_be_run_is_refused() {
         (&format!("{FEEDS}churn.every = '1s'\nslow.rate = 1"), "", "only one of"),
     ] {
         let output = run(scenario, args);
-        assert!(
-            output.status.code() == Some(2) && stderr(&output).contains(cause),
-            "{}",
-            stderr(&output)
-        );
+        assert_refused(&output, cause);
     }
 }
