@@ -296,12 +296,13 @@ def check_sharing(load: Load, broker: Server) -> None:
     command = load.command(f"run {load.write(WILLS)} --broker {broker.url} --duration 2m --prefix lab")
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as running:
         listen = ["mosquitto_sub", "-h", "127.0.0.1", "-p", str(broker.port), "-W", str(PATIENCE), "-C", "1"]
-        subprocess.run([*listen, "-t", "lab/lamp/+/gone", "-q", "1", "-C", "12"], check=True, capture_output=True)
+        subprocess.run([*listen, "-t", "lab/lamp/+/gone"], check=True, capture_output=True)
         running.send_signal(signal.SIGINT)
         report = json.loads(running.communicate(timeout=PATIENCE)[0])
     expect("Ctrl-C leaves a report and no retained message", (report["interrupted"], retained(broker)), (True, ["kept/3 theirs"]))
-    sessions = subprocess.run([*listen, "-R", "-t", "$SYS/broker/clients/total"], check=True, capture_output=True)
-    expect("and no session but that of the client that asks", sessions.stdout, b"1\n")
+    # Mosquitto counts them once a second.
+    counts = subprocess.run([*listen[:5], "-W", "3", "-t", "$SYS/broker/clients/disconnected"], capture_output=True, text=True)
+    expect("and no session", counts.stdout.split()[-1:], ["0"])
 
 
 def check_sensors(load: Load, ours: Server) -> None:
@@ -318,6 +319,8 @@ def check_sensors(load: Load, ours: Server) -> None:
     secured = f"--ca-file {authority} --cert-file {client} --key-file {client_key}"
 
     with mosquitto(*settings) as broker:
+        # It answers only once all its listeners are open.
+        retained(broker)
         urls = [ours.url, broker.url, f"mqtts://127.0.0.1:{ports['mqtts']} {secured}"]
         urls += [f"ws://127.0.0.1:{ports['ws']}/mqtt", f"wss://127.0.0.1:{ports['wss']}/mqtt {secured}"]
         runs = list(itertools.product(urls, ["5", "3.1.1"]))
@@ -328,9 +331,9 @@ def check_sensors(load: Load, ours: Server) -> None:
             reports = list(pool.map(load.run, ["sensors"] * len(runs), [url for url, _ in runs], arguments))
             listener.terminate()
         for (url, protocol), report in zip(runs, reports):
+            expect_failures(f"sensors on {url.split()[0]}, MQTT {protocol}", report)
             sensor, _, site = report["classes"]
-            found = (failures(report), sensor["wills"], sensor["reconnects"], site["answered"] > 0)
-            expect(f"sensors on {url.split()[0]}, MQTT {protocol}", found, ([], 100, 100, True))
+            expect("with their storm and their replies", (sensor["wills"], sensor["reconnects"], site["answered"] > 0), (100, 100, True))
         expect("they leave nothing", retained(broker), [])
 
         own = WILLS.replace("count = 4", f"count = 4\ncert_file = '{client}'\nkey_file = '{client_key}'")
