@@ -378,6 +378,12 @@ def check_logins(load: Load) -> None:
         expect_failures("unless that is allowed", load.run(retaining, broker.url, f"{args} --overwrite-retained"))
 
 
+def check_flat_out(load: Load) -> None:
+    """Mosquitto reads acknowledgements more slowly than it sends copies, and queues only 1,000."""
+    with mosquitto("allow_anonymous true") as broker:
+        expect_failures("flat out, no queue overflows", load.run("fan-out", broker.url, "--scale 0.01 --rate max --publishes 10000"))
+
+
 def check_replay(load: Load, broker: Server) -> None:
     subscriptions, topics = load.write("ann\tlab/+\nbob\tlab/#", ".tsv"), load.write("lab/door\nlab", ".txt")
     files = f"--subscriptions {subscriptions} --topics {topics}"
@@ -402,6 +408,7 @@ def main() -> None:
         with mosquitto("allow_anonymous true", "sys_interval 1") as broker:
             check_sharing(load, broker)
         check_logins(load)
+        check_flat_out(load)
 
 
 if __name__ == "__main__":

@@ -93,6 +93,8 @@ impl Client {
             nanos(started.elapsed()),
         );
 
+        shared.has_connected[self.number].store(true, Relaxed);
+
         let (kept_until, is_resumed) = (self.kept_until.take(), terms.is_resumed);
         if is_resumed {
             link.resume(std::mem::take(&mut self.session));
@@ -224,7 +226,7 @@ impl Client {
 
     fn abandon(&mut self, exchange: &mut Exchange, presence: Presence) {
         let mut tracker = self.shared.tracker.lock();
-        exchange.abandon(&self.shared, &mut tracker);
+        exchange.abandon(&mut tracker);
         tracker.set_presence(self.number, presence);
         self.session = exchange.link.take_session();
     }

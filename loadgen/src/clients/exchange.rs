@@ -17,7 +17,7 @@ use super::link::{Link, Terms};
 use super::shared::Shared;
 use crate::behavior::Behavior;
 use crate::clock::{Nanos, nanos};
-use crate::track::{Outgoing, Presence, Request, Sent, Tracker, Will};
+use crate::track::{Outgoing, Presence, Request, Sent, Tally, Tracker, Will};
 
 /// A publisher takes no more messages while it has this many bytes to write.
 const ENOUGH_OUTPUT: usize = 64 << 10;
@@ -41,7 +41,7 @@ pub(super) struct Exchange {
     unacknowledged: VecDeque<(NonZeroU16, Arc<Sent>)>,
     acks: u64,
     ack_pings: VecDeque<u64>,
-    is_unread: bool,
+
     /// A slow subscriber reads no more until then.
     busy_until: Nanos,
 }
@@ -58,7 +58,7 @@ impl Exchange {
             unacknowledged,
             acks: 0,
             ack_pings,
-            is_unread: false,
+
             busy_until: 0,
         }
     }
@@ -167,7 +167,7 @@ impl Exchange {
                         self.busy_until =
                             self.busy_until.max(now.saturating_sub(LATENESS)) + nanos(slow.gap())
                     }
-                    _ if qos != QoS::AtMostOnce => self.count_ack(shared),
+                    _ if qos != QoS::AtMostOnce => self.count_ack(&mut tracker.tally),
                     _ => {}
                 }
             }
@@ -204,8 +204,9 @@ impl Exchange {
                 self.is_subscribing = false;
             }
             Some(Event::Pong(number)) => {
-                self.ack_pings.pop_front_if(|&mut asked| asked <= number);
-                self.note_unread(shared);
+                self.change_ack_pings(&mut tracker.tally, |pings| {
+                    pings.retain(|&ping| ping > number)
+                });
             }
             Some(Event::Handled) => {}
         }
@@ -225,27 +226,24 @@ impl Exchange {
         }
     }
 
-    fn count_ack(&mut self, shared: &Shared) {
+    fn count_ack(&mut self, tally: &mut Tally) {
         self.acks += 1;
-        if self.acks.is_multiple_of(ACKS_A_PING) {
-            self.ack_pings.extend(self.link.ping());
-            self.note_unread(shared);
+        if self.acks.is_multiple_of(ACKS_A_PING)
+            && let Some(ping) = self.link.ping()
+        {
+            self.change_ack_pings(tally, |pings| pings.push_back(ping));
         }
     }
 
-    fn note_unread(&mut self, shared: &Shared) {
-        let is_unread = self.ack_pings.len() as u64 * ACKS_A_PING > shared.window.load(Relaxed);
-        match (std::mem::replace(&mut self.is_unread, is_unread), is_unread) {
-            (false, true) => shared.unread_subscribers.fetch_add(1, Relaxed),
-            (true, false) => shared.unread_subscribers.fetch_sub(1, Relaxed),
-            _ => 0,
-        };
+    fn change_ack_pings(&mut self, tally: &mut Tally, change: impl FnOnce(&mut VecDeque<u64>)) {
+        let before = self.ack_pings.len() as u64 * ACKS_A_PING;
+        change(&mut self.ack_pings);
+        tally.change_unread_acks(before, self.ack_pings.len() as u64 * ACKS_A_PING);
     }
 
     /// Gives up what the broker has not answered, since the connection is about to go.
-    pub(super) fn abandon(&mut self, shared: &Shared, tracker: &mut Tracker) {
+    pub(super) fn abandon(&mut self, tracker: &mut Tracker) {
         self.unacknowledged.drain(..).for_each(|(_, message)| tracker.withdraw(&message));
-        self.ack_pings.clear();
-        self.note_unread(shared);
+        self.change_ack_pings(&mut tracker.tally, VecDeque::clear);
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ahash::AHashMap;
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use tokio::time::timeout;
 use topicroute::QoS;
 use topicroute_cli::text::quoted;
@@ -16,6 +16,8 @@ use crate::track::{Probe, Probes};
 
 /// How many topics are looked at, or cleared, at once. Their replays fit in any broker's queue.
 const AT_ONCE: usize = 100;
+
+const SILENCE: &str = "it did not answer";
 
 /// Whose retained message a topic has.
 #[derive(Clone, Copy, PartialEq)]
@@ -71,8 +73,7 @@ impl<'a> Errand<'a> {
             (number, &shared.fleet.members[number]),
             connect,
         );
-        let (client, ack) =
-            timeout(shared.handshake_time(), dialing).await.context("it did not answer")??;
+        let (client, ack) = timeout(shared.handshake_time(), dialing).await.context(SILENCE)??;
         let qos = wire::qos_from_codec(ack.max_qos).min(QoS::AtLeastOnce);
         Ok(Self { shared, broker, client, probes: Probes::new(&shared.fleet.namespace), qos })
     }
@@ -114,7 +115,7 @@ impl<'a> Errand<'a> {
         if unknown(&holders).is_some() {
             self.until(|event| {
                 note(&mut holders, event);
-                Ok(unknown(&holders).is_none())
+                unknown(&holders).is_none()
             })
             .await?;
         }
@@ -129,34 +130,16 @@ impl<'a> Errand<'a> {
         Ok(filters().filter(|topic| holders[topic] == holder).collect())
     }
 
-    /// A few at a time, which is within any broker's Receive Maximum.
+    /// At QoS 0, which no Receive Maximum holds back. A ping then shows that the broker has read them.
     async fn delete(&mut self, topics: &[&str]) -> Result<()> {
-        for topics in topics.chunks(10) {
-            let deletion = |&topic| {
-                self.client.publish(&Message {
-                    topic,
-                    qos: self.qos,
-                    retain: true,
-                    ..Message::default()
-                })
-            };
-            let mut unanswered = topics.iter().filter_map(deletion).count();
-            let answered = |event: &Event<'_>| {
-                if let &Event::Published(_, reason) = event {
-                    ensure!(
-                        u8::from(reason) < 0x80,
-                        "it refused to delete a retained message: {reason:?}"
-                    );
-                    unanswered -= 1;
-                }
-                Ok(unanswered == 0)
-            };
-            ensure!(
-                self.qos == QoS::AtMostOnce || self.until(answered).await?,
-                "it did not answer"
-            );
+        for topic in topics {
+            self.client.publish(&Message { topic, retain: true, ..Message::default() });
         }
-        Ok(())
+        let ping = self.client.ping();
+        self.until(|event| matches!(*event, Event::Pong(pong) if pong == ping))
+            .await?
+            .then_some(())
+            .context(SILENCE)
     }
 
     /// Waits for the SUBACK, and for the replays that most brokers send before they answer a ping.
@@ -166,17 +149,17 @@ impl<'a> Errand<'a> {
             visit(event);
             has_suback |= matches!(event, Event::Subscribed(..));
             has_pong |= matches!(*event, Event::Pong(pong) if pong == ping);
-            Ok(has_suback && has_pong)
+            has_suback && has_pong
         });
-        answered.await?.then_some(()).context("it did not answer")
+        answered.await?.then_some(()).context(SILENCE)
     }
 
     /// Says whether `is_done` came true within the run's patience.
-    async fn until(&mut self, mut is_done: impl FnMut(&Event<'_>) -> Result<bool>) -> Result<bool> {
+    async fn until(&mut self, mut is_done: impl FnMut(&Event<'_>) -> bool) -> Result<bool> {
         let events = async {
             loop {
                 while let Some(event) = self.client.next_event()? {
-                    if is_done(&event)? {
+                    if is_done(&event) {
                         return Ok(true);
                     }
                 }

@@ -13,7 +13,7 @@ use super::turns::Turns;
 use super::window::Window;
 use crate::clock::{Nanos, nanos};
 use crate::run::{self, LONGEST_SLEEP, Schedule, Unsent};
-use crate::scenario::Draft;
+use crate::scenario::{Class, Draft};
 use crate::track::Outgoing;
 use crate::workload::Workload;
 
@@ -116,6 +116,8 @@ impl<'a> Pacer<'a> {
                     self.paced.planned_until = due;
                     self.note_progress(offered.is_ok(), now);
                     self.miss(u64::from(offered.is_err()), due, due);
+                } else if self.is_endless(schedule, now) {
+                    self.note_progress(false, now);
                 }
             }
         }
@@ -135,6 +137,7 @@ impl<'a> Pacer<'a> {
             Window::new(self.payload_size, &shared.tracker.lock().tally, shared.clock.now()),
             Vec::new(),
         );
+        let mut pause = POLL_EVERY;
         while self.paced.planned < schedule.phase.publishes && !self.paced.is_stalled {
             let now = shared.clock.now();
             if schedule.is_over(now) {
@@ -142,12 +145,7 @@ impl<'a> Pacer<'a> {
             }
             let mut tracker = shared.tracker.lock();
             let (size, tally) = (window.size(&tracker.tally, now), &mut tracker.tally);
-            shared.window.store(size, Relaxed);
-            let room = if shared.unread_subscribers.load(Relaxed) > 0 {
-                0
-            } else {
-                size.saturating_sub(tally.all_in_flight)
-            };
+            let room = window.room(size, tally);
             let (room, mut is_blocked) =
                 (room.min(schedule.phase.publishes - self.paced.planned) as usize, room == 0);
             for _ in 0..BATCH {
@@ -165,20 +163,23 @@ impl<'a> Pacer<'a> {
                     tally.start(turn.member);
                     batch.push(turn);
                 } else {
-                    is_blocked |= status != Status::Offline;
+                    is_blocked |= status != Status::Offline || self.is_endless(schedule, now);
                 }
             }
             drop(tracker);
             self.note_progress(!batch.is_empty() || !is_blocked, now);
+            // Each look should find about an eighth of the window free, or the looks cost more than the messages.
+            pause = if (batch.len() as u64) < size / 8 { pause * 2 } else { pause / 2 }
+                .clamp(POLL_EVERY / 2, 10 * POLL_EVERY);
             let is_full = batch.is_empty() || batch.len() == room;
             for turn in batch.drain(..) {
                 _ = self.offer_started(turn.member, turns.draft(turn)?, None);
             }
             if is_full {
-                self.sleep(POLL_EVERY);
+                self.sleep(pause);
             }
         }
-        shared.window.store(u64::MAX, Relaxed);
+
         Ok(())
     }
 
@@ -187,23 +188,19 @@ impl<'a> Pacer<'a> {
         let shared = self.shared;
         let mut window =
             Window::new(self.payload_size, &shared.tracker.lock().tally, shared.clock.now());
-        let mut is_moving = true;
-        for (member, draft) in shared.fleet.stored.iter().take_while(|_| !run::is_interrupted()) {
+        let is_stored = |(member, draft): &(usize, Draft)| {
             let size = window
                 .size(&shared.tracker.lock().tally, shared.clock.now())
                 .min(shared.mailbox_limit as u64);
-            is_moving = wait_for(
-                || (shared.tracker.lock().tally.all_in_flight + 1).saturating_sub(size),
-                shared.patience,
-            );
+            let excess = || (shared.tracker.lock().tally.all_in_flight + 1).saturating_sub(size);
             let is_free = shared.tracker.lock().may_retain(&draft.topic);
-            is_moving = is_moving && (!is_free || self.offer(*member, draft.clone(), None).is_ok());
-            if !is_moving {
-                break;
-            }
-        }
-        is_moving =
-            is_moving && wait_for(|| shared.tracker.lock().tally.all_in_flight, shared.patience);
+            !is_free
+                || (wait_for(excess, shared.patience)
+                    && self.offer(*member, draft.clone(), None).is_ok())
+        };
+        let is_moving =
+            shared.fleet.stored.iter().take_while(|_| !run::is_interrupted()).all(is_stored)
+                && wait_for(|| shared.tracker.lock().tally.all_in_flight, shared.patience);
         ensure!(is_moving, "it made no progress with the retained messages");
         Ok(())
     }
@@ -234,6 +231,12 @@ impl<'a> Pacer<'a> {
             self.paced.planned_until = last_due;
             self.paced.unsent.add(count, first_due, last_due);
         }
+    }
+
+    /// Whether only more messages can end the phase, and no stage is left to bring an offline client in.
+    fn is_endless(&self, schedule: &Schedule, now: Nanos) -> bool {
+        let is_past = |class: &Class| nanos(class.conduct.stages.length()) < now - schedule.started;
+        schedule.phase.duration == Duration::MAX && self.shared.fleet.classes.iter().all(is_past)
     }
 
     fn note_progress(&mut self, has_moved: bool, now: Nanos) {

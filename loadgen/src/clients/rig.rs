@@ -23,7 +23,7 @@ use crate::check::Latencies;
 use crate::clock::Clock;
 use crate::memory::Usage;
 use crate::run::{self, DistinctTopics, Driven, Phase, Progress, Rig, Schedule, Settings, Silence};
-use crate::scenario::Fleet;
+use crate::scenario::{Fleet, Member};
 use crate::track::Tracker;
 use crate::workload::Workload;
 
@@ -210,7 +210,7 @@ impl<'a> Clients<'a> {
                 .push(format!("it left {} unfinished", counted(tally.all_in_flight, "handshake")));
         }
         if paced.is_stalled && troubles.is_empty() && tally.faults().lost == 0 {
-            troubles.push(format!("it took no message for {:?}", shared.patience));
+            troubles.push(format!("no message could be published for {:?}", shared.patience));
         }
         troubles.iter().map(|trouble| format!("{}: {trouble}", shared.place.name())).collect()
     }
@@ -361,7 +361,12 @@ impl Rig for Clients<'_> {
 /// Takes the run's retained messages and sessions off the broker.
 impl Drop for Clients<'_> {
     fn drop(&mut self) {
-        if self.running.is_empty() {
+        let shared = Arc::clone(&self.shared);
+        let has_connected = |member: usize| shared.has_connected[member].load(Relaxed);
+        let is_used = Vec::from_iter(
+            shared.fleet.classes.iter().map(|class| class.members.clone().any(has_connected)),
+        );
+        if !is_used.contains(&true) {
             return;
         }
         note!("Disconnecting");
@@ -374,9 +379,10 @@ impl Drop for Clients<'_> {
         let (fleet, is_remote, mut failures) =
             (self.fleet(), self.shared.place.broker().is_some(), Vec::new());
         let has_left_something = |member: usize| {
-            is_remote
-                && (fleet.class_of(member).conduct.session_expiry > 0
-                    || !fleet.members[member].retained_topics.is_empty())
+            let Member { class, retained_topics, .. } = &fleet.members[member];
+            let has_session =
+                has_connected(member) && fleet.classes[*class].conduct.session_expiry > 0;
+            is_remote && (has_session || (is_used[*class] && !retained_topics.is_empty()))
         };
         _ = self.for_each(
             "Cleaning up",

@@ -31,6 +31,7 @@ pub(super) struct Shared {
     pub(super) connectors: Vec<Connector>,
     pub(super) mailboxes: Box<[Mailbox]>,
     pub(super) mailbox_limit: usize,
+    pub(super) has_connected: Box<[AtomicBool]>,
     pub(super) tracker: Mutex<Tracker>,
     /// For responses.
     pub(super) drafter: Mutex<Drafter>,
@@ -45,10 +46,6 @@ pub(super) struct Shared {
     /// Clients that are on their way back, and the last reason that one could not get in.
     pub(super) returning: AtomicUsize,
     pub(super) last_refusal: Mutex<Option<String>>,
-    /// Flat out, the most messages in flight, and how many subscribers have more acknowledgements
-    /// than that which the broker has not read.
-    pub(super) window: AtomicU64,
-    pub(super) unread_subscribers: AtomicUsize,
     /// Whether a publisher has had to wait for our own limit on unacknowledged publishes.
     pub(super) has_waited_on_us: AtomicBool,
     /// A template that gave an invalid topic.
@@ -78,8 +75,7 @@ impl Shared {
             last_sent: 0.into(),
             returning: 0.into(),
             last_refusal: Mutex::new(None),
-            window: u64::MAX.into(),
-            unread_subscribers: 0.into(),
+            has_connected: fleet.members.iter().map(|_| false.into()).collect(),
             has_waited_on_us: false.into(),
             failure: OnceLock::new(),
             fleet,

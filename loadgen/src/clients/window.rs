@@ -15,6 +15,10 @@ const GAIN: f64 = 1.5;
 /// The most bytes in copies that are under way.
 const MOST_BYTES: f64 = (256 << 20) as f64;
 
+/// The least latency has to be seen before there is a queue. So the window opens from one message,
+/// by one for each that finishes, and by one more in this time.
+const OPENING: Nanos = 1_000_000;
+
 const SHORTEST_SAMPLE: Nanos = 10_000_000;
 
 /// With a median latency under this many times the least, the broker had hardly any queue.
@@ -23,6 +27,7 @@ const IDLE_BROKER: f64 = 1.2;
 pub(super) struct Window {
     payload_size: f64,
 
+    started: Nanos,
     /// When the rate was last taken, and how many had finished then.
     sample: (Nanos, u64),
     on_the_path: f64,
@@ -30,7 +35,12 @@ pub(super) struct Window {
 
 impl Window {
     pub(super) fn new(payload_size: usize, tally: &Tally, now: Nanos) -> Self {
-        Self { payload_size: payload_size as f64, sample: (now, tally.finished), on_the_path: 0.0 }
+        Self {
+            payload_size: payload_size as f64,
+            started: now,
+            sample: (now, tally.finished),
+            on_the_path: 0.0,
+        }
     }
 
     pub(super) fn size(&mut self, tally: &Tally, now: Nanos) -> u64 {
@@ -46,8 +56,15 @@ impl Window {
             0 => tally.classes.iter().map(|class| class.figures.clients).sum::<usize>() as f64,
             publishes => 1.0 + counts.matches as f64 / publishes as f64,
         };
-        (QUEUED + GAIN * self.on_the_path).min(MOST_BYTES / self.payload_size / copies).max(1.0)
-            as u64
+        let size = (QUEUED + GAIN * self.on_the_path).min(MOST_BYTES / self.payload_size / copies);
+        (size as u64).clamp(1, 1 + tally.finished + (now - self.started) / OPENING)
+    }
+
+    /// How many more messages fit in a window of `size`. A broker keeps a copy queued until it has read
+    /// its acknowledgement, so those count too, beyond what the path holds.
+    pub(super) fn room(&self, size: u64, tally: &Tally) -> u64 {
+        let unread = tally.most_unread_acks().saturating_sub((GAIN * self.on_the_path) as u64);
+        size.saturating_sub(tally.all_in_flight + unread)
     }
 }
 

@@ -114,7 +114,8 @@ impl<'a, R: Rig> Monitor<'a, R> {
 
     /// Call it after a last tick.
     pub(super) fn finish(mut self, phase: Phase, driven: Driven) -> Outcome {
-        exposition::faults(&self.exposed, &driven.faults);
+        exposition::count(&self.exposed, &driven.counts, 0, memory::resident());
+        exposition::faults(&driven.counts, &driven.faults);
         self.time_unsent(&driven);
         let since_start = |time: Nanos| time.saturating_sub(self.started);
         let elapsed = since_start(driven.stopped.max(driven.last_receipt));

@@ -77,6 +77,8 @@ pub(super) fn run(
     let least = FEWEST_MESSAGES / plan.phase.duration.as_secs_f64();
     let (mut search, mut steps) =
         (Search { start: flat_out_rate, least, held: None, failed: None }, Vec::new());
+    // Those of the lowest rate that failed say whose limit it is.
+    let mut cautions = Vec::new();
     while let Some(rate) = search.next().filter(|_| failures.is_empty() && !is_interrupted()) {
         let outcome = conductor.play("Sweeping", Phase { rate: Some(rate), ..plan.phase })?;
         failures = fatal(&outcome);
@@ -89,6 +91,12 @@ pub(super) fn run(
             .unwrap_or_else(|| format!("holds, p99 {:.1?}", p99.unwrap_or_default()));
         note!("{:>12} a second: {verdict}", HumanCount(rate.round() as u64).to_string());
         search.learn(rate, shortfall.is_none());
+        if shortfall.is_some() {
+            let at = HumanCount(rate.round() as u64);
+            cautions = Vec::from_iter(
+                outcome.driven.cautions.iter().map(|it| format!("At {at} a second: {it}")),
+            );
+        }
         steps.push(Step {
             requested_rate: rate,
             achieved_rate: outcome.achieved_rate(),
@@ -99,6 +107,7 @@ pub(super) fn run(
             measured = outcome;
         }
     }
+    measured.driven.cautions.extend(cautions.into_iter().filter(|_| search.held.is_some()));
     if search.held.is_none() && failures.is_empty() {
         let cause = if is_interrupted() {
             "interrupted before any rate held"

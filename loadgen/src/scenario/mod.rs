@@ -20,7 +20,7 @@ mod template;
 pub use self::built_in::Scenario;
 pub(crate) use self::devices::Conduct;
 pub(crate) use self::enlist::Defaults;
-pub(crate) use self::fleet::{Content, Drafter, Fleet, Member};
+pub(crate) use self::fleet::{Class, Content, Drafter, Fleet, Member};
 pub(crate) use self::message::{Body, Draft};
 pub(crate) use self::namespace::Namespace;
 pub(crate) use self::recipe::Recipe;

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ahash::AHashSet;
 use toml::Spanned;
 use topicroute::QoS;
 use topicroute_cli::document::{Document, InputError};
@@ -111,7 +112,13 @@ impl Recipe {
         let retained = file.retained.iter().map(|it| topics(&it.template, 1.0, 0));
         let subscribers =
             file.subscribers.iter().map(|it| Subscribers::read(it, &parts, &document));
-        let subscribers: Vec<_> = subscribers.collect::<Result<_, _>>()?;
+        let mut subscribers: Vec<_> = subscribers.collect::<Result<_, _>>()?;
+        let mut names = AHashSet::from_iter(devices.iter().map(|it| it.name.clone()));
+        for (number, Subscribers { name, .. }) in (1..).zip(&mut subscribers) {
+            if !names.insert(name.clone()) {
+                *name += &format!(" (table {number})");
+            }
+        }
         let (topics, retained) =
             (published.collect::<Result<_, _>>()?, retained.collect::<Result<_, _>>()?);
         let uncounted = subscribers.iter().filter(|it| it.count.is_none());

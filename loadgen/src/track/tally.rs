@@ -1,5 +1,6 @@
 //! The counts and times of a phase, in all and for each class.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
 use hdrhistogram::Histogram;
@@ -83,6 +84,8 @@ pub(crate) struct Tally {
     pub(crate) all_in_flight: u64,
     /// Those that no longer are, in the whole run.
     pub(crate) finished: u64,
+    /// How many subscribers have each number of acknowledgements that the broker may not have read.
+    unread_acks: BTreeMap<u64, u32>,
 }
 
 impl Tally {
@@ -119,6 +122,7 @@ impl Tally {
             in_flight: vec![0; fleet.members.len()],
             all_in_flight: 0,
             finished: 0,
+            unread_acks: BTreeMap::new(),
         }
     }
 
@@ -136,6 +140,18 @@ impl Tally {
         self.in_flight[member] -= 1;
         self.all_in_flight -= 1;
         self.finished += 1;
+    }
+
+    pub(crate) fn change_unread_acks(&mut self, before: u64, now: u64) {
+        if now > 0 {
+            *self.unread_acks.entry(now).or_default() += 1;
+        }
+        self.unread_acks.entry(before).and_modify(|subscribers| *subscribers -= 1);
+        self.unread_acks.retain(|_, subscribers| *subscribers > 0);
+    }
+
+    pub(crate) fn most_unread_acks(&self) -> u64 {
+        self.unread_acks.last_key_value().map_or(0, |(&acks, _)| acks)
     }
 
     /// Strikes off one of the things that `message` awaits.

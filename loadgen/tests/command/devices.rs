@@ -73,6 +73,19 @@ fn stages_change_the_rate_and_who_is_connected() {
 }
 
 #[test]
+fn a_count_that_nobody_is_left_to_publish_ends_the_run() {
+    let scenario = "[[devices]]\nname = 'd'\ncount = 2\nfilters = ['a']\npublish = [{ topic = 'a', rate = 50 }]\n\
+                    stages = [{ hold = '100ms' }, { ramp = '0s', to = 0 }]";
+    for rate in ["100", "max"] {
+        let found = any_report(&run(
+            scenario,
+            &format!("--publishes 999999999 --rate {rate} --patience 1s --json -"),
+        ));
+        assert!(found["failures"].to_string().contains("no message could be published"), "{found}");
+    }
+}
+
+#[test]
 fn poisson_arrivals_keep_their_mean_and_follow_the_seed() {
     let scenario = PUMPS.replace("rate = 10,", "rate = 500, arrivals = 'poisson',");
     let planned = |seed| {
