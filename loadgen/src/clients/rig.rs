@@ -218,7 +218,10 @@ impl<'a> Clients<'a> {
     /// Where the load generator held the phase back, or kept away from others' topics.
     fn cautions(&self, tracker: &Tracker, phase: &PhaseState, schedule: &Schedule) -> Vec<String> {
         let length = Duration::from_nanos(phase.paced.stopped.saturating_sub(schedule.started));
-        let busy = phase.busy.div_duration_f64(length).min(1.0);
+        // The clients go on working until the last receipt.
+        let working =
+            phase.paced.stopped.max(tracker.tally.last_receipt).saturating_sub(schedule.started);
+        let busy = phase.busy.div_duration_f64(Duration::from_nanos(working)).min(1.0);
         let is_pacer_busy = phase.paced.slept.div_duration_f64(length) < 1.0 - SATURATED;
         let medians = tracker
             .tally

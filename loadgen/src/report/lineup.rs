@@ -6,6 +6,7 @@ use maud::{Markup, html};
 use serde::Serialize;
 use topicroute_cli::text::{counted, escaped};
 
+use super::figures::count;
 use super::html::page;
 use super::measures::Kind;
 use super::model::{Report, VERSION};
@@ -117,8 +118,8 @@ impl Lineup {
         let connections = self.first().more.broker.as_ref().map_or(0, |it| it.connections);
         let rounds = counted(self.brokers[0].runs.len(), "round");
         format!(
-            "median and range of {rounds}, {}{}",
-            counted(connections, "connection"),
+            "median and range of {rounds}, {} connections{}",
+            count(connections as f64),
             String::from_iter(conditions)
         )
     }
@@ -134,13 +135,19 @@ impl Lineup {
         }))
     }
 
-    /// Each broker's, from the round that has the most.
+    /// Each broker's, from the round that has the most. One that all have stands once.
     fn cautions(&self) -> Vec<String> {
-        let cautions = self.brokers.iter().flat_map(|Entrant { url, runs, .. }| {
-            let most = runs.iter().map(Report::cautions).max_by_key(Vec::len).unwrap_or_default();
-            most.into_iter().map(move |caution| format!("{url}: {caution}"))
+        let each = self.brokers.iter().map(|it| {
+            it.runs.iter().map(Report::cautions).max_by_key(Vec::len).unwrap_or_default()
         });
-        cautions.collect()
+        let (each, mut cautions) = (Vec::from_iter(each), Vec::new());
+        let is_common = |caution: &str| each.iter().all(|others| others.contains(&caution));
+        cautions.extend(each[0].iter().filter(|it| is_common(it)).map(ToString::to_string));
+        for (Entrant { url, .. }, own) in self.brokers.iter().zip(&each) {
+            cautions
+                .extend(own.iter().filter(|it| !is_common(it)).map(|it| format!("{url}: {it}")));
+        }
+        cautions
     }
 
     pub(crate) fn page(&self) -> String {

@@ -6,7 +6,7 @@ use maud::{Markup, Render, html};
 use topicroute_cli::text::escaped;
 
 /// In a terminal, the columns that do not fit in this many characters go in a further table.
-const WIDTH: usize = 120;
+const WIDTH: usize = 160;
 
 /// A heading, and each row's label with its cell, if it has one.
 pub(super) type Column = (String, Vec<(String, Option<String>)>);

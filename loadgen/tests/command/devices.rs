@@ -115,7 +115,7 @@ fn logins_are_read_as_people_save_them_and_name_their_devices() {
     for logins in [
         "username,password\nann,sesame\n\"b,b\",\"se,\"\"same\"\n",
         "\u{feff}Our devices;;\r\n\r\nPassword;Note;Client ID;User name\r\nsesame;x;ann;u\r\n;;;\r\nsesame;;b,b;u",
-        "client_id\tnote\nann\nb,b",
+        "client_id\tnote\nann\t\nb,b\t",
     ] {
         expect(
             &report(&with(logins, "--publishes 6 --rate max --json -")),
@@ -125,6 +125,8 @@ fn logins_are_read_as_people_save_them_and_name_their_devices() {
     for (logins, args, cause) in [
         ("ann,sesame\n", "", "l.csv: expected a header"),
         ("username,password\nann,ses,sesame\n", "", "l.csv:2: more cells"),
+        ("username,password\nann,sesame\n```", "", "l.csv:3: the row has no columns"),
+        ("username,password\nann,\"ses\name\"", "", "l.csv:2: a quote is not closed"),
         ("username,password\n,sesame\n", "", "l.csv:2: the row has neither"),
         ("username,password\nann,sesame\n", "--scale 2", "has 2 devices, and its file has only 1"),
         ("client_id,user\nann,a\nann,b\n", "", "as does another"),

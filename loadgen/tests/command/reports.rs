@@ -5,6 +5,7 @@ use super::*;
 /// Reports that users may have stored.
 const MINIMAL: &str = include_str!("../samples/report-1-minimal.json");
 const FULL: &str = include_str!("../samples/report-1.json");
+const BROKER_SWEEP: &str = include_str!("../samples/report-1-broker-sweep.json");
 
 fn compare(before: &str, after: &str) -> Output {
     compare_with(before, after, "")
@@ -93,6 +94,18 @@ fn compare_gates_on_what_is_beyond_its_tolerance() {
         judged(&[faster, ("\"failures\": []", "\"failures\": [\"3 lost\"]")], "").1,
         json!(["B failed: 3 lost"])
     );
+}
+
+#[test]
+fn a_version_1_report_of_a_sweep_on_a_broker_opens() {
+    let comparison = any_report(&compare_with(BROKER_SWEEP, BROKER_SWEEP, "--json -"));
+    let stored: Value = serde_json::from_str(BROKER_SWEEP).unwrap();
+    expect(&comparison, json!({"failures": [], "differences": []}));
+    expect(
+        &comparison["measures"][0],
+        json!({"name": "highest rate", "b": stored["sweep"]["highest_rate"]}),
+    );
+    assert!(stdout(&compare(FULL, BROKER_SWEEP)).contains("-> mqtt://127.0.0.1:"));
 }
 
 #[test]

@@ -64,10 +64,13 @@ impl<'de> Visitor<'de> for &mut Details {
             match (&*key, value) {
                 ("tst", value) => self.time = time(&value),
                 ("qos", value) => {
-                    self.qos = value.as_u64().filter(|&qos| qos <= 2).map(|qos| qos as u8)
+                    self.qos =
+                        number(&value).filter(|qos| (0.0..=2.0).contains(qos)).map(|qos| qos as u8)
                 }
-                ("retain", value) => self.is_retained = value == 1 || value == true,
-                ("payloadlen", value) => self.payload_size = value.as_u64(),
+                ("retain", value) => {
+                    self.is_retained = number(&value) == Some(1.0) || value == true
+                }
+                ("payloadlen", value) => self.payload_size = number(&value).map(|size| size as u64),
                 ("payload", Value::String(text)) => {
                     _ = self.payload_size.get_or_insert(text.len() as u64)
                 }
@@ -78,12 +81,17 @@ impl<'de> Visitor<'de> for &mut Details {
     }
 }
 
+fn number(value: &Value) -> Option<f64> {
+    value.as_f64().or_else(|| value.as_str()?.parse().ok())
+}
+
 /// Mosquitto 1 writes whole seconds. Mosquitto 2 writes a local time, whose offset is left out here.
 fn time(value: &Value) -> Option<Duration> {
     const WHOLE_SECONDS: usize = "2026-01-31T12:00:00".len();
-    let Value::String(text) = value else {
-        return Duration::try_from_secs_f64(value.as_f64()?).ok();
-    };
+    if let Some(seconds) = number(value) {
+        return Duration::try_from_secs_f64(seconds).ok();
+    }
+    let text = value.as_str()?;
     let offset =
         text.get(WHOLE_SECONDS..)?.trim_start_matches(|c: char| c == '.' || c.is_ascii_digit());
     humantime::parse_rfc3339_weak(text.strip_suffix(offset)?).ok()?.duration_since(UNIX_EPOCH).ok()

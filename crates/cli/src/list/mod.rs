@@ -25,6 +25,8 @@ use crate::text::quoted;
 const MOST_ROWS: usize = 100_000_000;
 const MOST_BYTES: u64 = 4 << 30;
 
+const OPEN_QUOTE: &str = "a quote is not closed; a cell cannot go on in the next line";
+
 /// Reads rows of a subscriber, a filter and perhaps a QoS, or of a filter alone, or the columns
 /// that a header names. `visit` gets each one's line too.
 pub fn subscriptions(
@@ -75,18 +77,21 @@ pub fn subscriptions(
     Ok(warnings)
 }
 
+fn is_open(cell: &str) -> bool {
+    cell.starts_with('"') && cell.matches('"').count() == 1
+}
+
 /// A row's subscriber and filter.
 fn subscription<'a>(
     cells: &'a Cells<'_>,
     header: Option<Columns>,
 ) -> Result<(Option<&'a str>, &'a str), String> {
-    const OPEN_QUOTE: &str = "a quote is not closed; a cell cannot go on in the next line";
     const TOO_WIDE: &str =
         "more cells than the header has; put a filter with a separator in quotes";
     const NO_HEADER: &str = "expected a subscriber, a filter and perhaps a QoS of 0, 1 or 2; \
                              other columns need a header";
     let cell = |at: usize| cells.get(at).map_or("", |cell| cell);
-    let is_open = |cell: &str| cell.starts_with('"') && cell.matches('"').count() == 1;
+
     match (header, &cells[..]) {
         (Some(_), [.., last]) if is_open(last) => Err(OPEN_QUOTE.to_owned()),
         (_, [filter]) => Ok((None, filter)),
@@ -132,12 +137,17 @@ pub fn named_columns<const N: usize>(
         }
     };
     while advance(lines)? {
-        let cells = cells(lines.row().map_err(|cause| lines.error(cause))?, separator);
+        let row = lines.row().map_err(|cause| lines.error(cause))?;
+        let cells = cells(row, separator);
         let cell = |place: Option<usize>| {
             cells.get(place?).filter(|cell| !cell.is_empty()).map(ToString::to_string)
         };
         let taken = match cells.len() {
             0 => Ok(()),
+            _ if row.matches('"').count() % 2 == 1 && cells.iter().any(|cell| is_open(cell)) => {
+                Err(OPEN_QUOTE)
+            }
+            _ if width > 1 && !row.contains(separator) => Err("the row has no columns"),
             count if count > width => {
                 Err("more cells than the header has; put a cell with a separator in quotes")
             }
