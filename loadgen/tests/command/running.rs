@@ -209,7 +209,7 @@ fn a_missed_threshold_exits_1_and_still_reports() {
 
 #[test]
 fn subscribers_with_behaviors_keep_the_counts_straight() {
-    for (habit, key) in [
+    for (behavior, key) in [
         ("slow = { rate = 50, inbox = 5 }", "dropped"),
         ("slow = { rate = 50, inbox = 5, overflow = 'keep-latest' }", "dropped"),
         ("churn = { every = '10ms', away = '3ms' }", "replays"),
@@ -218,12 +218,12 @@ fn subscribers_with_behaviors_keep_the_counts_straight() {
     ] {
         let scenario = format!(
             "retained = [{{ template = 'feed/{{n}}' }}]\n{FEEDS}\n[[subscribers]]\nfilters = ['$share/g/#']\n\
-             [[subscribers]]\ncount = 5\nfilters = ['feed/+', 'feed/{{n}}', '$share/g/#']\n{habit}"
+             [[subscribers]]\ncount = 5\nfilters = ['feed/+', 'feed/{{n}}', '$share/g/#']\n{behavior}"
         );
         let report =
             report(&run(&scenario, "--rate 20000 --publishes 10000 --qos 1 --threads 2 --json -"));
-        assert!(number(&report, key) > 0.0, "{habit}");
-        if habit.contains("resume") {
+        assert!(number(&report, key) > 0.0, "{behavior}");
+        if behavior.contains("resume") {
             expect(&report, json!({"deliveries": 70_000, "dropped": 0}));
         }
     }

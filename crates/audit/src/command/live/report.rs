@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 use topicroute::SubscriptionFilterBuf;
-use topicroute_cli::text::{counted, escaped};
+use topicroute_cli::text::counted;
 use topicroute_wire::Version;
 
 use super::answer::Answer;
