@@ -381,7 +381,9 @@ def check_logins(load: Load) -> None:
 def check_flat_out(load: Load) -> None:
     """Mosquitto reads acknowledgements more slowly than it sends copies, and queues only 1,000."""
     with mosquitto("allow_anonymous true") as broker:
-        expect_failures("flat out, no queue overflows", load.run("fan-out", broker.url, "--scale 0.01 --rate max --publishes 10000"))
+        for qos in [1, 2]:
+            report = load.run("fan-out", broker.url, f"--scale 0.01 --rate max --publishes 10000 --qos {qos} --protocol {'5' if qos == 1 else '3.1.1'}")
+            expect_failures(f"flat out at QoS {qos}, no queue overflows", report)
 
 
 def check_replay(load: Load, broker: Server) -> None:

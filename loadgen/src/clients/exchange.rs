@@ -29,6 +29,9 @@ const TURN: usize = 256;
 /// this many a subscriber pings, and the answer shows that they have been read.
 const ACKS_A_PING: u64 = 256;
 
+/// A ping's number, and whether it follows PUBRECs. Their PUBCOMPs then need one more.
+type AckPing = (u64, bool);
+
 /// A slow reader's timer is late by a little each time. It makes up for this much.
 const LATENESS: Nanos = 20_000_000;
 
@@ -40,7 +43,7 @@ pub(super) struct Exchange {
     pub(super) is_subscribing: bool,
     unacknowledged: VecDeque<(NonZeroU16, Arc<Sent>)>,
     acks: u64,
-    ack_pings: VecDeque<u64>,
+    ack_pings: VecDeque<AckPing>,
 
     /// A slow subscriber reads no more until then.
     busy_until: Nanos,
@@ -167,7 +170,7 @@ impl Exchange {
                         self.busy_until =
                             self.busy_until.max(now.saturating_sub(LATENESS)) + nanos(slow.gap())
                     }
-                    _ if qos != QoS::AtMostOnce => self.count_ack(&mut tracker.tally),
+                    _ if qos != QoS::AtMostOnce => self.count_ack(qos, &mut tracker.tally),
                     _ => {}
                 }
             }
@@ -204,8 +207,13 @@ impl Exchange {
                 self.is_subscribing = false;
             }
             Some(Event::Pong(number)) => {
+                let answered = self.ack_pings.iter().take_while(|&&(ping, _)| ping <= number);
+                let again =
+                    answered.filter(|(_, is_halfway)| *is_halfway).filter_map(|_| self.link.ping());
+                let again = Vec::from_iter(again.map(|ping| (ping, false)));
                 self.change_ack_pings(&mut tracker.tally, |pings| {
-                    pings.retain(|&ping| ping > number)
+                    pings.retain(|&(ping, _)| ping > number);
+                    pings.extend(again);
                 });
             }
             Some(Event::Handled) => {}
@@ -226,16 +234,16 @@ impl Exchange {
         }
     }
 
-    fn count_ack(&mut self, tally: &mut Tally) {
+    fn count_ack(&mut self, qos: QoS, tally: &mut Tally) {
         self.acks += 1;
         if self.acks.is_multiple_of(ACKS_A_PING)
             && let Some(ping) = self.link.ping()
         {
-            self.change_ack_pings(tally, |pings| pings.push_back(ping));
+            self.change_ack_pings(tally, |pings| pings.push_back((ping, qos == QoS::ExactlyOnce)));
         }
     }
 
-    fn change_ack_pings(&mut self, tally: &mut Tally, change: impl FnOnce(&mut VecDeque<u64>)) {
+    fn change_ack_pings(&mut self, tally: &mut Tally, change: impl FnOnce(&mut VecDeque<AckPing>)) {
         let before = self.ack_pings.len() as u64 * ACKS_A_PING;
         change(&mut self.ack_pings);
         tally.change_unread_acks(before, self.ack_pings.len() as u64 * ACKS_A_PING);
