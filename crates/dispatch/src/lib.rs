@@ -49,10 +49,11 @@ pub use types::delivery::{Delivery, Receipt};
 pub use types::error::{
     HandBackError, HandBackErrorKind, OpenError, PublishError, SessionEnded, SubscribeError,
 };
+pub use types::identity::Identity;
 pub use types::keys::{Detached, SessionKey};
 pub use types::message::{Audience, Message, MessageParts, Payload, QoS};
 pub use types::options::{Overflow, SessionOptions};
-pub use types::policy::{DeliveryRequest, DollarPolicy, PublishRequest, SubscribeRequest};
+pub use types::policy::{DeliveryRequest, DollarPolicy, PublishRequest, Revoked, SubscribeRequest};
 pub use types::published::{Published, Recipient};
 pub use types::saved::{SavedCopy, SavedMessage, SavedReplay, SavedSession};
 pub use types::stats::{DropReason, RouterStats};

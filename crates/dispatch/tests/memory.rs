@@ -21,12 +21,34 @@ fn hasty_clock() -> impl Fn() -> Instant + Send + Sync + 'static {
 /// The bytes in use once the router has done its upkeep.
 fn settled_bytes(router: &Router<&'static str>) -> isize {
     (0..100).for_each(|_| router.maintain());
+    bytes_in_use()
+}
+
+fn bytes_in_use() -> isize {
     let stats = ALLOCATOR.stats();
     stats.bytes_allocated as isize - stats.bytes_deallocated as isize
 }
 
+fn a_router_with_one_session_is_small() {
+    let before = bytes_in_use();
+    let router = Router::builder().metrics_label("tenant", "acme").build();
+    let mut session = router.open("pump", SessionOptions::new().principal("acme")).unwrap();
+    for text in ["plant/+/cmd", "$share/g/jobs/#"] {
+        session
+            .subscribe(SubscriptionFilter::new(text).unwrap(), SubscriptionOptions::new())
+            .unwrap();
+    }
+    let message = Message::new(TopicName::new("plant/1/cmd").unwrap(), "on").retain(true);
+    router.publish(message).unwrap();
+    assert!(session.try_recv().unwrap().is_some());
+    let used = settled_bytes(&router) - before;
+    println!("a router with one session: {used} bytes");
+    assert!(used <= 64 << 10);
+}
+
 #[test]
 fn ended_sessions_and_drained_inboxes_give_their_memory_back() {
+    a_router_with_one_session_is_small();
     let router = Router::builder().clock(hasty_clock()).build();
     let options = SubscriptionOptions::new().qos(QoS::AtLeastOnce);
     let holding = SessionOptions::new().hold_until_settled(true);

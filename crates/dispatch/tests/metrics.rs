@@ -90,6 +90,25 @@ fn metrics_follow_the_stats_and_the_clock_and_are_all_documented() {
     metrics::with_local_recorder(&recorder, || drop((session, router)));
     assert_eq!(value("subscriptions"), 0.0, "a dropped router leaves the gauges");
 
+    metrics::with_local_recorder(&recorder, || {
+        let tenant =
+            |name| Router::builder().metrics_label("tenant", name).sample_one_in(1).build();
+        let routers = ["a", "a", "b\"\n"].map(tenant);
+        for router in &routers {
+            router.open("id", SessionOptions::new()).unwrap().detach().unwrap();
+            router.publish(message("feed")).unwrap();
+            router.maintain();
+        }
+        for name in ["sessions", "publishes_total", "fanout_size_count"] {
+            assert_eq!(value(&format!(r#"{name}{{tenant="a"}}"#)), 2.0);
+            assert_eq!(value(&format!(r#"{name}{{tenant="b\"\n"}}"#)), 1.0);
+        }
+        assert_eq!(
+            (value("sessions"), value(r#"dropped_total{tenant="a",reason="expired"}"#)),
+            (0.0, 0.0)
+        );
+    });
+
     let page = recorder.handle().render();
     let docs =
         std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/metrics.md"))

@@ -269,8 +269,8 @@ impl<'a, P> Effects<'a, P> {
             self.call(|| drop(value));
         }
         if !timed.is_empty() {
-            let now = self.time.nanos(self.read_clock());
-            self.call(|| metrics::record_receipts(now, &timed));
+            let (now, labels) = (self.time.nanos(self.read_clock()), &self.tally.labels);
+            self.call(|| metrics::record_receipts(labels, now, &timed));
         }
     }
 }

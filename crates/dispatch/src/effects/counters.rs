@@ -8,6 +8,7 @@ use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 use topicroute_trie::CacheStats;
 
+use super::metrics::Labels;
 use super::unmatched::RecentTopics;
 use crate::types::error::PublishError;
 use crate::types::stats::{DropReason, RouterStats};
@@ -34,6 +35,8 @@ impl Counter {
 
 #[derive(Default)]
 pub(crate) struct Tally {
+    /// The router's, for the histograms.
+    pub(crate) labels: Labels,
     pub(crate) publishes: Counter,
     pub(crate) published_bytes: Counter,
     pub(crate) unmatched: Counter,
@@ -77,14 +80,19 @@ impl Tally {
 }
 
 /// A tally for each [thread number](super::thread_number), made when it is first used.
-#[derive(Default)]
-pub(crate) struct Counters(boxcar::Vec<OnceLock<Box<CachePadded<Tally>>>>);
+pub(crate) struct Counters {
+    tallies: boxcar::Vec<OnceLock<Box<CachePadded<Tally>>>>,
+    pub(crate) labels: Labels,
+}
 
 impl Counters {
+    pub(crate) fn new(labels: Labels) -> Self {
+        Self { tallies: boxcar::Vec::new(), labels }
+    }
     /// The counts of the thread that has this number now.
     #[inline]
     pub(crate) fn of_thread(&self, number: usize) -> &Tally {
-        let Some(tally) = self.0.get(number).and_then(OnceLock::get) else {
+        let Some(tally) = self.tallies.get(number).and_then(OnceLock::get) else {
             return self.add(number);
         };
         tally
@@ -92,10 +100,11 @@ impl Counters {
 
     #[cold]
     fn add(&self, number: usize) -> &Tally {
+        let new = || Box::new(Tally { labels: self.labels.clone(), ..Tally::default() }.into());
         loop {
-            match self.0.get(number) {
-                Some(tally) => return tally.get_or_init(Box::default),
-                None if self.0.count() <= number => _ = self.0.push(OnceLock::new()),
+            match self.tallies.get(number) {
+                Some(tally) => return tally.get_or_init(new),
+                None if self.tallies.count() <= number => _ = self.tallies.push(OnceLock::new()),
                 // Another thread is half way through pushing it.
                 None => std::thread::yield_now(),
             }
@@ -103,7 +112,7 @@ impl Counters {
     }
 
     pub(crate) fn all(&self) -> impl Iterator<Item = &Tally> {
-        self.0.iter().filter_map(|(_, tally)| tally.get()).map(|tally| &***tally)
+        self.tallies.iter().filter_map(|(_, tally)| tally.get()).map(|tally| &***tally)
     }
 
     fn sum(&self, pick: impl Fn(&Tally) -> &Counter) -> u64 {

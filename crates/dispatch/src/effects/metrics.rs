@@ -1,10 +1,12 @@
 //! What the router reports through the [`metrics`](https://docs.rs/metrics) facade.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ::metrics::Unit::{Bytes, Count, Seconds};
 use ::metrics::{
-    Unit, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram,
+    Label, Unit, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram,
 };
 use parking_lot::Mutex;
 
@@ -36,6 +38,9 @@ pub const HISTOGRAM_BUCKETS: &[(&str, &[f64])] = &[
     (FANOUT, &[0.0, 1.0, 2.0, 5.0, 10.0, 25.0, 50.0, 100.0, 250.0, 1e3, 1e4, 1e5, 1e6]),
     (INBOX_DEPTH, &[1.0, 2.0, 4.0, 16.0, 64.0, 256.0, 1024.0, 4096.0, 16_384.0, 65_536.0]),
 ];
+
+/// What all of one router's metrics carry.
+pub(crate) type Labels = Arc<[Label]>;
 
 /// A metric's name, its unit, its help, and where the stats have it.
 type Reading<T> = (&'static str, Unit, &'static str, fn(&RouterStats) -> T);
@@ -110,6 +115,7 @@ const GAUGES: &[Reading<usize>] = &[
 
 /// The change from one reading of a router's stats to the next, ready for the recorder.
 pub(crate) struct Report {
+    labels: Labels,
     before: RouterStats,
     now: RouterStats,
     gauges: [u128; GAUGES.len()],
@@ -117,27 +123,32 @@ pub(crate) struct Report {
 
 impl Report {
     /// One router's reports must be made in order. They may be sent in any.
-    pub(crate) fn new(before: RouterStats, now: RouterStats) -> Self {
-        Self { gauges: move_gauges(&before, &now), before, now }
+    pub(crate) fn new(labels: &Labels, before: RouterStats, now: RouterStats) -> Self {
+        Self { labels: labels.clone(), gauges: move_gauges(labels, &before, &now), before, now }
     }
 
     /// For a router that is being dropped: takes its share back out of the gauges.
-    pub(crate) fn last(before: RouterStats, now: RouterStats) -> Self {
-        Self { gauges: move_gauges(&before, &RouterStats::default()), before, now }
+    pub(crate) fn last(labels: &Labels, before: RouterStats, now: RouterStats) -> Self {
+        Self {
+            labels: labels.clone(),
+            gauges: move_gauges(labels, &before, &RouterStats::default()),
+            before,
+            now,
+        }
     }
 
     /// Nothing keeps a handle, since one made before the recorder was installed would stay silent.
     pub(crate) fn send(&self) {
-        report_counters(&self.before, &self.now);
+        report_counters(&self.labels, &self.before, &self.now);
         for (&(name, unit, help, _), &total) in GAUGES.iter().zip(&self.gauges) {
             describe_gauge!(name, unit, help);
-            gauge!(name).set(total as f64);
+            gauge!(name, self.labels.iter()).set(total as f64);
         }
-        describe_histograms();
+        describe_histograms(&self.labels);
     }
 }
 
-fn describe_histograms() {
+fn describe_histograms(labels: &[Label]) {
     for (name, unit, help) in [
         (MATCH_DURATION, Seconds, "Time to match one topic, sampled."),
         (DELIVERY_LATENCY, Seconds, "Time from publish to receipt, sampled."),
@@ -145,44 +156,49 @@ fn describe_histograms() {
         (INBOX_DEPTH, Count, "Copies in an inbox as one of them is received, sampled."),
     ] {
         describe_histogram!(name, unit, help);
-        let _listed_even_when_empty = histogram!(name);
+        let _listed_even_when_empty = histogram!(name, labels.iter());
     }
 }
 
-fn report_counters(before: &RouterStats, now: &RouterStats) {
+fn report_counters(labels: &[Label], before: &RouterStats, now: &RouterStats) {
+    let with = |name, value| [labels, &[Label::from_static_parts(name, value)]].concat();
     let growth = |read: &dyn Fn(&RouterStats) -> u64| read(now) - read(before);
     for &(name, unit, help, read) in COUNTERS {
         describe_counter!(name, unit, help);
-        counter!(name).increment(growth(&read));
+        counter!(name, labels.iter()).increment(growth(&read));
     }
     describe_counter!(DROPPED, Count, "Copies that never reached their subscriber.");
     for &reason in DropReason::ALL {
-        counter!(DROPPED, "reason" => reason.as_str())
+        counter!(DROPPED, with("reason", reason.as_str()))
             .increment(growth(&|s| s.dropped_for(reason)));
     }
     describe_counter!(REFUSED, Count, "Messages refused, and so neither routed nor stored.");
     for (index, reason) in PublishError::REASONS.into_iter().enumerate() {
-        counter!(REFUSED, "reason" => reason).increment(growth(&|s| s.refusals[index]));
+        counter!(REFUSED, with("reason", reason)).increment(growth(&|s| s.refusals[index]));
     }
     describe_counter!(
         CACHE_LOOKUPS,
         Count,
         "Topics that publishers' caches had, lacked or let pass."
     );
-    counter!(CACHE_LOOKUPS, "result" => "hit").increment(growth(&|s| s.cache.hits));
-    counter!(CACHE_LOOKUPS, "result" => "miss").increment(growth(&|s| s.cache.misses));
-    counter!(CACHE_LOOKUPS, "result" => "bypass").increment(growth(&|s| s.cache.bypassed));
+    counter!(CACHE_LOOKUPS, with("result", "hit")).increment(growth(&|s| s.cache.hits));
+    counter!(CACHE_LOOKUPS, with("result", "miss")).increment(growth(&|s| s.cache.misses));
+    counter!(CACHE_LOOKUPS, with("result", "bypass")).increment(growth(&|s| s.cache.bypassed));
 }
 
-/// A gauge is the sum over the process's routers, and is set whole, since the recorder may have
-/// missed the earlier changes.
-fn move_gauges(before: &RouterStats, now: &RouterStats) -> [u128; GAUGES.len()] {
-    static TOTALS: Mutex<[u128; GAUGES.len()]> = Mutex::new([0; GAUGES.len()]);
-    let mut totals = TOTALS.lock();
+/// A gauge is the sum over the process's routers with the same labels, and is set whole, since the
+/// recorder may have missed the earlier changes.
+fn move_gauges(labels: &Labels, before: &RouterStats, now: &RouterStats) -> [u128; GAUGES.len()] {
+    static TOTALS: Mutex<BTreeMap<Labels, [u128; GAUGES.len()]>> = Mutex::new(BTreeMap::new());
+    let mut all = TOTALS.lock();
+    let mut totals = all.remove(labels).unwrap_or_default();
     for (&(.., read), total) in GAUGES.iter().zip(totals.iter_mut()) {
         *total = *total + read(now) as u128 - read(before) as u128;
     }
-    *totals
+    if totals != [0; GAUGES.len()] {
+        all.insert(labels.clone(), totals);
+    }
+    totals
 }
 
 /// Which of a thread's publishes go into the histograms.
@@ -203,14 +219,15 @@ impl Sampling {
     }
 }
 
-pub(crate) fn record_publish(match_duration: Duration, copies: usize) {
-    histogram!(MATCH_DURATION).record(match_duration);
-    histogram!(FANOUT).record(copies as f64);
+pub(crate) fn record_publish(labels: &[Label], match_duration: Duration, copies: usize) {
+    histogram!(MATCH_DURATION, labels.iter()).record(match_duration);
+    histogram!(FANOUT, labels.iter()).record(copies as f64);
 }
 
 /// Takes the time of each copy's publish, and the depth of its inbox.
-pub(crate) fn record_receipts(now: Nanos, receipts: &[(Nanos, u32)]) {
-    let (latency, depth) = (histogram!(DELIVERY_LATENCY), histogram!(INBOX_DEPTH));
+pub(crate) fn record_receipts(labels: &[Label], now: Nanos, receipts: &[(Nanos, u32)]) {
+    let (latency, depth) =
+        (histogram!(DELIVERY_LATENCY, labels.iter()), histogram!(INBOX_DEPTH, labels.iter()));
     for &(published, copies) in receipts {
         latency.record(now.since(published));
         depth.record(copies);

@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use bytes::Bytes;
+use metrics::Label;
 use parking_lot::Mutex;
 use topicroute_topic::SubscriptionFilter;
 
@@ -18,6 +19,7 @@ use crate::sessions::{Ended, InboxLists, Sessions, Timers};
 use crate::subscriptions::Subscriptions;
 use crate::types::clock::{Clock, Time};
 use crate::types::hooks::Hooks;
+use crate::types::identity::Identity;
 use crate::types::keys::SessionKey;
 use crate::types::message::Payload;
 use crate::types::policy::{
@@ -57,6 +59,7 @@ pub struct RouterBuilder<P = Bytes> {
     max_retained: Usage,
     memory_budget: Option<usize>,
     sample_one_in: u32,
+    labels: Vec<Label>,
     hooks: Hooks<P>,
     policy: Policy<P>,
     clock: Box<dyn Clock>,
@@ -70,6 +73,7 @@ impl<P: Payload> RouterBuilder<P> {
             max_retained: Usage { messages: 1 << 24, bytes: FOUR_GIB, memory: usize::MAX },
             memory_budget: None,
             sample_one_in: 64,
+            labels: Vec::new(),
             hooks: Hooks::new(),
             policy: Policy::new(),
             clock: Box::new(Instant::now),
@@ -164,20 +168,20 @@ impl<P: Payload> RouterBuilder<P> {
         self
     }
 
-    /// Tells `hook` the client id and the key of each session that [`maintain`](Router::maintain)
+    /// Tells `hook` the identity and the key of each session that [`maintain`](Router::maintain)
     /// ends because it has [expired](crate::SessionOptions::session_expiry). One that a resume
     /// finds expired first is not told of.
     pub fn on_session_expired(
         mut self,
-        hook: impl Fn(&str, SessionKey) + Send + Sync + 'static,
+        hook: impl Fn(&Identity, SessionKey) + Send + Sync + 'static,
     ) -> Self {
         self.hooks.on_session_expired = Some(Box::new(hook));
         self
     }
 
-    /// Has [`maintain`](Router::maintain) tell `hook` the client id of each session that has lost
+    /// Has [`maintain`](Router::maintain) tell `hook` the identity of each session that has lost
     /// copies for want of room, and how many since it was last told.
-    pub fn on_missed(mut self, hook: impl Fn(&str, u64) + Send + Sync + 'static) -> Self {
+    pub fn on_missed(mut self, hook: impl Fn(&Identity, u64) + Send + Sync + 'static) -> Self {
         self.hooks.on_missed = Some(Box::new(hook));
         self
     }
@@ -185,6 +189,14 @@ impl<P: Payload> RouterBuilder<P> {
     /// Sets the share of publishes that go into the histograms: one in 64 by default. Zero is none.
     pub fn sample_one_in(mut self, publishes: u32) -> Self {
         self.sample_one_in = publishes;
+        self
+    }
+
+    /// Adds a label to all of this router's [metrics], such as `tenant`. Routers with the same labels
+    /// add up to one series.
+    pub fn metrics_label(mut self, name: &'static str, value: impl Into<Arc<str>>) -> Self {
+        self.labels.retain(|label| label.key() != name);
+        self.labels.push(Label::new(name, value.into()));
         self
     }
 
@@ -211,7 +223,7 @@ impl<P: Payload> RouterBuilder<P> {
             policy: self.policy,
             hooks: self.hooks,
             time,
-            counters: Counters::default(),
+            counters: Counters::new(self.labels.into()),
             sampling: Sampling::one_in(self.sample_one_in),
             this: Weak::<Core<P>>::clone(this),
             is_shut_down: false.into(),

@@ -16,6 +16,8 @@ use crate::types::subscription::SubscriptionOptions;
 pub struct MatchingSubscription {
     /// Whose it is.
     pub client_id: String,
+    /// Their [principal](crate::SessionOptions::principal).
+    pub principal: Option<String>,
     /// Its filter, with any `$share` wrapper.
     pub filter: SubscriptionFilterBuf,
     /// Its options.
@@ -68,11 +70,11 @@ impl<P: Payload> Router<P> {
         for slot in slots {
             let record = core.sessions.record(slot);
             let inbox = core.sessions.inbox(slot).lock();
-            let (client_id, state, queued) =
-                (inbox.client_id().clone(), inbox.state(), inbox.len());
+            let (identity, state, queued) = (inbox.identity().clone(), inbox.state(), inbox.len());
             drop(inbox);
             let describe = |(filter, options): (&SubscriptionFilter, _)| MatchingSubscription {
-                client_id: client_id.to_string(),
+                client_id: identity.client_id().to_owned(),
+                principal: identity.principal().map(str::to_owned),
                 filter: filter.to_owned(),
                 options,
                 is_attached: state == AttachState::Attached,

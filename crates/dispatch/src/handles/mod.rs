@@ -6,6 +6,7 @@ pub(crate) mod inspect;
 mod persist;
 pub(crate) mod publisher;
 mod receive;
+mod rights;
 pub(crate) mod router;
 mod send;
 pub(crate) mod session;

@@ -46,8 +46,10 @@ impl<P: Payload + Clone> Router<P> {
     /// come twice, the newer session last.
     pub fn export_sessions(&self) -> impl Iterator<Item = SavedSession<P>> {
         let mut exported = Exported::new();
-        let slots = (0..).take_while(|&slot| self.core.sessions.has_slot(slot));
-        slots.filter_map(move |slot| export_slot(&self.core, slot, &mut exported))
+        self.core
+            .sessions
+            .slots()
+            .filter_map(move |slot| export_slot(&self.core, slot, &mut exported))
     }
 
     /// Every retained message, `$` names included, read a page at a time as the iterator advances.
@@ -76,8 +78,9 @@ impl<P: Payload + Clone> Router<P> {
     /// Restores each session, detached and with its options, and gives `outcome` the saved session
     /// and the result. One that fails leaves nothing behind, and does not stop the rest.
     ///
-    /// Store the retained messages first, for the unfinished replays to find. Hooks are not asked,
-    /// and only [`max_sessions`](crate::RouterBuilder::max_sessions) and the memory budget apply. A
+    /// Store the retained messages first, for the unfinished replays to find. Hooks are not asked
+    /// until a session is resumed, which [reauthorizes](Self::reauthorize) it.
+    /// Only [`max_sessions`](crate::RouterBuilder::max_sessions) and the memory budget apply. A
     /// session is restored whole or not at all. Copies that share a [`SavedMessage`] share its
     /// memory again, over any number of calls.
     pub fn restore_sessions(

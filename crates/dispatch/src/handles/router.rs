@@ -39,7 +39,8 @@ impl<P: Payload> Router<P> {
     }
 
     /// Attaches to the session of `client_id` and fences its older handle, or opens one if there is
-    /// none or it has expired. [`Session::is_resumed`] says which.
+    /// none, or it has expired or is another [principal](SessionOptions::principal)'s.
+    /// [`Session::is_resumed`] says which.
     ///
     /// The [held](SessionOptions::hold_until_settled) copies come again first, and then those that
     /// wait, in order. The cost does not depend on the inbox or the plain subscriptions; a detached

@@ -16,6 +16,7 @@ use crate::ops::receive::lock_inbox;
 use crate::ops::subscribe::{subscribe, unsubscribe};
 use crate::sessions::Attachment;
 use crate::types::error::{OpenError, SessionEnded, SubscribeError};
+use crate::types::identity::Identity;
 use crate::types::keys::{Detached, SessionKey};
 use crate::types::message::Payload;
 use crate::types::options::SessionOptions;
@@ -51,8 +52,9 @@ impl<P> Session<P> {
         existing: Existing,
     ) -> Result<Self, OpenError> {
         let mut operation = Operation::new(core);
+        let identity = Identity::new(client_id, options.principal.as_deref());
         let attachment =
-            lifecycle::open(core, client_id, options, existing, |_, _, _| (), &mut operation)?;
+            lifecycle::open(core, identity, options, existing, |_, _, _| (), &mut operation)?;
         let session = Self {
             core: Arc::clone(core),
             attachment,
@@ -67,7 +69,12 @@ impl<P> Session<P> {
 
     /// The id that it was opened with.
     pub fn client_id(&self) -> &str {
-        &self.attachment.client_id
+        self.attachment.identity.client_id()
+    }
+
+    /// The [principal](SessionOptions::principal) that it was opened with.
+    pub fn principal(&self) -> Option<&str> {
+        self.attachment.identity.principal()
     }
 
     /// What names this session in a [`Recipient`](crate::Recipient) and to the hooks.
@@ -165,7 +172,8 @@ impl<P: Payload> Session<P> {
         subscribe(&self.core, &self.attachment, filter, options, &mut Operation::new(&self.core))
     }
 
-    /// Removes the subscription whose filter has just these bytes, and ends its unfinished replays.
+    /// Removes the subscription whose filter has just these bytes, and ends its unfinished replays,
+    /// unless the session [finishes them](SessionOptions::finish_replays).
     ///
     /// No publish that starts after this returns is routed through it. Copies in the inbox stay.
     pub fn unsubscribe(&self, filter: &SubscriptionFilter) -> Result<Unsubscribed, SessionEnded> {

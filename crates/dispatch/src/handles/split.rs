@@ -40,17 +40,22 @@ impl<P: Payload> Session<P> {
 impl<P: Payload> PublishHalf<P> {
     /// As [`Session::client_id`].
     pub fn client_id(&self) -> &str {
-        &self.attachment.client_id
+        self.attachment.identity.client_id()
     }
 
-    /// As [`Router::send`], with this client as the [sender](Message::sender).
+    fn sign<'a>(&'a self, message: Message<'a, P>) -> Message<'a, P> {
+        let (client_id, principal) = self.attachment.identity.parts();
+        message.sender(client_id).principal(principal)
+    }
+
+    /// As [`Router::send`], with the session's [sender](Message::sender) and [principal](Message::principal).
     pub async fn send(&self, message: Message<'_, P>) -> Result<Published, PublishError> {
-        self.router.send(message.sender(self.client_id())).await
+        self.router.send(self.sign(message)).await
     }
 
-    /// As [`Router::publish`], with this client as the [sender](Message::sender).
+    /// As [`Router::publish`], with the session's [sender](Message::sender) and [principal](Message::principal).
     pub fn publish(&self, message: Message<'_, P>) -> Result<Published, PublishError> {
-        self.router.publish(message.sender(self.client_id()))
+        self.router.publish(self.sign(message))
     }
 
     /// As [`Session::subscribe`].
@@ -88,7 +93,7 @@ impl<P: Payload> PublishHalf<P> {
 
 impl<P> fmt::Debug for PublishHalf<P> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let client_id = &self.attachment.client_id;
+        let client_id = &self.attachment.identity.client_id();
         out.debug_struct("PublishHalf").field("client_id", client_id).finish_non_exhaustive()
     }
 }

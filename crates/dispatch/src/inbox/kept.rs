@@ -58,7 +58,11 @@ impl<P> KeptValues<P> {
     }
 
     pub(super) fn pop_oldest(&mut self, effects: &mut Effects<'_, P>) -> Option<Entry<P>> {
-        let (_, entry) = self.copies.pop_first()?;
+        self.remove(self.first_place()?, effects)
+    }
+
+    pub(super) fn remove(&mut self, place: u64, effects: &mut Effects<'_, P>) -> Option<Entry<P>> {
+        let entry = self.copies.remove(&place)?;
         effects.released += Self::COST;
         self.after_clearing = self.after_clearing.min(self.len());
         Some(entry)

@@ -20,6 +20,7 @@ mod state;
 mod superseded;
 mod transfer;
 mod upkeep;
+mod withdraw;
 mod worker;
 
 pub(crate) use ready_list::{Ready, ReadyList};

@@ -181,6 +181,10 @@ impl<P> Queue<P> {
         side.remove(side.lane.last_number()?, effects)
     }
 
+    pub(super) fn remove(&mut self, place: u64, effects: &mut Effects<'_, P>) -> Option<Entry<P>> {
+        self.unpack_all(effects).remove(place, effects)
+    }
+
     /// For a queue that has a copy at QoS 0. With none, it would unpack the whole ring.
     pub(super) fn pop_oldest_qos_0(&mut self, effects: &mut Effects<'_, P>) -> Option<Entry<P>> {
         if let Some(side) = &mut self.side {

@@ -1,10 +1,11 @@
 //! Starting replays, so that each retained value arrives once: replayed or live.
 
-use topicroute_topic::SubscriptionFilter;
+use topicroute_topic::{SubscriptionFilter, SubscriptionFilterBuf};
 
 use super::replay_list::{Replay, ReplayStep, Replays};
 use super::state::Inbox;
 use crate::effects::buffer::Effects;
+use crate::types::subscription::SubscriptionOptions;
 
 impl<P> Inbox<P> {
     /// Puts `replay` where the queue ended before its subscription could match anything.
@@ -26,6 +27,14 @@ impl<P> Inbox<P> {
     /// What its unfinished replays take. Whoever changes them counts the difference as state.
     pub(crate) fn replay_memory(&self) -> usize {
         self.replays().map_or(0, |replays| replays.memory)
+    }
+
+    /// The subscriptions that its unfinished replays are for.
+    pub(crate) fn replayed(
+        &self,
+    ) -> impl Iterator<Item = (SubscriptionFilterBuf, SubscriptionOptions)> {
+        let pending = self.replays().into_iter().flat_map(|replays| replays.pending.values());
+        pending.map(|(_, replay)| ((*replay.filter).clone(), replay.route.options()))
     }
 
     pub(crate) fn cancel_replays(&mut self, filter: &SubscriptionFilter) {

@@ -4,8 +4,6 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::task::Waker;
 
-use arcstr::ArcStr;
-
 use super::held::Held;
 use super::kept::KeptValues;
 use super::pace::{Load, Pace};
@@ -16,6 +14,7 @@ use crate::effects::buffer::Effects;
 use crate::types::clock::Second;
 use crate::types::entry::Entry;
 use crate::types::error::SessionEnded;
+use crate::types::identity::Identity;
 use crate::types::keys::{Connection, GroupKey, SessionKey};
 use crate::types::options::{InboxOptions, SessionOptions};
 use crate::types::signal::Signal;
@@ -72,7 +71,7 @@ pub(crate) struct Inbox<P> {
     /// The first connection of this session.
     pub(super) first_connection: u32,
     pub(super) next_receipt: u64,
-    pub(super) client_id: ArcStr,
+    pub(super) identity: Identity,
 }
 
 pub(super) struct WorkerLink {
@@ -136,7 +135,7 @@ impl<P> Inbox<P> {
             waker: None,
             worker: None,
             extras: None,
-            client_id: ArcStr::new(),
+            identity: Identity::VACANT,
         }
     }
 
@@ -144,8 +143,8 @@ impl<P> Inbox<P> {
         self.key
     }
 
-    pub(crate) fn client_id(&self) -> &ArcStr {
-        &self.client_id
+    pub(crate) fn identity(&self) -> &Identity {
+        &self.identity
     }
 
     pub(crate) fn state(&self) -> AttachState {
@@ -186,9 +185,8 @@ impl<P> Inbox<P> {
     }
 
     /// Gives a vacant slot to a session, whose first connection comes next.
-    pub(crate) fn occupy(&mut self, client_id: &str) {
-        (self.client_id, self.first_connection) =
-            (client_id.into(), self.connection.wrapping_add(1));
+    pub(crate) fn occupy(&mut self, identity: Identity) {
+        (self.identity, self.first_connection) = (identity, self.connection.wrapping_add(1));
     }
 
     /// The number that the next copy takes.

@@ -2,8 +2,6 @@
 
 use std::mem;
 
-use arcstr::ArcStr;
-
 use super::held::Held;
 use super::kept::KeptValues;
 use super::queue::Queue;
@@ -13,6 +11,7 @@ use crate::effects::buffer::Effects;
 use crate::types::clock::Second;
 use crate::types::delivery::Receipt;
 use crate::types::entry::Entry;
+use crate::types::identity::Identity;
 
 pub(crate) struct Contents<P> {
     /// In order of receipt.
@@ -97,7 +96,7 @@ impl<P> Inbox<P> {
         let has_copies = self.len() > 0;
         self.key.generation = self.key.generation.wrapping_add(1);
         (self.len, self.bytes, self.reliable_len, self.reliable_bytes) = (0, 0, 0, 0);
-        (self.first_expiry, self.client_id) = (Second::NEVER, ArcStr::new());
+        (self.first_expiry, self.identity) = (Second::NEVER, Identity::VACANT);
         let queue = mem::replace(&mut self.queue, Queue::new());
         let (held, strain) = self.extras.take().map(|extras| (extras.held, extras.strain)).unzip();
         let kept = strain.flatten().map(|strain| strain.kept).unwrap_or_default();

@@ -126,7 +126,7 @@ impl<P> Drop for Core<P> {
     fn drop(&mut self) {
         self.budget.take_all_waiters().flat_map(|signal| signal.fire()).for_each(Waker::wake);
         if let Some(reported) = self.reported.get_mut().take() {
-            Report::last(reported, self.stats()).send();
+            Report::last(&self.counters.labels, reported, self.stats()).send();
         }
     }
 }

@@ -44,7 +44,9 @@ pub(crate) fn export_slot<P: Clone>(
     if matches!(inbox.state(), AttachState::Vacant | AttachState::Revoked) {
         return None;
     }
-    let mut saved = SavedSession::new(&**inbox.client_id());
+    let (client_id, principal) = inbox.identity().parts();
+    let principal = principal.map(str::to_owned);
+    let mut saved = SavedSession { principal, ..SavedSession::new(client_id) };
     let Contents { held, waiting, replays, next_receipt } = inbox.contents();
     drop(inbox);
     saved

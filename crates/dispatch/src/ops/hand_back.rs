@@ -74,18 +74,7 @@ pub(super) fn pass_on<P>(
 ) -> bool {
     while *steps > 0 {
         let Some((entry, was_received)) = leftovers.next(effects) else { return true };
-        // The client may have this one already, and would then not be the only one [MQTT-4.8.2-5].
-        let has_begun = was_received && entry.qos == QoS::ExactlyOnce;
-        let moved = if has_begun {
-            Err(DropReason::SessionEnded)
-        } else {
-            move_copy(core, &entry, effects)
-        };
-        if let Err(reason) = moved {
-            effects.release(&entry.envelope);
-            effects.count_drop(reason);
-        }
-        effects.drop_later(Garbage::Message(entry.envelope));
+        pass_on_one(core, entry, was_received, |reason| reason, effects);
         *steps -= 1;
         if steps.is_multiple_of(FLUSH_EVERY) {
             core.flush(effects);
@@ -94,7 +83,27 @@ pub(super) fn pass_on<P>(
     false
 }
 
-/// The same for the copies that were left for later. Says whether it had to stop early.
+/// For one copy that has left its inbox, and whose message is still held. If it is dropped, `blame`
+/// has the last word on why.
+pub(super) fn pass_on_one<P>(
+    core: &Core<P>,
+    entry: Entry<P>,
+    was_received: bool,
+    blame: fn(DropReason) -> DropReason,
+    effects: &mut Effects<'_, P>,
+) {
+    // The client may have this one already, and would then not be the only one [MQTT-4.8.2-5].
+    let has_begun = was_received && entry.qos == QoS::ExactlyOnce;
+    let moved =
+        if has_begun { Err(DropReason::SessionEnded) } else { move_copy(core, &entry, effects) };
+    if let Err(reason) = moved {
+        effects.release(&entry.envelope);
+        effects.count_drop(blame(reason));
+    }
+    effects.drop_later(Garbage::Message(entry.envelope));
+}
+
+/// [`pass_on`] for the copies that were left for later. Says whether it had to stop early.
 pub(super) fn pass_on_leftovers<P>(
     core: &Core<P>,
     mut steps: usize,

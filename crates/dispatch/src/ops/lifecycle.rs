@@ -4,16 +4,16 @@ use std::mem;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use arcstr::ArcStr;
-
 use super::core::Core;
 use super::hand_back::pass_on;
+use super::reauthorize::reauthorize;
 use super::{memory, replay};
 use crate::effects::buffer::Effects;
 use crate::inbox::{AttachState, Inbox, Leftovers};
 use crate::sessions::{Attachment, Record, Sessions};
 use crate::types::clock::Nanos;
 use crate::types::error::{OpenError, SessionEnded};
+use crate::types::identity::{ByClientId, Identity};
 use crate::types::keys::{Connection, SessionKey};
 use crate::types::options::{Overflow, SessionOptions};
 use crate::types::sync::MutexGuard;
@@ -29,7 +29,7 @@ pub(crate) enum Existing {
 /// A session that has ended, and what is left to do about it with no lock held.
 #[must_use]
 pub(crate) struct Remains<P> {
-    pub(super) client_id: ArcStr,
+    pub(super) identity: Identity,
     pub(super) key: SessionKey,
     pub(super) subscriptions: usize,
     pub(super) leftovers: Option<Leftovers<P>>,
@@ -47,7 +47,7 @@ impl<P> Remains<P> {
 /// `prepare` runs before anyone else can use the session.
 pub(crate) fn open<P>(
     core: &Core<P>,
-    client_id: &str,
+    identity: Identity,
     options: &SessionOptions,
     existing: Existing,
     prepare: impl FnOnce(&Attachment, &mut Record, &mut Effects<'_, P>),
@@ -56,22 +56,25 @@ pub(crate) fn open<P>(
     if options.inbox().overflow == Overflow::Backpressure {
         core.may_protect_qos_0.store(true, Relaxed);
     }
+    let (client_id, principal) = identity.parts();
     let mut names = core.sessions.names(client_id);
     if core.is_shut_down() {
         return Err(OpenError::ShutDown);
     }
+    let is_own =
+        names.get_key_value(client_id).is_some_and(|(it, _)| it.0.principal() == principal);
     let mut older = names.get(client_id).map(|&slot| (slot, core.sessions.record(slot)));
     let has_expired = |record: &Record, effects: &mut Effects<'_, P>| {
         record.deadline != Nanos::NEVER && record.deadline <= effects.now_in_nanos()
     };
     let is_resumed = match (&older, existing) {
-        (None, _) => count_in(core, client_id, effects).map(|()| false)?,
+        (None, _) => count_in(core, &identity, effects).map(|()| false)?,
         (Some(_), Existing::Refuse) => return Err(OpenError::AlreadyOpen),
         (Some((_, record)), _) if has_expired(record, effects) => {
             effects.tally.sessions_expired.add(1);
             false
         }
-        (Some(_), _) => existing == Existing::Resume,
+        (Some(_), _) => existing == Existing::Resume && is_own,
     };
     // No cycle comes of holding two records: whoever else holds that of a free slot waits for no other.
     let (slot, mut record) = older.take_if(|_| is_resumed).unwrap_or_else(|| {
@@ -79,7 +82,7 @@ pub(crate) fn open<P>(
         (slot, core.sessions.record(slot))
     });
     if let Some((slot, _)) = older {
-        core.budget.resize_state(0, Sessions::<P>::cost(client_id), effects);
+        core.budget.resize_state(0, Sessions::<P>::cost(&identity), effects);
         set_state(core, &mut core.sessions.inbox(slot).lock(), AttachState::Vacant, effects);
     }
 
@@ -87,25 +90,29 @@ pub(crate) fn open<P>(
     record.apply(options, existing == Existing::Resume);
     let mut inbox = core.sessions.inbox(slot).lock();
     if !is_resumed {
-        inbox.occupy(client_id);
+        inbox.occupy(identity.clone());
     }
     let before = set_state(core, &mut inbox, AttachState::Attached, effects);
     inbox.connect(options.inbox(), effects);
     let (key, number) = (inbox.key(), inbox.connection().number);
-    let session = Attachment { client_id: inbox.client_id().clone(), key, number, is_resumed };
+    let session = Attachment { identity: inbox.identity().clone(), key, number, is_resumed };
     drop(inbox);
 
     if !is_resumed {
         names.remove(client_id);
-        names.insert(session.client_id.clone(), slot);
+        names.insert(ByClientId(identity), slot);
     }
     drop(names);
     if before != AttachState::Attached {
         core.subscriptions.set_attached(key, &record.filters, true, effects);
     }
     let remains = older.map(|(slot, record)| dismantle(core, slot, record, effects));
+    let needs_reauthorizing = record.needs_reauthorizing;
     prepare(&session, &mut record, effects);
     drop(record);
+    if needs_reauthorizing {
+        reauthorize(core, slot, effects);
+    }
     remains.into_iter().for_each(|remains| remains.finish(core, effects));
     Ok(session)
 }
@@ -113,11 +120,11 @@ pub(crate) fn open<P>(
 /// Counts a new client id against the limit and the budget.
 fn count_in<P>(
     core: &Core<P>,
-    client_id: &str,
+    identity: &Identity,
     effects: &mut Effects<'_, P>,
 ) -> Result<(), OpenError> {
     core.sessions.count_in()?;
-    if core.budget.try_resize_state(0, Sessions::<P>::cost(client_id), effects) {
+    if core.budget.try_resize_state(0, Sessions::<P>::cost(identity), effects) {
         return Ok(());
     }
     core.sessions.count_out();
@@ -169,8 +176,8 @@ pub(crate) fn end<P>(
         let inbox = core.sessions.inbox(slot).lock();
         (inbox.connection() == connection && is_due(inbox.state())).then_some(inbox)
     };
-    let client_id = lock_if_current()?.client_id().clone();
-    let names = core.sessions.names(&client_id);
+    let identity = lock_if_current()?.identity().clone();
+    let names = core.sessions.names(identity.client_id());
     let record = core.sessions.record(slot);
     if set_state(core, &mut *lock_if_current()?, AttachState::Vacant, effects)
         == AttachState::Revoked
@@ -178,7 +185,7 @@ pub(crate) fn end<P>(
         core.sessions.free_slot(slot);
         return None;
     }
-    core.sessions.forget(names, &client_id);
+    core.sessions.forget(names, identity.client_id());
     Some(dismantle(core, slot, record, effects))
 }
 
@@ -236,16 +243,16 @@ fn dismantle<P>(
         core.subscriptions.remove(key, filter, &core.budget, effects);
     }
     let mut inbox = core.sessions.inbox(slot).lock();
-    let (client_id, missed) = (inbox.client_id().clone(), inbox.take_unreported());
+    let (identity, missed) = (inbox.identity().clone(), inbox.take_unreported());
     let leftovers = replay::change(core, &mut inbox, effects, |inbox, _| inbox.close());
     let is_vacant = inbox.state() == AttachState::Vacant;
     drop((inbox, record));
     if is_vacant {
         core.sessions.free_slot(slot);
     }
-    core.budget.resize_state(Sessions::<P>::cost(&client_id), 0, effects);
+    core.budget.resize_state(Sessions::<P>::cost(&identity), 0, effects);
     if missed > 0 && core.hooks.on_missed.is_some() {
-        core.ended.add_unreported(&client_id, missed);
+        core.ended.add_unreported(&identity, missed);
     }
-    Remains { client_id, key, subscriptions: filters.len(), leftovers }
+    Remains { identity, key, subscriptions: filters.len(), leftovers }
 }

@@ -47,12 +47,12 @@ fn expire_sessions<P>(core: &Core<P>, effects: &mut Effects<'_, P>) {
     {
         steps += 1;
         let ended = end(core, connection, |state| state == AttachState::Detached, effects);
-        let Some(Remains { client_id, key, subscriptions, leftovers }) = ended else { continue };
+        let Some(Remains { identity, key, subscriptions, leftovers }) = ended else { continue };
         steps += subscriptions;
         effects.tally.sessions_expired.add(1);
         leftovers.into_iter().for_each(|leftovers| core.ended.add_leftovers(leftovers));
         if let Some(hook) = &core.hooks.on_session_expired {
-            effects.call(|| hook(&client_id, key));
+            effects.call(|| hook(&identity, key));
         }
     }
 }
@@ -68,7 +68,7 @@ fn sweep_inboxes<P>(core: &Core<P>, effects: &mut Effects<'_, P>) {
             let mut inbox = core.sessions.inbox(slot).lock();
             steps += 1 + inbox.drop_expired(effects);
             if let missed @ 1.. = inbox.take_unreported() {
-                losses.push((inbox.client_id().clone(), missed));
+                losses.push((inbox.identity().clone(), missed));
             }
             active.extend(inbox.stays_active(Some(second)).then_some(slot));
         }
@@ -76,14 +76,15 @@ fn sweep_inboxes<P>(core: &Core<P>, effects: &mut Effects<'_, P>) {
     if let Some(hook) = &core.hooks.on_missed {
         losses
             .into_iter()
-            .for_each(|(client_id, missed)| _ = effects.call(|| hook(&client_id, missed)));
+            .for_each(|(identity, missed)| _ = effects.call(|| hook(&identity, missed)));
     }
 }
 
 fn report_metrics<P>(core: &Core<P>, effects: &mut Effects<'_, P>) {
     let mut reported = core.reported.lock();
     let now = core.stats();
-    let report = Report::new(reported.replace(now.clone()).unwrap_or_default(), now);
+    let report =
+        Report::new(&core.counters.labels, reported.replace(now.clone()).unwrap_or_default(), now);
     drop(reported);
     effects.call(|| report.send());
 }

@@ -31,6 +31,7 @@ pub(crate) mod memory;
 mod offer;
 pub(crate) mod operation;
 pub(crate) mod publish;
+pub(crate) mod reauthorize;
 pub(crate) mod receive;
 pub(crate) mod recipients;
 mod replay;

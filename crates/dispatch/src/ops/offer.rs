@@ -156,10 +156,18 @@ pub(super) fn answer<P>(
             effects.call(|| drop(strategy));
         }
         Question::Verdicts(source, members) => {
-            for Member { route, client_id } in &members {
+            for Member { route, identity } in &members {
+                let (client_id, principal) = identity.parts();
                 let (session, group) = (route.session(), source.group());
-                let request =
-                    DeliveryRequest { client_id, session, topic, payload, group, is_replay: false };
+                let request = DeliveryRequest {
+                    client_id,
+                    principal,
+                    session,
+                    topic,
+                    payload,
+                    group,
+                    is_replay: false,
+                };
                 if core.allows_delivery(&request, effects) {
                     answers.allowed.insert(session);
                     break;

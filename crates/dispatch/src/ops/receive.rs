@@ -97,7 +97,7 @@ fn receive_replay<P>(
     into: &mut impl Extend<Delivery<P>>,
     effects: &mut Effects<'_, P>,
 ) -> Result<Option<usize>, SessionEnded> {
-    let mut page = replay::read(core, &mut step, &session.client_id, effects);
+    let mut page = replay::read(core, &mut step, &session.identity, effects);
     let (copies, is_finished) = (page.copies.len(), step.replay.cursor.is_finished());
     let mut inbox = lock_inbox(core, session.connection())?;
     replay::change(core, &mut inbox, effects, |inbox, effects| {

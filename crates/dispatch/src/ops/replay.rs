@@ -10,6 +10,7 @@ use crate::inbox::{Inbox, Replay, ReplayStep};
 use crate::retained::Stored;
 use crate::types::cursor::Cursor;
 use crate::types::entry::Entry;
+use crate::types::identity::Identity;
 use crate::types::policy::DeliveryRequest;
 use crate::types::route::Route;
 
@@ -58,11 +59,11 @@ pub(super) fn change<P, T>(
 pub(super) fn read<P>(
     core: &Core<P>,
     step: &mut ReplayStep,
-    client_id: &str,
+    identity: &Identity,
     effects: &mut Effects<'_, P>,
 ) -> Page<P> {
     let Replay { filter, route, cursor, newest, arrived_live } = &mut step.replay;
-    let mut copies = Vec::new();
+    let (mut copies, (client_id, principal)) = (Vec::new(), identity.parts());
     core.retained.index.read_page(cursor, step.limit, |Stored { envelope, sender }| {
         let is_live = envelope.version > *newest || arrived_live.contains(&envelope.version);
         let is_own = route.is_no_local() && sender.as_deref() == Some(client_id);
@@ -82,8 +83,15 @@ pub(super) fn read<P>(
     let (found, session) = (copies.len(), route.session());
     copies.retain(|Entry { envelope, .. }| {
         let (topic, payload) = (envelope.topic(), envelope.payload());
-        let request =
-            DeliveryRequest { client_id, session, topic, payload, group: None, is_replay: true };
+        let request = DeliveryRequest {
+            client_id,
+            principal,
+            session,
+            topic,
+            payload,
+            group: None,
+            is_replay: true,
+        };
         core.allows_delivery(&request, effects)
     });
     Page { denied: found - copies.len(), copies }

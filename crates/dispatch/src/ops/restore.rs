@@ -1,6 +1,6 @@
-//! Putting saved state into a router. What it has been given it keeps whole: hooks are not asked,
-//! and the limits of an inbox, of subscriptions and of groups apply only to what comes later. No
-//! lock may be held.
+//! Putting saved state into a router. What it has been given it keeps whole: hooks are not asked
+//! until the resume, and the limits of an inbox, of subscriptions and of groups apply only to what
+//! comes later. No lock may be held.
 
 use std::sync::Arc;
 
@@ -16,6 +16,7 @@ use crate::types::clock::{Deadline, Nanos};
 use crate::types::entry::{Entry, Source};
 use crate::types::envelope::{Envelope, size_of_message};
 use crate::types::error::{OpenError, PublishError};
+use crate::types::identity::Identity;
 use crate::types::keys::Detached;
 use crate::types::message::{Message, Payload};
 use crate::types::options::SessionOptions;
@@ -56,7 +57,9 @@ pub(crate) fn restore<P: Payload + Clone>(
         return Err(OpenError::DuplicateReceipt { receipt: entry.place });
     }
     let over_budget = OpenError::OverBudget { copies: saved.copies.len() };
-    if !fits(core, saved, held.iter().chain(&waiting), effects) {
+    let principal = saved.principal.as_deref().or(options.principal.as_deref());
+    let identity = Identity::new(&saved.client_id, principal);
+    if !fits(core, saved, &identity, held.iter().chain(&waiting), effects) {
         return Err(over_budget);
     }
     // If the open fails, these are dropped after its locks.
@@ -64,7 +67,7 @@ pub(crate) fn restore<P: Payload + Clone>(
     let prepare = |session: &Attachment, record: &mut Record, effects: &mut Effects<'_, P>| {
         fill(core, saved, copies.take().unwrap_or_default(), (session, record), effects);
     };
-    match open(core, &saved.client_id, options, Existing::Refuse, prepare, effects) {
+    match open(core, identity, options, Existing::Refuse, prepare, effects) {
         Ok(session) => Ok(Detached(session.connection())),
         Err(OpenError::OverBudget { .. }) => Err(over_budget),
         Err(error) => Err(error),
@@ -75,6 +78,7 @@ pub(crate) fn restore<P: Payload + Clone>(
 fn fits<'a, P: 'a>(
     core: &Core<P>,
     saved: &SavedSession<P>,
+    identity: &Identity,
     entries: impl Iterator<Item = &'a Entry<P>> + Clone,
     effects: &mut Effects<'_, P>,
 ) -> bool {
@@ -86,7 +90,7 @@ fn fits<'a, P: 'a>(
     (effects.charged, effects.released) = (effects.charged + queued, effects.released + released);
 
     let filters = saved.subscriptions.iter().map(|(filter, _)| Subscriptions::<P>::cost(filter));
-    let state = Sessions::<P>::cost(&saved.client_id) + filters.sum::<usize>();
+    let state = Sessions::<P>::cost(identity) + filters.sum::<usize>();
     if !core.budget.try_resize_state(0, state, effects) {
         return false;
     }
@@ -131,6 +135,7 @@ fn fill<P>(
             replay::start(core, (&saved.filter, route), place, saved.after.as_deref(), effects);
         }
     }
+    record.needs_reauthorizing = true;
     record.expiry = saved.time_left.map_or(record.expiry, Nanos::of);
     detach(core, session.connection(), record, effects)
         .expect("nobody else can have fenced it yet");

@@ -50,6 +50,7 @@ pub(super) fn record<P>(
     effects: &mut Effects<'_, P>,
 ) {
     if let Some(sample) = sample {
-        effects.call(|| metrics::record_publish(sample.match_duration, published.copies()));
+        let labels = &effects.tally.labels;
+        effects.call(|| metrics::record_publish(labels, sample.match_duration, published.copies()));
     }
 }

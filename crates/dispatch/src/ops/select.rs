@@ -132,7 +132,7 @@ fn without_local<'a, P>(
 
 fn belongs_to<P>(core: &Core<P>, session: SessionKey, client_id: &str) -> bool {
     let inbox = core.sessions.inbox(session.slot).lock();
-    inbox.key() == session && **inbox.client_id() == *client_id
+    inbox.key() == session && inbox.identity().client_id() == client_id
 }
 
 /// Asks the delivery hook about a plain copy. No lock may be held.
@@ -144,12 +144,19 @@ pub(super) fn authorize<P>(
     payload: &P,
     effects: &mut Effects<'_, P>,
 ) -> Result<(), DropReason> {
-    let client_id = {
+    let identity = {
         let inbox = core.sessions.inbox(session.slot).lock();
-        (inbox.key() == session).then(|| inbox.client_id().clone())
+        (inbox.key() == session).then(|| inbox.identity().clone())
     };
-    let client_id = &*client_id.ok_or(DropReason::SessionEnded)?;
-    let request =
-        DeliveryRequest { client_id, session, topic, payload, group: None, is_replay: false };
+    let (client_id, principal) = identity.as_ref().ok_or(DropReason::SessionEnded)?.parts();
+    let request = DeliveryRequest {
+        client_id,
+        principal,
+        session,
+        topic,
+        payload,
+        group: None,
+        is_replay: false,
+    };
     if core.allows_delivery(&request, effects) { Ok(()) } else { Err(DropReason::NotAuthorized) }
 }

@@ -2,8 +2,6 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use arcstr::ArcStr;
-
 use super::core::Core;
 use super::hand_back::pass_on_leftovers;
 use super::lifecycle::{detach, revoke};
@@ -15,15 +13,16 @@ pub(crate) fn shut_down<P>(core: &Core<P>, effects: &mut Effects<'_, P>) {
     core.is_shut_down.store(true, Relaxed);
     core.budget.take_all_waiters().for_each(|signal| effects.fire(Some(signal)));
     // An open checks the flag under its stripe's lock, so none adds an id to a stripe once read.
-    for client_ids in core.sessions.stripes().map(|names| Vec::from_iter(names.keys().cloned())) {
-        client_ids.iter().for_each(|client_id| stop_session(core, client_id, effects));
+    for stripe in core.sessions.stripes().map(|it| Vec::from_iter(it.keys().map(|it| it.0.clone())))
+    {
+        stripe.iter().for_each(|identity| stop_session(core, identity.client_id(), effects));
         core.flush(effects);
     }
     pass_on_leftovers(core, usize::MAX, effects);
 }
 
 /// Does what dropping the session's handle would.
-fn stop_session<P>(core: &Core<P>, client_id: &ArcStr, effects: &mut Effects<'_, P>) {
+fn stop_session<P>(core: &Core<P>, client_id: &str, effects: &mut Effects<'_, P>) {
     let names = core.sessions.names(client_id);
     let Some(&slot) = names.get(client_id) else { return };
     let mut record = core.sessions.record(slot);

@@ -21,9 +21,11 @@ pub(crate) fn subscribe<P>(
     options: SubscriptionOptions,
     effects: &mut Effects<'_, P>,
 ) -> Result<Subscribed, SubscribeError> {
-    let (client_id, key, budget) = (&*session.client_id, session.key, &*core.budget);
+    let ((client_id, principal), key, budget) =
+        (session.identity.parts(), session.key, &*core.budget);
     let admission = core.policy.admit_subscription(&SubscribeRequest {
         client_id,
+        principal,
         session: key,
         filter,
         options,
@@ -74,7 +76,9 @@ pub(crate) fn unsubscribe<P>(
 ) -> Result<Unsubscribed, SessionEnded> {
     let mut record = core.sessions.record(session.key.slot);
     let mut inbox = lock_inbox(core, session.connection())?;
-    replay::change(core, &mut inbox, effects, |inbox, _| inbox.cancel_replays(filter));
+    if !record.finishes_replays || inbox.replay_memory() > record.quota.filter_bytes as usize {
+        replay::change(core, &mut inbox, effects, |inbox, _| inbox.cancel_replays(filter));
+    }
     drop(inbox);
     if !record.filters.remove(filter) {
         return Ok(Unsubscribed::Absent);

@@ -3,9 +3,8 @@
 use std::collections::VecDeque;
 use std::mem;
 
-use arcstr::ArcStr;
-
 use crate::inbox::Leftovers;
+use crate::types::identity::Identity;
 use crate::types::sync::Mutex;
 
 /// Beyond this many between two calls of `maintain`, losses are only counted.
@@ -14,8 +13,8 @@ const MOST_UNREPORTED: usize = 1024;
 pub(crate) struct Ended<P> {
     /// Copies that have yet to be passed on or dropped. They still count against the budget.
     leftovers: Mutex<VecDeque<Leftovers<P>>>,
-    /// Client ids, and how many copies each missed that the hook has not been told of.
-    unreported: Mutex<Vec<(ArcStr, u64)>>,
+    /// Sessions, and how many copies each missed that the hook has not been told of.
+    unreported: Mutex<Vec<(Identity, u64)>>,
 }
 
 impl<P> Ended<P> {
@@ -40,14 +39,14 @@ impl<P> Ended<P> {
         all.pop_front()
     }
 
-    pub(crate) fn add_unreported(&self, client_id: &ArcStr, missed: u64) {
+    pub(crate) fn add_unreported(&self, identity: &Identity, missed: u64) {
         let mut unreported = self.unreported.lock();
         if unreported.len() < MOST_UNREPORTED {
-            unreported.push((client_id.clone(), missed));
+            unreported.push((identity.clone(), missed));
         }
     }
 
-    pub(crate) fn take_unreported(&self) -> Vec<(ArcStr, u64)> {
+    pub(crate) fn take_unreported(&self) -> Vec<(Identity, u64)> {
         mem::take(&mut self.unreported.lock())
     }
 }

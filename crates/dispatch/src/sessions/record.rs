@@ -1,9 +1,8 @@
 //! What a session has that publishers never read.
 
-use arcstr::ArcStr;
-
 use super::filters::Filters;
 use crate::types::clock::Nanos;
+use crate::types::identity::Identity;
 use crate::types::keys::{Connection, SessionKey};
 use crate::types::options::{Quota, SessionOptions};
 
@@ -20,6 +19,9 @@ pub(crate) struct Record {
     pub(crate) detaches_on_drop: bool,
     /// Whether its options leave that to its expiry.
     follows_expiry: bool,
+    pub(crate) finishes_replays: bool,
+    /// Whether it may have what the hooks would refuse, and so they are asked at the next resume.
+    pub(crate) needs_reauthorizing: bool,
 }
 
 impl Record {
@@ -28,6 +30,7 @@ impl Record {
         (self.quota, self.expiry) = (options.quota, Nanos::NEVER);
         self.detaches_on_drop = options.detaches_on_drop.unwrap_or(is_from_resume);
         self.follows_expiry = options.detaches_on_drop.is_none();
+        self.finishes_replays = options.finishes_replays;
         options.expiry.into_iter().for_each(|expiry| self.set_expiry(expiry));
     }
 
@@ -42,15 +45,25 @@ impl Record {
 impl Default for Record {
     fn default() -> Self {
         let (filters, quota, detaches_on_drop, follows_expiry) = Default::default();
+        let (finishes_replays, needs_reauthorizing) = (false, false);
         let (expiry, deadline) = (Nanos::NEVER, Nanos::NEVER);
-        Self { filters, quota, expiry, deadline, detaches_on_drop, follows_expiry }
+        Self {
+            filters,
+            quota,
+            expiry,
+            deadline,
+            detaches_on_drop,
+            follows_expiry,
+            finishes_replays,
+            needs_reauthorizing,
+        }
     }
 }
 
 /// One connection to a session.
 #[derive(Clone)]
 pub(crate) struct Attachment {
-    pub(crate) client_id: ArcStr,
+    pub(crate) identity: Identity,
     pub(crate) key: SessionKey,
     pub(crate) number: u32,
     pub(crate) is_resumed: bool,

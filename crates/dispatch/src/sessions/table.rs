@@ -1,27 +1,43 @@
 //! Which sessions exist, and the slot where each one's inbox and record are.
 
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ahash::{AHashMap, RandomState};
-use arcstr::ArcStr;
 
 use super::record::Record;
 use super::slot::Slot;
 use crate::inbox::Inbox;
 use crate::types::error::OpenError;
 use crate::types::heap;
+use crate::types::identity::{ByClientId, Identity};
 use crate::types::sync::{Mutex, MutexGuard, SpinMutex};
 
 /// A stripe's table is copied when it doubles, and whoever opens a session in it waits meanwhile.
 const STRIPES: usize = if cfg!(topicroute_loom) { 1 } else { 1024 };
 
+/// Stripes are made this many at a time, when one is first used, so that a small router stays small.
+const BLOCK: usize = STRIPES.isqrt();
+
 /// Slots are added this many at a time. Small pages would lie between the trie's nodes in the heap,
 /// and slow its matches.
 const PAGE: usize = if cfg!(topicroute_loom) { 2 } else { 2048 };
 
+/// The first `PAGE` slots are added this many at a time instead, for the same reason as `BLOCK`.
+const SMALL_PAGE: usize = if cfg!(topicroute_loom) { 2 } else { 32 };
+
+/// The page that has `slot`, and its place there.
+#[inline(always)]
+fn locate(slot: u32) -> (usize, usize) {
+    match slot as usize {
+        slot @ ..PAGE => (slot / SMALL_PAGE, slot % SMALL_PAGE),
+        slot => (slot / PAGE + (PAGE / SMALL_PAGE - 1), slot % PAGE),
+    }
+}
+
 /// The slot of each client id in one stripe.
-pub(crate) type Names = AHashMap<ArcStr, u32>;
+pub(crate) type Names = AHashMap<ByClientId, u32>;
 
 struct Page<P> {
     slots: Box<[Slot<P>]>,
@@ -35,7 +51,7 @@ pub(crate) struct Sessions<P> {
     pages: boxcar::Vec<Page<P>>,
     /// Pages are added under this lock too.
     free_slots: Mutex<Vec<u32>>,
-    names: Box<[Mutex<Names>]>,
+    names: [OnceLock<Box<[Mutex<Names>]>>; STRIPES / BLOCK],
     keys: RandomState,
     limit: usize,
     pub(crate) count: AtomicUsize,
@@ -47,17 +63,17 @@ impl<P> Sessions<P> {
     const MOST: usize = 1 << 30;
 
     /// The memory of an idle session: its slot, its record, its id, and its name and timer in tables.
-    pub(crate) fn cost(client_id: &str) -> usize {
+    pub(crate) fn cost(identity: &Identity) -> usize {
         size_of::<(Slot<P>, Mutex<Record>)>()
-            + heap::shared_allocation(client_id.len())
-            + 2 * heap::element::<(ArcStr, u32)>()
+            + identity.memory()
+            + 2 * heap::element::<(ByClientId, u32)>()
     }
 
     pub(crate) fn new(limit: usize) -> Self {
         Self {
             pages: boxcar::Vec::new(),
             free_slots: Mutex::default(),
-            names: (0..STRIPES).map(|_| Mutex::default()).collect(),
+            names: std::array::from_fn(|_| OnceLock::new()),
             keys: RandomState::new(),
             limit: limit.min(Self::MOST),
             count: AtomicUsize::new(0),
@@ -72,7 +88,8 @@ impl<P> Sessions<P> {
 
     #[inline]
     pub(crate) fn slot(&self, slot: u32) -> &Slot<P> {
-        &self.pages[slot as usize / PAGE].slots[slot as usize % PAGE]
+        let (page, place) = locate(slot);
+        &self.pages[page].slots[place]
     }
 
     /// Looks up one slot after another, sooner when they are in one page.
@@ -81,30 +98,41 @@ impl<P> Sessions<P> {
         let (mut first, mut page) = (0, &[][..]);
         move |slot| {
             page.get((slot as usize).wrapping_sub(first)).unwrap_or_else(|| {
-                (first, page) =
-                    (slot as usize / PAGE * PAGE, &self.pages[slot as usize / PAGE].slots);
-                &page[slot as usize % PAGE]
+                let (number, place) = locate(slot);
+                (first, page) = (slot as usize - place, &self.pages[number].slots);
+                &page[place]
             })
         }
     }
 
     pub(crate) fn record(&self, slot: u32) -> MutexGuard<'_, Record> {
-        self.pages[slot as usize / PAGE].records[slot as usize % PAGE].lock()
+        let (page, place) = locate(slot);
+        self.pages[page].records[place].lock()
     }
 
     /// For a slot number that may have come from another router.
     pub(crate) fn has_slot(&self, slot: u32) -> bool {
-        self.pages.get(slot as usize / PAGE).is_some()
+        self.pages.get(locate(slot).0).is_some()
+    }
+
+    /// The number of each slot, those that are added meanwhile included.
+    pub(crate) fn slots(&self) -> impl Iterator<Item = u32> {
+        (0..).take_while(|&slot| self.has_slot(slot))
     }
 
     /// The stripe that `client_id` belongs in.
     pub(crate) fn names(&self, client_id: &str) -> MutexGuard<'_, Names> {
-        self.names[self.keys.hash_one(client_id) as usize % self.names.len()].lock()
+        self.stripe(self.keys.hash_one(client_id) as usize % STRIPES)
+    }
+
+    fn stripe(&self, number: usize) -> MutexGuard<'_, Names> {
+        let make = || (0..BLOCK).map(|_| Mutex::default()).collect();
+        self.names[number / BLOCK].get_or_init(make)[number % BLOCK].lock()
     }
 
     /// Locks each stripe in turn.
     pub(crate) fn stripes(&self) -> impl Iterator<Item = MutexGuard<'_, Names>> {
-        self.names.iter().map(|names| names.lock())
+        (0..STRIPES).map(|number| self.stripe(number))
     }
 
     /// Runs `finish` while no slot can be added, unless there are more than `count` already.
@@ -137,8 +165,11 @@ impl<P> Sessions<P> {
     pub(crate) fn take_slot(&self) -> u32 {
         let mut free_slots = self.free_slots.lock();
         free_slots.pop().unwrap_or_else(|| {
-            let first = (self.pages.count() * PAGE) as u32;
-            let numbers = first..first + PAGE as u32;
+            let (first, size) = match self.pages.count().checked_sub(PAGE / SMALL_PAGE) {
+                None => ((self.pages.count() * SMALL_PAGE) as u32, SMALL_PAGE),
+                Some(large) => (((large + 1) * PAGE) as u32, PAGE),
+            };
+            let numbers = first..first + size as u32;
             self.pages.push(Page {
                 slots: numbers.clone().map(Slot::vacant).collect(),
                 records: numbers.clone().map(|_| Mutex::default()).collect(),

@@ -48,7 +48,7 @@ impl<P> Subscriptions<P> {
     ) -> Result<Added, SubscribeError> {
         let (route, mut new_group) = (Route::new(session.key, options), None);
         if filter.share_name().is_some() {
-            let member = Member { route, client_id: session.client_id.clone() };
+            let member = Member { route, identity: session.identity.clone() };
             let add_route = |group| _ = self.trie.insert(filter.filter(), Route::to_group(group));
             if let Joined::NewGroup(group) =
                 self.groups.join(filter, member, max_groups, add_route, effects)?

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 use topicroute_topic::SubscriptionFilter;
 
+use super::identity::Identity;
 use super::keys::SessionKey;
 use super::message::MessageParts;
 use super::strategy::Strategy;
 
 type StrategyFor<P> = dyn Fn(&SubscriptionFilter) -> Strategy<P> + Send + Sync;
-type ExpiryHook = dyn Fn(&str, SessionKey) + Send + Sync;
-type MissedHook = dyn Fn(&str, u64) + Send + Sync;
+type ExpiryHook = dyn Fn(&Identity, SessionKey) + Send + Sync;
+type MissedHook = dyn Fn(&Identity, u64) + Send + Sync;
 type NoMemberHook<P> = dyn Fn(MessageParts<'_, P>) + Send + Sync;
 
 pub(crate) struct Hooks<P> {

@@ -116,6 +116,7 @@ pub struct MessageParts<'a, P = Bytes> {
 pub(crate) struct Header<'a> {
     pub(crate) topic: &'a TopicName,
     pub(crate) sender: Option<&'a str>,
+    pub(crate) principal: Option<&'a str>,
     pub(crate) lifetime: Option<Duration>,
     pub(crate) audience: Audience<'a>,
     pub(crate) qos: QoS,
@@ -144,6 +145,7 @@ impl<'a, P> Message<'a, P> {
         let header = Header {
             topic,
             sender: None,
+            principal: None,
             lifetime: None,
             audience: Audience::Everyone,
             qos: QoS::AtMostOnce,
@@ -157,6 +159,12 @@ impl<'a, P> Message<'a, P> {
     /// [`SenderHash`](crate::Strategy::SenderHash). It needs no session, so a will has one too.
     pub fn sender(mut self, client_id: &'a str) -> Self {
         self.header.sender = Some(client_id);
+        self
+    }
+
+    /// Says who the sender has proved to be, for the publish hook. It is not stored or passed on.
+    pub fn principal(mut self, principal: impl Into<Option<&'a str>>) -> Self {
+        self.header.principal = principal.into();
         self
     }
 

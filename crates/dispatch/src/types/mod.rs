@@ -12,6 +12,7 @@ pub(crate) mod envelope;
 pub(crate) mod error;
 pub(crate) mod heap;
 pub(crate) mod hooks;
+pub(crate) mod identity;
 pub(crate) mod keys;
 pub(crate) mod message;
 pub(crate) mod options;

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use arcstr::ArcStr;
+
 use super::clock::Nanos;
 
 /// What a full inbox does about one more copy. Whatever is dropped is counted.
@@ -43,7 +45,7 @@ impl Overflow {
     }
 }
 
-/// One session's limits, overflow policy and expiry. Resuming it replaces them.
+/// One session's principal, limits, overflow policy and expiry. Resuming it replaces them.
 #[derive(Clone, Debug)]
 pub struct SessionOptions {
     inbox: InboxOptions,
@@ -51,6 +53,8 @@ pub struct SessionOptions {
     pub(crate) expiry: Option<Nanos>,
     pub(crate) detaches_on_drop: Option<bool>,
     slows_publishers: Option<bool>,
+    pub(crate) principal: Option<ArcStr>,
+    pub(crate) finishes_replays: bool,
 }
 
 /// What a session may subscribe to.
@@ -83,12 +87,38 @@ impl SessionOptions {
             slows_publishers: true,
         };
         let quota = Quota { subscriptions: 1 << 20, filter_bytes: 256 << 20 };
-        Self { inbox, quota, expiry: None, detaches_on_drop: None, slows_publishers: None }
+        Self {
+            inbox,
+            quota,
+            expiry: None,
+            detaches_on_drop: None,
+            slows_publishers: None,
+            principal: None,
+            finishes_replays: false,
+        }
     }
 
     pub(crate) fn inbox(&self) -> InboxOptions {
         let by_policy = matches!(self.inbox.overflow, Overflow::Reliable | Overflow::Backpressure);
         InboxOptions { slows_publishers: self.slows_publishers.unwrap_or(by_policy), ..self.inbox }
+    }
+
+    /// Says who the client has proved to be, such as a user's name. Every hook gets it. A session is
+    /// [resumed](crate::Router::resume) only under the principal that it was opened with, or with none
+    /// both times. Under any other it ends, and a clean one takes its client id.
+    #[must_use]
+    pub fn principal<'a>(mut self, principal: impl Into<Option<&'a str>>) -> Self {
+        self.principal = principal.into().map(ArcStr::from);
+        self
+    }
+
+    /// Lets a replay of retained messages finish after its [unsubscribe](crate::Session::unsubscribe),
+    /// for clients that subscribe only to read them. A value that is replaced before its turn is left
+    /// out. Replays are still ended while they take more than [`max_filter_bytes`](Self::max_filter_bytes).
+    #[must_use]
+    pub const fn finish_replays(mut self, finishes: bool) -> Self {
+        self.finishes_replays = finishes;
+        self
     }
 
     /// Sets the most copies in the inbox, waiting or held, up to 2³¹.

@@ -1,11 +1,12 @@
 //! The embedder's say in what is published, subscribed to and delivered.
 
 use bytes::Bytes;
-use topicroute_topic::{SubscriptionFilter, TopicName};
+use topicroute_topic::{SubscriptionFilter, SubscriptionFilterBuf, TopicName};
 
 use super::error::{PublishError, SubscribeError};
+use super::identity::Identity;
 use super::keys::SessionKey;
-use super::message::{Message, QoS};
+use super::message::{Header, Message, QoS};
 use super::subscription::SubscriptionOptions;
 
 /// Which names that start with `$` a client may publish to. The broker may publish to any.
@@ -27,6 +28,8 @@ pub enum DollarPolicy {
 pub struct PublishRequest<'a, P = Bytes> {
     /// The [sender](Message::sender), if the message names one.
     pub sender: Option<&'a str>,
+    /// The [principal](Message::principal), if the message names one.
+    pub principal: Option<&'a str>,
     /// The name that it is published to.
     pub topic: &'a TopicName,
     /// What it carries.
@@ -41,8 +44,10 @@ pub struct PublishRequest<'a, P = Bytes> {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct SubscribeRequest<'a> {
-    /// Who subscribes.
+    /// Who subscribes, by their own account.
     pub client_id: &'a str,
+    /// Who they are, by the broker's.
+    pub principal: Option<&'a str>,
     /// Their session.
     pub session: SessionKey,
     /// The filter, with any `$share` wrapper. Check its [inner one](SubscriptionFilter::filter).
@@ -55,8 +60,10 @@ pub struct SubscribeRequest<'a> {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct DeliveryRequest<'a, P = Bytes> {
-    /// Who would receive the copy.
+    /// Who would receive the copy, by their own account.
     pub client_id: &'a str,
+    /// Who they are, by the broker's.
+    pub principal: Option<&'a str>,
     /// Their session.
     pub session: SessionKey,
     /// The message's topic.
@@ -67,6 +74,18 @@ pub struct DeliveryRequest<'a, P = Bytes> {
     pub group: Option<&'a SubscriptionFilter>,
     /// Whether it is a retained message for a new subscription.
     pub is_replay: bool,
+}
+
+/// What [`Router::reauthorize`](crate::Router::reauthorize) took from one session.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Revoked {
+    /// Whose session it is.
+    pub identity: Identity,
+    /// The subscriptions that were removed, by filter. MQTT has no way to tell the client.
+    pub subscriptions: Vec<SubscriptionFilterBuf>,
+    /// How many copies left its inbox.
+    pub copies: usize,
 }
 
 type PublishHook<P> = dyn Fn(&PublishRequest<'_, P>) -> bool + Send + Sync;
@@ -87,18 +106,17 @@ impl<P> Policy<P> {
 
     #[inline]
     pub(crate) fn admit_message(&self, message: &Message<'_, P>) -> Result<(), PublishError> {
-        let Message { header, payload } = message;
-        let (topic, sender, qos, retain) = (header.topic, header.sender, header.qos, header.retain);
-        if header.is_brokers {
+        let (Header { topic, sender, principal, qos, retain, is_brokers, .. }, payload) =
+            (message.header, &message.payload);
+        if is_brokers {
             return Ok(());
         }
         if topic.starts_with_dollar() && self.reserves(topic) {
             return Err(PublishError::ReservedTopic);
         }
+        let request = || PublishRequest { sender, principal, topic, payload, qos, retain };
         match &self.publish {
-            Some(allows) if !allows(&PublishRequest { sender, topic, payload, qos, retain }) => {
-                Err(PublishError::NotAuthorized)
-            }
+            Some(allows) if !allows(&request()) => Err(PublishError::NotAuthorized),
             _ => Ok(()),
         }
     }

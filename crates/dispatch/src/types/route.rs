@@ -75,6 +75,12 @@ impl Route {
     }
 
     #[inline]
+    pub(crate) fn options(self) -> SubscriptionOptions {
+        let options = SubscriptionOptions::new().qos(self.qos()).id(self.id());
+        options.no_local(self.is_no_local()).retain_as_published(self.keeps_retain())
+    }
+
+    #[inline]
     pub(crate) fn keeps_retain(self) -> bool {
         self.options & Self::KEEPS_RETAIN != 0
     }

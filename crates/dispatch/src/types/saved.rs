@@ -18,6 +18,8 @@ use super::subscription::{SubscriptionId, SubscriptionOptions};
 pub struct SavedSession<P = Bytes> {
     /// Whose it is.
     pub client_id: String,
+    /// Its [principal](crate::SessionOptions::principal). With none, it is restored with its options'.
+    pub principal: Option<String>,
     /// Its subscriptions, by filter.
     pub subscriptions: Vec<(SubscriptionFilterBuf, SubscriptionOptions)>,
     /// Its inbox, in order: the held copies, and then those that wait.
@@ -37,6 +39,7 @@ impl<P> SavedSession<P> {
         let client_id = client_id.into();
         Self {
             client_id,
+            principal: None,
             subscriptions: Vec::new(),
             copies: Vec::new(),
             replays: Vec::new(),

@@ -4,12 +4,12 @@ use std::cell::RefCell;
 use std::fmt;
 use std::sync::Arc;
 
-use arcstr::ArcStr;
 use bytes::Bytes;
 use parking_lot::ReentrantMutex;
 use topicroute_topic::TopicName;
 
 use super::any_router::AnyRouter;
+use super::identity::Identity;
 use super::keys::SessionKey;
 use super::route::Route;
 
@@ -17,7 +17,7 @@ use super::route::Route;
 #[derive(Clone)]
 pub(crate) struct Member {
     pub(crate) route: Route,
-    pub(crate) client_id: ArcStr,
+    pub(crate) identity: Identity,
 }
 
 /// How a shared group chooses a member for each message.
@@ -131,7 +131,12 @@ impl<P> Pick<'_, P> {
 
     /// A member's client id.
     pub fn client_id(&self, index: usize) -> &str {
-        &self.members[index].client_id
+        self.members[index].identity.client_id()
+    }
+
+    /// A member's [principal](crate::SessionOptions::principal).
+    pub fn principal(&self, index: usize) -> Option<&str> {
+        self.members[index].identity.principal()
     }
 
     /// A member's session.

@@ -70,7 +70,7 @@ fn retained_messages_expire_as_fast_as_they_come() {
 #[test]
 fn a_session_expires_once_it_has_been_detached_for_its_interval() {
     let (clock, (sender, expired)) = (TestClock::new(), mpsc::channel());
-    let tell = move |id: &str, _| sender.send(id.to_owned()).unwrap();
+    let tell = move |who: &Identity, _| sender.send(who.client_id().to_owned()).unwrap();
     let router = clock.builder().on_session_expired(tell).build();
     let options = SessionOptions::new().session_expiry(seconds(10));
     let [_attached, gone, back, extended] = ["attached", "gone", "back", "extended"]

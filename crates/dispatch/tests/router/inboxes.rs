@@ -162,7 +162,8 @@ fn keep_latest_knows_the_copies_that_came_under_another_policy() {
 #[test]
 fn an_absent_session_loses_its_oldest_copies_and_learns_how_many() {
     let (sender, told) = mpsc::channel();
-    let tell = move |id: &str, missed| sender.send((id.to_owned(), missed)).unwrap();
+    let tell =
+        move |who: &Identity, missed| sender.send((who.client_id().to_owned(), missed)).unwrap();
     let router = Router::builder().on_missed(tell).build();
     let options = SessionOptions::new().max_inbox_messages(10);
     reliable(&router, "a", "feed", options.clone()).detach().unwrap();

@@ -15,6 +15,7 @@ mod policy;
 mod promise;
 mod publishing;
 mod retained;
+mod rights;
 mod sessions;
 mod stress;
 mod workers;
