@@ -2,10 +2,12 @@
 
 #![forbid(unsafe_code)]
 
+pub mod files;
 pub mod packets;
 mod reference;
 pub mod topics;
 pub mod trie;
+pub mod websocket;
 
 #[cfg(test)]
 mod tests {

@@ -1,7 +1,9 @@
-//! Reads a contract: the filters that are deployed, and what they must and must not cover.
+//! Reads a contract: the filters that are deployed and what they must and must not cover, and what
+//! users must and must not be allowed.
 
 use std::fmt;
 use std::path::Path;
+use std::sync::Arc;
 
 use ahash::AHashSet;
 use serde::Deserialize;
@@ -9,6 +11,7 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use toml::Spanned;
 use topicroute::{Limits, SubscriptionFilter, SubscriptionFilterBuf, TopicFilterBuf};
+use topicroute_cli::acl::Acl;
 use topicroute_cli::document::{Document, InputError};
 use topicroute_cli::text::quoted;
 
@@ -47,6 +50,31 @@ pub struct Contract {
     pub(crate) must_not_cover: Vec<Family>,
     /// The entries whose hidden characters are meant.
     pub(crate) intended: AHashSet<String>,
+    pub(crate) users: Vec<User>,
+    pub(crate) acl: Option<Arc<Acl>>,
+}
+
+/// What an ACL file must and must not allow one user.
+#[derive(Clone, Debug)]
+pub(crate) struct User {
+    pub(crate) line: usize,
+    /// Empty for the clients that have none.
+    pub(crate) name: String,
+    pub(crate) client_id: Option<String>,
+    /// Whether the broker keeps the user from choosing another.
+    pub(crate) is_client_id_enforced: bool,
+    pub(crate) must_read: Vec<Family>,
+    pub(crate) must_write: Vec<Family>,
+    pub(crate) must_not_read: Vec<Family>,
+    pub(crate) must_not_write: Vec<Family>,
+}
+
+impl User {
+    pub(crate) fn families(&self) -> impl Iterator<Item = &Family> {
+        [&self.must_read, &self.must_write, &self.must_not_read, &self.must_not_write]
+            .into_iter()
+            .flatten()
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -91,6 +119,17 @@ impl Contract {
         Self::of(&Document::new(name, text)).map_err(ContractError)
     }
 
+    /// Reads the Mosquitto ACL file, of up to 64 MiB, that its `users` are checked against.
+    pub fn with_acl_file(self, path: impl AsRef<Path>) -> Result<Self, ContractError> {
+        Ok(Self { acl: Some(Acl::read(path.as_ref()).map_err(ContractError)?.into()), ..self })
+    }
+
+    /// The same for the text of one. Errors call it `name`.
+    pub fn with_acl(self, name: &str, text: &str) -> Result<Self, ContractError> {
+        let acl = Acl::parse(&Document::new(name, text)).map_err(ContractError)?;
+        Ok(Self { acl: Some(acl.into()), ..self })
+    }
+
     fn of(document: &Document) -> Result<Self, InputError> {
         // The version is read first, since a later one's keys are no misspellings.
         let Versioned { version } = document.toml()?;
@@ -102,8 +141,9 @@ impl Contract {
         if file.version.is_none() {
             return Err(document.error(format_args!("start the file with: version = {VERSION}")));
         }
-        if file.filters.is_empty() && file.must_cover.is_empty() {
-            return Err(document.error("there is nothing to check: list the deployed `filters`"));
+        if file.filters.is_empty() && file.must_cover.is_empty() && file.users.is_empty() {
+            return Err(document
+                .error("there is nothing to check: list the deployed `filters`, or `users`"));
         }
 
         let ends: Vec<usize> = document.text().match_indices('\n').map(|(end, _)| end).collect();
@@ -129,7 +169,27 @@ impl Contract {
         let (must_cover, must_not_cover) =
             (families(file.must_cover)?, families(file.must_not_cover)?);
         let intended = file.intended.into_iter().collect();
-        Ok(Self { deployed, invalid, must_cover, must_not_cover, intended })
+        let user = |table: UserTable| {
+            let line = line_at(table.name.span().start);
+            let user = User {
+                line,
+                name: table.name.into_inner(),
+                client_id: table.client_id,
+                is_client_id_enforced: table.client_id_is_enforced,
+                must_read: families(table.must_read)?,
+                must_write: families(table.must_write)?,
+                must_not_read: families(table.must_not_read)?,
+                must_not_write: families(table.must_not_write)?,
+            };
+            if user.families().next().is_none() {
+                return Err(document.error_on(line, "this user has nothing to check"));
+            } else if user.client_id.as_ref().map_or(user.is_client_id_enforced, String::is_empty) {
+                return Err(document.error_on(line, "this user's `client_id` is missing or empty"));
+            }
+            Ok(user)
+        };
+        let users = file.users.into_iter().map(user).collect::<Result<_, _>>()?;
+        Ok(Self { deployed, invalid, must_cover, must_not_cover, intended, users, acl: None })
     }
 }
 
@@ -164,6 +224,24 @@ struct File {
     must_cover: Vec<Spanned<String>>,
     must_not_cover: Vec<Spanned<String>>,
     intended: Vec<String>,
+    users: Vec<UserTable>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct UserTable {
+    name: Spanned<String>,
+    client_id: Option<String>,
+    #[serde(default)]
+    client_id_is_enforced: bool,
+    #[serde(default)]
+    must_read: Vec<Spanned<String>>,
+    #[serde(default)]
+    must_write: Vec<Spanned<String>>,
+    #[serde(default)]
+    must_not_read: Vec<Spanned<String>>,
+    #[serde(default)]
+    must_not_write: Vec<Spanned<String>>,
 }
 
 #[derive(Deserialize)]

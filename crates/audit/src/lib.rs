@@ -3,7 +3,7 @@
 //! | Question | Ask |
 //! |---|---|
 //! | Do these filters cover every topic of a family, or any? | [`Coverage`] |
-//! | Do they keep a written promise? | [`Contract`] |
+//! | Do they, or an ACL file, keep a written promise? | [`Contract`] |
 //! | Which topics test a filter's edges? | [`boundary_topics`] |
 //! | Which real topics reach nobody, and why? | [`Traffic`] |
 //!

@@ -2,25 +2,42 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::str::FromStr;
 
+use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use clap::builder::RangedU64ValueParser;
-use clap::{Parser, ValueEnum, value_parser};
+use clap::{ArgGroup, Parser, ValueEnum, value_parser};
 use topicroute::TopicFilterBuf;
 use topicroute_wire::LARGEST_PACKET;
+use url::{Origin, Url};
 
 use crate::expiry::SessionExpiry;
 
-/// A reference MQTT 5.0 and 3.1.1 broker over TCP, around the topicroute router.
+/// A reference MQTT 5.0, 3.1.1 and 3.1 broker around the topicroute router, over TCP, TLS and WebSocket.
 ///
-/// It has no authentication and no TLS: whoever can connect may publish and subscribe. It keeps all
-/// state in memory, so sessions end with the process, as do retained messages without --nats.
+/// It keeps all state in memory, so sessions end with the process, as do retained messages without
+/// --nats. SIGHUP reloads its passwords, rules and certificates.
 #[derive(Parser)]
 #[command(name = "topicroute-broker", version, after_help = AFTER_HELP)]
+#[command(group(ArgGroup::new("tls").args(["tls_listen", "wss_listen"]).multiple(true)))]
+#[command(group(ArgGroup::new("ws").args(["ws_listen", "wss_listen"]).multiple(true)))]
 pub(crate) struct Args {
     /// Where to accept MQTT connections
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:1883")]
-    pub(crate) listen: SocketAddr,
+    listen: SocketAddr,
+    /// Where to accept them over TLS too
+    #[arg(long, value_name = "ADDR", requires = "tls_cert")]
+    tls_listen: Option<SocketAddr>,
+    /// Where to accept them over WebSocket too, on any path
+    #[arg(long, value_name = "ADDR")]
+    ws_listen: Option<SocketAddr>,
+    /// Where to accept them over WebSocket and TLS too
+    #[arg(long, value_name = "ADDR", requires = "tls_cert")]
+    wss_listen: Option<SocketAddr>,
+    /// Let web pages from here connect, such as https://app.example, or * for all. Repeatable
+    #[arg(long, value_name = "ORIGIN", requires = "ws")]
+    pub(crate) ws_origin: Vec<AllowedOrigin>,
     /// Where to serve Prometheus metrics [default: 127.0.0.1:9465]
     #[arg(long, value_name = "ADDR")]
     pub(crate) metrics_addr: Option<SocketAddr>,
@@ -53,7 +70,7 @@ pub(crate) struct Args {
     /// or stalled session loses the oldest, QoS 0 first
     #[arg(long, value_name = "N", default_value_t = 65_536, value_parser = between(1, 1 << 31))]
     pub(crate) max_queued: usize,
-    /// How long a new connection has to send CONNECT
+    /// How long a new connection has for its handshakes, its CONNECT and its password's check
     #[arg(long, value_name = "SECONDS", default_value_t = 10, value_parser = value_parser!(u16).range(1..))]
     pub(crate) connect_timeout: u16,
     /// Accept control characters and non-characters in topics, which some clients cannot receive
@@ -63,7 +80,103 @@ pub(crate) struct Args {
     #[arg(long, short)]
     pub(crate) verbose: bool,
     #[command(flatten)]
+    pub(crate) access: AccessArgs,
+    #[command(flatten)]
     pub(crate) nats: NatsArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Who may do what")]
+pub(crate) struct AccessArgs {
+    /// Let in only the users of this file, from mosquitto_passwd
+    #[arg(long, value_name = "FILE")]
+    pub(crate) password_file: Option<PathBuf>,
+    /// Let clients read and write only what this Mosquitto ACL file allows
+    #[arg(long, value_name = "FILE")]
+    pub(crate) acl_file: Option<PathBuf>,
+    /// Let anybody connect, beyond loopback too. With --password-file, that is with no user name
+    #[arg(long)]
+    pub(crate) allow_anonymous: bool,
+    /// The broker's certificate, and then those between it and its authority, in PEM
+    #[arg(long, value_name = "FILE", requires_all = ["tls", "tls_key"])]
+    pub(crate) tls_cert: Option<PathBuf>,
+    /// Its private key, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub(crate) tls_key: Option<PathBuf>,
+    /// Insist that TLS clients have a certificate from these authorities. Without --password-file, its
+    /// common name is the user's
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub(crate) tls_client_ca: Option<PathBuf>,
+}
+
+/// What lies between TCP and MQTT on one listener.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Layers {
+    pub(crate) has_tls: bool,
+    pub(crate) has_websocket: bool,
+}
+
+impl Layers {
+    pub(crate) fn scheme(self) -> &'static str {
+        [["mqtt", "mqtts"], ["ws", "wss"]][usize::from(self.has_websocket)]
+            [usize::from(self.has_tls)]
+    }
+}
+
+impl Args {
+    /// The plain one is last, so that its line in the log says that all are ready.
+    pub(crate) fn listeners(&self) -> impl Iterator<Item = (SocketAddr, Layers)> + use<> {
+        let all = [
+            (self.tls_listen, true, false),
+            (self.ws_listen, false, true),
+            (self.wss_listen, true, true),
+            (Some(self.listen), false, false),
+        ];
+        all.into_iter().filter_map(|(address, has_tls, has_websocket)| {
+            Some((address?, Layers { has_tls, has_websocket }))
+        })
+    }
+
+    /// Refuses settings that would let strangers in without having said so.
+    pub(crate) fn check_exposure(&self) -> Result<()> {
+        let AccessArgs { password_file, acl_file, allow_anonymous, tls_client_ca, .. } =
+            &self.access;
+        let is_settled = password_file.is_some() || *allow_anonymous;
+        for (address, layers) in self.listeners() {
+            let is_loopback = address.ip().to_canonical().is_loopback();
+            ensure!(
+                is_loopback || is_settled || layers.has_tls && tls_client_ca.is_some(),
+                "anybody who can reach {address} could connect: give --password-file, or say --allow-anonymous if that is meant"
+            );
+        }
+        ensure!(
+            acl_file.is_none() || is_settled || tls_client_ca.is_some(),
+            "with --acl-file alone, anybody could claim any user's rights: give --password-file, or say --allow-anonymous if that is meant"
+        );
+        Ok(())
+    }
+}
+
+/// `None` stands for all.
+#[derive(Clone)]
+pub(crate) struct AllowedOrigin(Option<Origin>);
+
+impl AllowedOrigin {
+    pub(crate) fn admits(&self, page: Option<&Url>) -> bool {
+        self.0.is_none() || self.0 == page.map(Url::origin)
+    }
+}
+
+impl FromStr for AllowedOrigin {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match Url::parse(text) {
+            Ok(url) if url.origin().is_tuple() && url.path() == "/" => Ok(Self(Some(url.origin()))),
+            _ if text == "*" => Ok(Self(None)),
+            _ => Err("give a scheme and a host with no path, such as https://app.example:8443"),
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -110,7 +223,8 @@ pub(crate) struct NatsArgs {
     pub(crate) nats_replicas: Option<usize>,
 }
 
-const AFTER_HELP: &str = "MQTT clients have no authentication or TLS, and sessions are in memory.";
+const AFTER_HELP: &str =
+    "By default there is no authentication or TLS, and sessions are in memory.";
 
 fn memory_budget(text: &str) -> Result<usize, String> {
     const LEAST: u64 = 64 << 10;

@@ -6,15 +6,18 @@ use std::sync::atomic::AtomicUsize;
 use std::time::Instant;
 
 use thread_local::ThreadLocal;
-use topicroute::{Clock, Message, PublishError, Publisher, Router, SessionOptions, TopicFilterBuf};
+use topicroute::{Clock, Message, PublishError, Publisher, Router, SessionOptions};
+use topicroute_cli::text::counted;
 use topicroute_cluster::{Cluster, ClusterPublisher, ForwardError};
 
+use crate::access::Access;
 use crate::args::{Args, SlowSubscribers};
 use crate::buffers::Buffers;
 use crate::clients::Clients;
 use crate::content::Content;
 use crate::log::Log;
 use crate::metrics::{self, Dropped};
+use crate::policy;
 use crate::topics::TopicRules;
 use crate::wills::{Attempt, Step, Will, Wills};
 use crate::workers::Workers;
@@ -24,6 +27,7 @@ const GROUPS_IN_A_CLUSTER: usize = 100_000;
 
 pub(crate) struct Broker {
     pub(crate) args: Args,
+    pub(crate) access: Access,
     pub(crate) router: Router<Content>,
     /// With `--nats`.
     pub(crate) cluster: Option<Cluster<Content>>,
@@ -43,15 +47,15 @@ pub(crate) struct Broker {
 }
 
 impl Broker {
-    pub(crate) fn new(args: Args, clock: impl Clock, log: Arc<Log>) -> Self {
+    pub(crate) fn new(args: Args, access: Access, clock: impl Clock, log: Arc<Log>) -> Self {
         let (started, clients) = (clock.now(), Arc::new(Clients::new()));
         let (expiring, warnings) = (Arc::downgrade(&clients), Arc::clone(&log));
         let mut router = Router::builder()
             .max_sessions(args.max_sessions)
             .clock(clock)
-            .on_missed(move |client_id, copies| warnings.missed(client_id, copies))
-            .on_session_expired(move |client_id, key| {
-                expiring.upgrade().inspect(|clients| clients.forget(client_id, key));
+            .on_missed(move |who, copies| warnings.missed(who.client_id(), copies))
+            .on_session_expired(move |who, key| {
+                expiring.upgrade().inspect(|clients| clients.forget(who.client_id(), key));
             });
         if let Some(bytes) = args.memory_budget {
             router = router.memory_budget(bytes);
@@ -59,23 +63,13 @@ impl Broker {
         if args.nats.nats.is_some() {
             router = router.max_groups(GROUPS_IN_A_CLUSTER);
         }
-        if !args.deny_subscribe.is_empty() {
-            let denied: Arc<[TopicFilterBuf]> = args.deny_subscribe.clone().into();
-            let hidden = Arc::clone(&denied);
-            router = router
-                .authorize_subscribe(move |asked| {
-                    !denied.iter().any(|rule| rule.covers(asked.filter.filter()))
-                })
-                .authorize_delivery(move |copy| {
-                    !hidden.iter().any(|rule| rule.matches(copy.topic))
-                });
-        }
-        let router = router.build();
+        let router = policy::with_hooks(router, &args, &access).build();
         Self {
             buffers: Buffers::new(&router),
             workers: Workers::new(&router),
             topics: TopicRules { allows_control_characters: args.allow_control_characters },
             args,
+            access,
             router,
             cluster: None,
             clients,
@@ -94,6 +88,7 @@ impl Broker {
             .max_inbox_messages(self.args.max_queued)
             .slow_publishers(self.args.slow_subscribers == SlowSubscribers::Wait)
             .hold_until_settled(true)
+            .finish_replays(true)
             .max_subscriptions(1 << 16)
             .max_filter_bytes(8 << 20)
     }
@@ -116,6 +111,28 @@ impl Broker {
         self.log.tick(now);
     }
 
+    /// Reads the passwords, rules and certificates again, and applies them to every session.
+    pub(crate) fn reload(&self) {
+        let outcomes = self.access.reload(&self.args.access);
+        self.clients.wake_all();
+        let copies: usize = self.router.reauthorize_all().map(|revoked| revoked.copies).sum();
+        if copies > 0 {
+            self.log.line(format_args!(
+                "note: the new rules took back {}",
+                counted(copies, "queued message")
+            ));
+        }
+        for (what, outcome) in outcomes {
+            metrics::count_reload(outcome.is_ok());
+            match outcome {
+                Ok(()) => self.log.line(format_args!("note: reloaded the {what}")),
+                Err(cause) => {
+                    self.log.line(format_args!("warning: kept the old {what}: {cause:#}"))
+                }
+            }
+        }
+    }
+
     pub(crate) fn publish_next_will(&self, now: Instant) -> Step {
         self.wills.publish_next(now, |will| self.publish_will(will))
     }
@@ -131,8 +148,10 @@ impl Broker {
             return Attempt::Retry(None);
         }
         // If the store has no room for it, those who are watching still learn of it.
-        let unstored = will.retain.then(|| will.message().retain(false));
-        let outcome = self.try_publish(will.message()).or_else(|| self.try_publish(unstored?));
+        let message = || will.message(&self.access);
+        let unstored = || will.retain.then(|| self.try_publish(message().retain(false)))?;
+        let is_allowed = self.router.admit(&message()).is_ok();
+        let outcome = is_allowed.then(|| self.try_publish(message()).or_else(unstored)).flatten();
         outcome.unwrap_or_else(|| {
             metrics::count_dropped(Dropped::WillRefused, 1);
             Attempt::Done(0)

@@ -92,6 +92,14 @@ impl Clients {
         drop((shard, expired));
     }
 
+    /// Gives every connection that has a client id a turn.
+    pub(crate) fn wake_all(&self) {
+        for shard in &self.shards {
+            let tickets = Vec::from_iter(shard.lock().values().flat_map(|it| &it.queue).cloned());
+            tickets.iter().for_each(|ticket| ticket.waker.wake());
+        }
+    }
+
     #[cfg(test)]
     pub(crate) fn len(&self) -> usize {
         self.shards.iter().map(|shard| shard.lock().len()).sum()

@@ -7,6 +7,7 @@
 // These macros panic on a closed stream.
 #![deny(clippy::print_stderr, clippy::print_stdout)]
 
+mod access;
 mod args;
 mod broker;
 mod buffers;
@@ -21,6 +22,7 @@ mod metrics;
 mod nats;
 pub mod offline;
 mod output;
+mod policy;
 mod prefetch;
 mod server;
 mod status;

@@ -7,6 +7,7 @@ const CONNECTED: &str = "topicroute_broker_connections";
 const ACCEPTED: &str = "topicroute_broker_connects_total";
 const CLOSED: &str = "topicroute_broker_disconnects_total";
 const DROPPED: &str = "topicroute_broker_dropped_total";
+const RELOADS: &str = "topicroute_broker_reloads_total";
 
 /// Why a message that the broker had read was never routed.
 #[derive(Clone, Copy)]
@@ -20,6 +21,13 @@ pub(crate) fn describe() {
     describe_counter!(ACCEPTED, Unit::Count, "CONNECT packets accepted.");
     describe_counter!(CLOSED, Unit::Count, "Connections closed, accepted or not.");
     describe_counter!(DROPPED, Unit::Count, "Messages read, and neither routed nor acknowledged.");
+    describe_counter!(
+        RELOADS,
+        Unit::Count,
+        "Files of passwords, rules or certificates read again."
+    );
+    counter!(RELOADS, "result" => "failed").increment(0);
+    counter!(CLOSED, "reason" => close_label(Some(Reason::NotAuthorized))).increment(0);
     counter!(ACCEPTED).increment(0);
     counter!(CLOSED, "reason" => close_label(Some(Reason::NormalDisconnection))).increment(0);
     count_dropped(Dropped::ConnectionClosed, 0);
@@ -32,6 +40,10 @@ pub(crate) fn set_connected(clients: usize) {
 
 pub(crate) fn count_connect() {
     counter!(ACCEPTED).increment(1);
+}
+
+pub(crate) fn count_reload(is_good: bool) {
+    counter!(RELOADS, "result" => if is_good { "applied" } else { "failed" }).increment(1);
 }
 
 /// With no reason, the network closed it.
@@ -54,9 +66,13 @@ fn close_label(reason: Option<Reason>) -> &'static str {
         Some(Reason::KeepAliveTimeout | Reason::MaximumConnectTime) => "timeout",
         Some(Reason::SessionTakenOver) => "taken_over",
         Some(Reason::ServerShuttingDown) => "shutdown",
-        Some(Reason::PacketTooLarge | Reason::QuotaExceeded | Reason::ReceiveMaximumExceeded) => {
-            "over_limit"
-        }
+        Some(
+            Reason::PacketTooLarge
+            | Reason::QuotaExceeded
+            | Reason::ReceiveMaximumExceeded
+            | Reason::ServerBusy,
+        ) => "over_limit",
+        Some(Reason::NotAuthorized) => "not_authorized",
         Some(Reason::UnspecifiedError) => "link_lost",
         Some(_) => "protocol_error",
     }

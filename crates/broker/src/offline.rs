@@ -13,7 +13,10 @@ use std::time::{Duration, Instant};
 use bytes::{Buf, BufMut};
 use clap::Parser;
 use topicroute::RouterStats;
+use topicroute_cli::document::{Document, InputError};
 
+use crate::access::Access;
+use crate::access::passwords::Passwords;
 use crate::args::Args;
 use crate::broker::Broker;
 use crate::connection::{Connection, Ending};
@@ -30,6 +33,11 @@ pub struct World {
     milliseconds: Arc<AtomicU64>,
     tasks: RefCell<Vec<Weak<RefCell<Task>>>>,
     log: Receiver<String>,
+}
+
+/// Reads the text of a password file, and no more.
+pub fn check_passwords(text: &str) -> Result<(), InputError> {
+    Passwords::parse(&Document::new("passwords", text)).map(drop)
 }
 
 /// The client's end of a connection.
@@ -67,7 +75,8 @@ impl World {
         let clock = move || origin + Duration::from_millis(elapsed.load(Relaxed));
         let (args, (writer, log)) =
             (Args::parse_from(["broker"].iter().chain(flags)), Log::new(origin));
-        let broker = Broker::new(args, clock, writer.into()).into();
+        let access = Access::read(&args.access).expect("the caller's files are good");
+        let broker = Broker::new(args, access, clock, writer.into()).into();
         Self { broker, origin, milliseconds, tasks: RefCell::default(), log }
     }
 
@@ -81,7 +90,7 @@ impl World {
     /// A new connection.
     pub fn dial(&self) -> Line {
         let task = Rc::new(RefCell::new(Task {
-            connection: Connection::new(Arc::clone(&self.broker), self.now()),
+            connection: Connection::new(Arc::clone(&self.broker), 0, self.now()),
             pipe: Pipe {
                 to_broker: VecDeque::new(),
                 to_client: Vec::new(),
@@ -138,7 +147,10 @@ impl World {
             let ready = self.ready_connections();
             let turns =
                 tasks.iter().flat_map(Weak::upgrade).filter(|it| it.borrow_mut().poll(&ready, now));
-            if turns.count() == 0 && self.broker.publish_next_will(now) != Step::Published {
+            if turns.count() == 0
+                && !self.broker.access.hashers.try_next()
+                && self.broker.publish_next_will(now) != Step::Published
+            {
                 return;
             }
         }

@@ -12,14 +12,18 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use topicroute::{Backpressure, Message, QoS, Reservation, TopicNameBuf};
+use topicroute_cli::acl::Client;
 
+use crate::access::Access;
 use crate::content::Content;
+use crate::policy;
 
 /// The copies of wills that connections may make in one tick.
 const INLINE_COPIES: usize = 10_000;
 
 pub(crate) struct Will {
     pub(crate) client_id: Arc<str>,
+    pub(crate) principal: Option<Arc<str>>,
     pub(crate) topic: TopicNameBuf,
     pub(crate) content: Content,
     pub(crate) qos: QoS,
@@ -33,8 +37,10 @@ impl Will {
     /// What a will costs besides its client id, topic and content.
     pub(crate) const OVERHEAD: usize = size_of::<Self>() + 256;
 
-    pub(crate) fn message(&self) -> Message<'_, Content> {
-        let message = Message::new(&self.topic, self.content.clone()).sender(&self.client_id);
+    pub(crate) fn message(&self, access: &Access) -> Message<'_, Content> {
+        let client = Client { id: &self.client_id, user: self.principal.as_deref() };
+        let message =
+            policy::signed(Message::new(&self.topic, self.content.clone()), client, access);
         message.qos(self.qos).retain(self.retain).expires_in(self.lifetime)
     }
 }

@@ -53,6 +53,18 @@ impl Document {
         &self.text
     }
 
+    /// The lines of a file in Mosquitto's style, each after its number: trimmed, and without those
+    /// that are blank or start with `#`. A stray control character is an error.
+    pub fn settings(&self) -> impl Iterator<Item = Result<(usize, &str), InputError>> {
+        let lines = (1..).zip(self.text.lines().map(str::trim_ascii));
+        lines.filter_map(|(line, text)| match text.chars().find(|&c| c.is_control() && c != '\t') {
+            Some(c) => Some(Err(
+                self.error_on(line, format_args!("the line holds U+{:04X}", u32::from(c)))
+            )),
+            None => (!text.is_empty() && !text.starts_with('#')).then_some(Ok((line, text))),
+        })
+    }
+
     /// Reads the text as TOML. A `toml::Spanned` field then gives offsets for [`Self::error_at`].
     pub fn toml<T: DeserializeOwned>(&self) -> Result<T, InputError> {
         toml::from_str(&self.text).map_err(|error| match error.span() {

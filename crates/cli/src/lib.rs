@@ -5,6 +5,7 @@
 // These macros panic on a closed stream.
 #![deny(clippy::print_stderr, clippy::print_stdout)]
 
+pub mod acl;
 #[cfg(feature = "capture")]
 pub mod capture;
 pub mod document;

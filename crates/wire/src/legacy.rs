@@ -3,7 +3,7 @@
 use rmqtt_codec::v3::{self, ConnectAckReason as Old, Packet as Legacy, SubscribeReturnCode};
 use rmqtt_codec::v5::ConnectAckReason as New;
 
-use super::{Control, Fault, qos_from_codec, v5};
+use super::{Control, qos_from_codec, v5};
 
 /// What means the same in both. Any other refusal is "service unavailable" in 3.1.1.
 const CONNACK_CODES: [(Old, New); 5] = [
@@ -145,18 +145,4 @@ pub(super) fn downgrade(packet: Control) -> Option<Legacy> {
         }
         _ => return None,
     })
-}
-
-/// Each filter's options byte may hold only a QoS [MQTT-3.8.3-4 of 3.1.1].
-pub(super) fn check_subscribe_options(mut filters: &[u8]) -> Result<(), Fault> {
-    while let [high, low, rest @ ..] = filters
-        && let Some([options, rest @ ..]) =
-            rest.get(usize::from(u16::from_be_bytes([*high, *low]))..)
-    {
-        if *options > 3 {
-            return Err(Fault::malformed("a subscription's reserved bits are set"));
-        }
-        filters = rest;
-    }
-    Ok(())
 }

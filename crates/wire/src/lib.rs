@@ -1,30 +1,34 @@
 //! MQTT 5.0 and 3.1.1 as one set of packets, in 5.0's terms, and a [`client`] that speaks them.
 //!
-//! `rmqtt-codec` reads and writes all but the two that every QoS 1 copy takes: PUBLISH, which has its
-//! own module, and a PUBACK that says only "success".
+//! `rmqtt-codec` reads and writes all but the two that every QoS 1 copy takes, PUBLISH and a PUBACK
+//! that says only "success", and the CONNECT that a broker reads.
 //!
 //! This crate's API may change with any release.
 
 #![forbid(unsafe_code)]
 
 pub mod client;
+mod connect;
 mod legacy;
 mod publish;
-mod websocket;
-mod will;
+mod reader;
+mod strict;
+pub mod tls;
+pub mod websocket;
 
 use std::borrow::Cow;
 use std::num::NonZeroU16;
 
 use bytes::BytesMut;
-use rmqtt_codec::error::DecodeError;
+
 use rmqtt_codec::v3;
 pub use rmqtt_codec::v5::{self, DisconnectReasonCode as Reason, Packet as Control};
 use tokio_util::codec::{Decoder, Encoder};
 use topicroute::QoS;
 
+pub use self::connect::{Connect, Dialect, last_will};
 pub use self::publish::{Outbound, Publish};
-pub use self::will::{last_will, will_properties};
+use self::reader::{Reader, variable_integer};
 
 /// The largest packet that MQTT can express.
 pub const LARGEST_PACKET: usize = 268_435_460;
@@ -124,16 +128,13 @@ impl<'a> Frame<'a> {
         self.whole.len()
     }
 
-    /// The version that a CONNECT packet asks for, if it is one of ours.
-    pub fn version(&self) -> Option<Version> {
-        match self.body {
-            [0, 4, b'M', b'Q', b'T', b'T', 4, ..] => Some(Version::V311),
-            [0, 4, b'M', b'Q', b'T', b'T', 5, ..] => Some(Version::V5),
-            _ => None,
-        }
+    /// For a CONNECT packet: its dialect if that is one of ours, and then the rest of it.
+    pub fn connect(&self) -> Option<(Dialect, Result<Connect<'a>, Fault>)> {
+        let (dialect, rest) = Dialect::read(self.body).filter(|_| self.whole[0] == 0x10)?;
+        Some((dialect, Connect::parse(rest, dialect.version)))
     }
 
-    /// Parses and checks the packet.
+    /// Parses and checks a client's packet.
     #[inline]
     pub fn decode(&self, version: Version) -> Result<Packet<'a>, Fault> {
         if let [PUBACK, 2, high, low] | [PUBACK, 4, high, low, 0, 0] = *self.whole
@@ -146,6 +147,7 @@ impl<'a> Frame<'a> {
             let (publish, properties) = Publish::parse(self.whole[0], self.body, version)?;
             properties.map(|()| Packet::Publish(publish))
         } else {
+            strict::check(self.packet_type(), Reader(self.body), version)?;
             self.decode_with_codec(version)
         }
     }
@@ -154,81 +156,42 @@ impl<'a> Frame<'a> {
     /// a PUBLISH is taken with those that come before the first bad one.
     #[inline]
     pub fn decode_as_client(&self, version: Version) -> Result<Packet<'a>, Fault> {
-        if self.packet_type() != 3 {
-            return self.decode(version);
+        match self.packet_type() {
+            3 => Publish::parse(self.whole[0], self.body, version)
+                .map(|(publish, _)| Packet::Publish(publish)),
+            4 => self.decode(version),
+            _ => self.decode_with_codec(version),
         }
-        Publish::parse(self.whole[0], self.body, version)
-            .map(|(publish, _)| Packet::Publish(publish))
+    }
+
+    /// As [`decode`](Self::decode), but a PUBREL, SUBSCRIBE or UNSUBSCRIBE may have DUP set.
+    pub fn decode_mqtt_31(&self) -> Result<Packet<'a>, Fault> {
+        let [first @ (0x6a | 0x8a | 0xaa), rest @ ..] = self.whole else {
+            return self.decode(Version::V311);
+        };
+        strict::check(self.packet_type(), Reader(self.body), Version::V311)?;
+        decode_control(&[&[first & !0x08], rest].concat(), Version::V311).map(Packet::Control)
     }
 
     fn decode_with_codec(&self, version: Version) -> Result<Packet<'a>, Fault> {
-        self.check_what_the_codec_does_not(version)?;
-        let bytes = &mut BytesMut::with_capacity(self.size() + 5);
-        bytes.extend_from_slice(self.whole);
-        // The codec has 3.1.1's rule for 5.0 too. An assigned id has no session, so both starts are one.
-        if version == Version::V5 && self.has_empty_client_id() {
-            bytes[self.size() - self.body.len() + 7] |= 0x02;
-        }
-        // The codec refuses a will's expiry of 0. `will_expiry` gives the true value.
-        if let Some(at) = self.will_expiry_offset() {
-            bytes[at + 3] |= u8::from(self.will_expiry() == Some(0));
-        }
-        let packet = match version {
-            Version::V5 => {
-                v5::Codec::default().decode(bytes).map(|done| done.map(|(packet, _)| packet))
-            }
-            Version::V311 => v3::Codec::default()
-                .decode(bytes)
-                .map(|done| done.map(|(packet, _)| legacy::upgrade(packet))),
-        };
-        match packet {
-            Ok(packet) => Ok(Packet::Control(packet.expect("the frame is whole"))),
-            Err(DecodeError::InvalidClientId) => {
-                Err(Fault::new(Reason::NotAuthorized, "an empty client id needs a clean start"))
-            }
-            Err(DecodeError::InvalidTopicFilter) => {
-                Err(Fault::protocol("a topic filter is missing"))
-            }
-            Err(cause) => {
-                Err(Fault::malformed(format!("packet type {}: {cause}", self.whole[0] >> 4)))
-            }
-        }
+        decode_control(self.whole, version).map(Packet::Control)
     }
+}
 
-    /// The Message Expiry Interval of a CONNECT packet's will, in seconds. The decoded packet
-    /// cannot hold 0, so read it here.
-    pub fn will_expiry(&self) -> Option<u32> {
-        self.whole[self.will_expiry_offset()?..].first_chunk().copied().map(u32::from_be_bytes)
-    }
-
-    fn will_expiry_offset(&self) -> Option<usize> {
-        let is_connect = self.whole[0] == 0x10 && self.version() == Some(Version::V5);
-        let offset = is_connect.then(|| will::expiry_offset(self.body))??;
-        Some(self.size() - self.body.len() + offset)
-    }
-
-    /// For MQTT 5.0.
-    fn has_empty_client_id(&self) -> bool {
-        let (0x10, Some(rest)) = (self.whole[0], self.body.get(10..)) else { return false };
-        let Ok(Some((properties, width))) = variable_integer(rest) else { return false };
-        matches!(rest.get(width + properties..), Some([0, 0, ..]))
-    }
-
-    fn check_what_the_codec_does_not(&self, version: Version) -> Result<(), Fault> {
-        let is_legacy = version == Version::V311;
-        match (self.whole[0] >> 4, self.body) {
-            (12, [_, ..]) => Err(Fault::malformed("PINGREQ has a body")),
-            (14, [_, ..]) if is_legacy => Err(Fault::malformed("DISCONNECT has a body")),
-            (1, [_, _, _, _, _, _, _, flags, ..]) if flags & 0x04 == 0 && flags & 0x38 != 0 => {
-                Err(Fault::malformed("the will's flags are set without a will"))
-            }
-            (1, [_, _, _, _, _, _, _, flags, ..]) if is_legacy && flags & 0xc0 == 0x40 => {
-                Err(Fault::malformed("there is a password and no user name"))
-            }
-            (8, [_, _, filters @ ..]) if is_legacy => legacy::check_subscribe_options(filters),
-            _ => Ok(()),
+/// For one whole packet.
+fn decode_control(whole: &[u8], version: Version) -> Result<Control, Fault> {
+    let bytes = &mut BytesMut::with_capacity(whole.len() + 5);
+    bytes.extend_from_slice(whole);
+    let packet = match version {
+        Version::V5 => {
+            v5::Codec::default().decode(bytes).map(|done| done.map(|(packet, _)| packet))
         }
-    }
+        Version::V311 => v3::Codec::default()
+            .decode(bytes)
+            .map(|done| done.map(|(packet, _)| legacy::upgrade(packet))),
+    };
+    let malformed = |cause| Fault::malformed(format!("packet type {}: {cause}", whole[0] >> 4));
+    packet.map(|packet| packet.expect("the frame is whole")).map_err(malformed)
 }
 
 /// Appends `packet`, less what `version` cannot say.
@@ -258,18 +221,6 @@ pub fn qos_for_codec(qos: QoS) -> v5::QoS {
     v5::QoS::try_from(qos as u8).expect("both have the same three")
 }
 
-/// A Variable Byte Integer and its width, once all of it is there.
-fn variable_integer(bytes: &[u8]) -> Result<Option<(usize, usize)>, Fault> {
-    let mut value = 0;
-    for (index, byte) in bytes.iter().take(4).enumerate() {
-        value |= usize::from(byte & 0x7f) << (7 * index);
-        if byte & 0x80 == 0 {
-            return Ok(Some((value, index + 1)));
-        }
-    }
-    if bytes.len() < 4 { Ok(None) } else { Err(Fault::malformed("a length has over four bytes")) }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -284,7 +235,8 @@ mod tests {
             let bytes = [&[PUBACK, body.len() as u8], body].concat();
             let frame = Frame::first(&bytes, 10).unwrap().unwrap();
             let read = frame.decode(version);
-            assert_eq!(format!("{read:?}"), format!("{:?}", frame.decode_with_codec(version)));
+            let by_codec = frame.decode_with_codec(version);
+            assert_eq!(format!("{:?}", read.as_ref().ok()), format!("{:?}", by_codec.ok()));
             if let Ok(Packet::Control(ack)) = read {
                 let (expected, mut written) =
                     (format!("{:?}", Packet::Control(ack.clone())), BytesMut::new());

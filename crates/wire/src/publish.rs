@@ -6,18 +6,23 @@
 use std::num::NonZeroU16;
 
 use bytes::{BufMut, BytesMut};
-use topicroute::{Limits, QoS, SubscriptionId, TopicName};
+use topicroute::{QoS, SubscriptionId};
 
-use super::{Fault, Version, variable_integer};
+use super::reader::{
+    CONTENT_TYPE, CORRELATION_DATA, EXPIRY, PAYLOAD_FORMAT, Property, RESPONSE_TOPIC, Reader,
+    SUBSCRIPTION_ID, TOPIC_ALIAS,
+};
+use super::{Fault, Version};
 
-const PAYLOAD_FORMAT: u8 = 0x01;
-pub(super) const EXPIRY: u8 = 0x02;
-const CONTENT_TYPE: u8 = 0x03;
-pub(super) const RESPONSE_TOPIC: u8 = 0x08;
-pub(super) const CORRELATION_DATA: u8 = 0x09;
-const SUBSCRIPTION_ID: u8 = 0x0b;
-const TOPIC_ALIAS: u8 = 0x23;
-const USER_PROPERTY: u8 = 0x26;
+const PROPERTIES: &[u8] = &[
+    PAYLOAD_FORMAT,
+    EXPIRY,
+    CONTENT_TYPE,
+    RESPONSE_TOPIC,
+    CORRELATION_DATA,
+    SUBSCRIPTION_ID,
+    TOPIC_ALIAS,
+];
 
 /// A PUBLISH packet that has been read.
 #[derive(Debug, Default)]
@@ -48,37 +53,6 @@ pub struct Publish<'a> {
     pub payload: &'a [u8],
 }
 
-pub(super) struct Reader<'a>(pub(super) &'a [u8]);
-
-impl<'a> Reader<'a> {
-    pub(super) fn bytes(&mut self, count: usize) -> Result<&'a [u8], Fault> {
-        self.0.split_off(..count).ok_or_else(Self::too_short)
-    }
-
-    pub(super) fn array<const N: usize>(&mut self) -> Result<[u8; N], Fault> {
-        Ok(self.bytes(N)?.try_into().expect("it has that many"))
-    }
-
-    pub(super) fn binary(&mut self) -> Result<&'a [u8], Fault> {
-        let length = u16::from_be_bytes(self.array()?);
-        self.bytes(length.into())
-    }
-
-    fn text(&mut self) -> Result<&'a str, Fault> {
-        let text = str::from_utf8(self.binary()?).ok().filter(|text| !text.contains('\0'));
-        text.ok_or_else(|| Fault::malformed("a string in PUBLISH is not UTF-8, or holds U+0000"))
-    }
-
-    pub(super) fn variable(&mut self) -> Result<usize, Fault> {
-        let (value, width) = variable_integer(self.0)?.ok_or_else(Self::too_short)?;
-        self.bytes(width).map(|_| value)
-    }
-
-    fn too_short() -> Fault {
-        Fault::malformed("PUBLISH ends in the middle of a field")
-    }
-}
-
 impl<'a> Publish<'a> {
     /// The packet, and whether all its properties could be read.
     #[inline]
@@ -93,58 +67,25 @@ impl<'a> Publish<'a> {
         let mut publish =
             Self { topic: body.text()?, qos, retain, is_duplicate, ..Self::default() };
         if qos != QoS::AtMostOnce {
-            let id = NonZeroU16::new(u16::from_be_bytes(body.array()?));
-            publish.packet_id = Some(id.ok_or_else(|| Fault::protocol("PUBLISH has packet id 0"))?);
+            publish.packet_id = Some(body.packet_id()?);
         } else if is_duplicate {
             return Err(Fault::malformed("PUBLISH has DUP set at QoS 0"));
         }
-        let length = if version == Version::V5 { body.variable()? } else { 0 };
-        let properties = publish.read_properties(Reader(body.bytes(length)?));
+        let properties =
+            body.properties(version)?.for_each_property(PROPERTIES, |it| publish.add(it));
         Ok((Self { payload: body.0, ..publish }, properties))
     }
 
-    fn read_properties(&mut self, mut rest: Reader<'a>) -> Result<(), Fault> {
-        let mut seen = 0_u64;
-        while let whole @ [id, value @ ..] = rest.0 {
-            rest.0 = value;
-            match *id {
-                EXPIRY => self.expiry = Some(u32::from_be_bytes(rest.array()?)),
-                TOPIC_ALIAS => self.alias = Some(u16::from_be_bytes(rest.array()?)),
-                SUBSCRIPTION_ID => self.has_subscription_ids = rest.variable().map(|_| true)?,
-                id => {
-                    check_forwarded(id, &mut rest)?;
-                    if id == RESPONSE_TOPIC {
-                        self.response_topic = Some(Reader(value).text()?);
-                    } else if id == CORRELATION_DATA {
-                        self.correlation = Some(Reader(value).binary()?);
-                    }
-                    self.forwarded.extend_from_slice(&whole[..whole.len() - rest.0.len()]);
-                }
-            }
-            if seen >> id & 1 != 0 && ![USER_PROPERTY, SUBSCRIPTION_ID].contains(id) {
-                return Err(Fault::protocol(format!("PUBLISH has property {id:#04x} twice")));
-            }
-            seen |= 1 << id;
+    pub(super) fn add(&mut self, property: Property<'a>) {
+        match property.id {
+            EXPIRY => return self.expiry = Some(property.number),
+            TOPIC_ALIAS => return self.alias = Some(property.number as u16),
+            SUBSCRIPTION_ID => return self.has_subscription_ids = true,
+            RESPONSE_TOPIC => self.response_topic = Some(property.text),
+            CORRELATION_DATA => self.correlation = Some(property.binary),
+            _ => {}
         }
-        Ok(())
-    }
-}
-
-/// Checks the value of a property that is forwarded.
-pub(super) fn check_forwarded(id: u8, rest: &mut Reader<'_>) -> Result<(), Fault> {
-    match id {
-        PAYLOAD_FORMAT => match rest.array()? {
-            [0 | 1] => Ok(()),
-            _ => Err(Fault::protocol("the Payload Format Indicator is neither 0 nor 1")),
-        },
-        RESPONSE_TOPIC => match TopicName::new_within(rest.text()?, Limits::PROTOCOL) {
-            Ok(_) => Ok(()),
-            Err(cause) => Err(Fault::protocol(format!("the Response Topic is not valid: {cause}"))),
-        },
-        CONTENT_TYPE => rest.text().map(drop),
-        CORRELATION_DATA => rest.binary().map(drop),
-        USER_PROPERTY => rest.text().and_then(|_| rest.text()).map(drop),
-        _ => Err(Fault::malformed(format!("PUBLISH cannot have property {id:#04x}"))),
+        self.forwarded.extend_from_slice(property.whole);
     }
 }
 

@@ -1,5 +1,6 @@
 //! Checks a contract offline.
 
+mod access;
 mod hidden;
 mod notes;
 mod report;
@@ -9,7 +10,7 @@ use std::cell::LazyCell;
 use ahash::AHashMap;
 
 pub use self::report::{CheckReport, Finding, FindingKind};
-use crate::contract::{Contract, Deployed, Family, Invalid};
+use crate::contract::{Contract, Deployed, Family, Invalid, User};
 use crate::coverage::{Answer, Budget, Coverage, CoverageError};
 use crate::nearest::nearest;
 use crate::sorted::Sorted;
@@ -35,6 +36,7 @@ impl Contract {
         audit.invalid(&self.invalid)?;
         audit.gaps(&self.must_cover)?;
         audit.leaks(&self.must_not_cover)?;
+        self.users.iter().try_for_each(|user| audit.user(user, self))?;
         let mut failures = std::mem::take(&mut audit.found);
         failures.sort_by_key(|failure| failure.line);
         audit.notes()?;
@@ -44,6 +46,7 @@ impl Contract {
             filters: self.deployed.len() + self.invalid.len(),
             must_cover: self.must_cover.len(),
             must_not_cover: self.must_not_cover.len(),
+            users: self.users.len(),
             failures,
             notes: audit.found,
         })
@@ -79,7 +82,10 @@ impl<'a> Audit<'a> {
     fn hidden_characters(&mut self, contract: &Contract) -> Result<(), CoverageError> {
         let filters = contract.deployed.iter().map(|one| (one.line, one.text.as_str()));
         let families = contract.must_cover.iter().chain(&contract.must_not_cover);
-        for (line, text) in filters.chain(families.map(|one| (one.line, one.topics.as_str()))) {
+        let families = families.chain(contract.users.iter().flat_map(User::families));
+        let names = contract.users.iter().map(|user| (user.line, &*user.name));
+        let families = families.map(|one| (one.line, one.topics.as_str()));
+        for (line, text) in filters.chain(families).chain(names) {
             if let Some(what) = hidden::first_in(text).filter(|_| !contract.intended.contains(text))
             {
                 let message =
@@ -141,25 +147,19 @@ impl<'a> Audit<'a> {
         Ok(())
     }
 
+    fn user(&mut self, user: &User, contract: &Contract) -> Result<(), CoverageError> {
+        let Some(acl) = &contract.acl else {
+            let message = format!("there is no ACL file to check {:?} against", user.name);
+            return self.add(Finding::new(FindingKind::Unproved, user.line, &user.name, message));
+        };
+        let failures = access::prove(acl, user, &mut self.budget)?;
+        failures.into_iter().try_for_each(|failure| self.add(failure))
+    }
+
     fn add(&mut self, finding: Finding) -> Result<(), CoverageError> {
         self.budget.spend(finding.message.len() * STEPS_A_BYTE)?;
         self.found.push(finding);
         Ok(())
-    }
-}
-
-impl Finding {
-    fn new(kind: FindingKind, line: usize, subject: impl ToString, message: String) -> Self {
-        let subject = subject.to_string();
-        Self { kind, line, subject, witness: None, filters: Vec::new(), message }
-    }
-
-    fn shown_by(self, witness: impl ToString) -> Self {
-        Self { witness: Some(witness.to_string()), ..self }
-    }
-
-    fn involving(self, filters: impl IntoIterator<Item = impl ToString>) -> Self {
-        Self { filters: filters.into_iter().map(|filter| filter.to_string()).collect(), ..self }
     }
 }
 

@@ -21,6 +21,8 @@ pub struct CheckReport {
     pub must_cover: usize,
     /// How many must not be.
     pub must_not_cover: usize,
+    /// How many users it makes promises for.
+    pub users: usize,
     /// What breaks the contract, in the order of its lines.
     pub failures: Vec<Finding>,
     /// What is worth knowing, and breaks nothing.
@@ -40,10 +42,45 @@ pub struct Finding {
     /// A topic name that shows it. An invalid or redundant filter has none.
     pub witness: Option<String>,
     /// The other filters involved: the one that leaks or overlaps, those that make the subject
-    /// redundant, or the nearest to a gap.
+    /// redundant, the nearest to a gap, or an ACL file's rule.
     pub filters: Vec<String>,
     /// A sentence for people, safe to print. Its wording may change.
     pub message: String,
+    /// For a gap or leak in an ACL file, the user's name, which is empty for the nameless.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    /// A client id with which that user meets it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client_id: Option<String>,
+}
+
+impl Finding {
+    pub(super) fn new(
+        kind: FindingKind,
+        line: usize,
+        subject: impl ToString,
+        message: String,
+    ) -> Self {
+        let subject = subject.to_string();
+        Self {
+            kind,
+            line,
+            subject,
+            witness: None,
+            filters: Vec::new(),
+            message,
+            user: None,
+            client_id: None,
+        }
+    }
+
+    pub(super) fn shown_by(self, witness: impl ToString) -> Self {
+        Self { witness: Some(witness.to_string()), ..self }
+    }
+
+    pub(super) fn involving(self, filters: impl IntoIterator<Item = impl ToString>) -> Self {
+        Self { filters: filters.into_iter().map(|filter| filter.to_string()).collect(), ..self }
+    }
 }
 
 /// What a [`Finding`] is.
@@ -53,9 +90,9 @@ pub struct Finding {
 pub enum FindingKind {
     /// A failure: a broker must refuse this subscription.
     InvalidFilter,
-    /// A failure: a topic that must be covered is not.
+    /// A failure: a topic that must be covered, or allowed, is not.
     Gap,
-    /// A failure: a topic that must not be covered is.
+    /// A failure: a topic that must not be covered, or allowed, is.
     Leak,
     /// A note: other filters deliver all that this one does, with options at least as strong.
     /// Or a later line has the same filter with other options, and so replaces it.
@@ -68,6 +105,8 @@ pub enum FindingKind {
     SysInvisible,
     /// A failure: an entry has a character that is easy to miss, and is not listed as `intended`.
     HiddenCharacter,
+    /// A failure: the contract has a user, and no ACL file was given.
+    Unproved,
 }
 
 impl fmt::Display for FindingKind {
@@ -81,6 +120,7 @@ impl fmt::Display for FindingKind {
             Self::EmptyIdentifier => "empty identifier",
             Self::SysInvisible => "$SYS invisible",
             Self::HiddenCharacter => "hidden character",
+            Self::Unproved => "unproved",
         })
     }
 }
@@ -109,13 +149,20 @@ impl fmt::Display for CheckReport {
         for Finding { kind, line, message, .. } in &self.failures {
             writeln!(out, "FAIL  line {line}: {kind}: {message}")?;
         }
+        let (filters, users) = (counted(self.filters, "filter"), counted(self.users, "user"));
+        let filters = format!(
+            "{filters}, {} to cover, {} not to cover",
+            self.must_cover, self.must_not_cover
+        );
+        let subject = match (self.filters + self.must_cover + self.must_not_cover, self.users) {
+            (_, 0) => filters,
+            (0, _) => users,
+            _ => format!("{filters}, {users}"),
+        };
         writeln!(
             out,
-            "The contract {}: {}, {} to cover, {} not to cover; {}, {}.",
+            "The contract {}: {subject}; {}, {}.",
             if self.failures.is_empty() { "holds" } else { "is broken" },
-            counted(self.filters, "filter"),
-            self.must_cover,
-            self.must_not_cover,
             counted(self.failures.len(), "failure"),
             counted(self.notes.len(), "note"),
         )

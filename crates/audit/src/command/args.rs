@@ -100,8 +100,11 @@ pub(super) struct Traffic {
 
 #[derive(Args)]
 pub(super) struct Check {
-    /// A TOML file with version = 1 and the lists filters, must_cover and must_not_cover
+    /// A TOML file with version = 1 and the lists filters, must_cover, must_not_cover or users
     pub(super) contract: PathBuf,
+    /// Prove that this Mosquitto ACL file gives the contract's users what it says, and no more
+    #[arg(long, value_name = "FILE")]
+    pub(super) acl_file: Option<PathBuf>,
     /// Also write the report as JSON to a file, or with - in place of the text
     #[arg(long, value_name = "FILE|-")]
     pub(super) json: Option<PathBuf>,

@@ -19,8 +19,20 @@ struct Report {
 }
 
 pub(super) fn run(args: args::Check) -> Result<bool> {
-    let output = super::output(args.json, [&args.contract])?;
-    let contract = Contract::read(&args.contract)?;
+    let output = super::output(args.json, [&args.contract].into_iter().chain(&args.acl_file))?;
+    let mut contract = Contract::read(&args.contract)?;
+    let has_users = !contract.users.is_empty();
+    ensure!(!has_users || args.acl_file.is_some(), "the contract has users: give --acl-file");
+    if let Some(path) = &args.acl_file {
+        ensure!(has_users, "the contract has no [[users]] to check against the ACL file");
+        contract = contract.with_acl_file(path)?;
+    }
+    let has_filters =
+        contract.deployed.len() + contract.invalid.len() + contract.must_cover.len() > 0;
+    ensure!(
+        has_filters || args.live.broker.is_none(),
+        "--broker tries filters, and the contract has none"
+    );
     let mut offline = progress::during("Checking", || contract.check())
         .with_context(|| format!("cannot check {}", escaped(&args.contract.to_string_lossy())))?;
     let live = live::run(&contract, &offline, &args.live)?;

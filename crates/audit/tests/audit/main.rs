@@ -1,5 +1,6 @@
 //! The library, and the command as its users run it.
 
+mod access;
 mod contracts;
 mod coverage;
 mod live;

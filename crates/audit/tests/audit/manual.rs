@@ -15,7 +15,9 @@ fn the_example_fails_and_its_mended_form_passes() {
 fn the_manual_shows_what_the_command_prints() {
     let root = env!("CARGO_MANIFEST_DIR");
     let manual = fs::read_to_string(format!("{root}/../../docs/audit.md")).unwrap();
-    assert!(manual.contains(include_str!("../../examples/plant.toml")));
+    for name in ["plant.toml", "plant.acl", "plant-users.toml"] {
+        assert!(manual.contains(&fs::read_to_string(format!("{root}/examples/{name}")).unwrap()));
+    }
     let blocks = manual.split("```console\n").skip(1).map(|rest| rest.split("```").next().unwrap());
     let examples: Vec<_> =
         blocks.flat_map(|block| block.split("$ topicroute-audit ").skip(1)).collect();

@@ -91,7 +91,7 @@ impl Broker {
         while is_open && let Ok(size @ 1..) = stream.read(&mut chunk) {
             input.extend_from_slice(&chunk[..size]);
             while is_open && let Some(frame) = Frame::first(&input, 1 << 20).unwrap() {
-                peer.1 = frame.version().unwrap_or(peer.1);
+                peer.1 = frame.connect().map_or(peer.1, |(dialect, _)| dialect.version);
                 is_open = match frame.decode(peer.1).unwrap() {
                     Packet::Publish(publish) => self.publish(&peer, &publish),
                     Packet::Control(Control::Subscribe(request)) => self.subscribe(&peer, &request),

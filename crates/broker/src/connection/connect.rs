@@ -7,14 +7,13 @@ use std::task::Context;
 use std::time::{Duration, Instant};
 
 use topicroute::{InboundAliases, OutboundAliases, OverBudget, Payload, Session};
-use topicroute_wire::v5::{self, ConnectAckReason as Refusal};
-use topicroute_wire::{self as wire, Control, Fault, LARGEST_PACKET, Packet, Reason, Version};
+use topicroute_wire::v5::{self, ConnectAckReason as Code};
+use topicroute_wire::{Connect, Dialect, Fault, LARGEST_PACKET, Publish, Reason, Version};
 
 use super::Connection;
-use super::memory::CONNECTION_BYTES;
 use super::publish::RECEIVE_MAXIMUM;
-use super::receive::{refuse_nul, texts};
-use super::state::{Client, Request, State, fault};
+use super::state::{Client, Login, Refusal, Request, State, fault};
+use crate::clients::Claim;
 use crate::content::Content;
 use crate::metrics;
 use crate::wills::Will;
@@ -23,126 +22,169 @@ use crate::wills::Will;
 const MOST_ALIASES: u16 = 1024;
 
 impl Connection {
-    /// Reads CONNECT, and answers it once no older connection has the client id.
+    /// Reads CONNECT, and answers it once the client is known and no older connection has its id.
     pub(super) fn poll_connect(
         &mut self,
         context: &Context<'_>,
         now: Instant,
     ) -> Result<(), Fault> {
-        if let State::Connecting = self.state {
-            self.read_connect()?;
+        if let State::Connected(_) = self.state {
+            return Ok(());
         }
-        let State::Claiming(request) = &self.state else { return Ok(()) };
-        request.claim.register(context);
-        if request.claim.is_granted()
-            && let State::Claiming(request) = std::mem::replace(&mut self.state, State::Connecting)
-        {
-            let session = self.open_session(&request).inspect_err(|fault| self.refuse(fault))?;
-            self.accept(*request, session, now);
-        }
-        Ok(())
+        self.advance(context, now).map_err(|refusal| self.refuse(refusal))
     }
 
-    fn read_connect(&mut self) -> Result<(), Fault> {
+    /// Claims the client id last, so that a CONNECT that is refused before takes nobody over.
+    fn advance(&mut self, context: &Context<'_>, now: Instant) -> Result<(), Refusal> {
+        loop {
+            let (state, is_waiting) = match std::mem::replace(&mut self.state, State::Connecting) {
+                State::Connecting => match self.read_connect()? {
+                    Some(request) => (State::LoggingIn(request.into()), false),
+                    None => return Ok(()),
+                },
+                State::LoggingIn(mut request) => {
+                    match self.poll_login(&mut request.login, context)? {
+                        true => {
+                            let claim = self.broker.clients.claim(&request.client_id, self.number);
+                            (State::Claiming((*request, claim).into()), false)
+                        }
+                        false => (State::LoggingIn(request), true),
+                    }
+                }
+                State::Claiming(waiting) => {
+                    waiting.1.register(context);
+                    self.check_proof()?;
+                    if waiting.1.is_granted() {
+                        let (request, claim) = *waiting;
+                        let session = self.open_session(&request, &claim)?;
+                        self.accept(request, claim, session, now);
+                        return Ok(());
+                    }
+                    (State::Claiming(waiting), true)
+                }
+                state => (state, true),
+            };
+            self.state = state;
+            if is_waiting {
+                return Ok(());
+            }
+        }
+    }
+
+    fn read_connect(&mut self) -> Result<Option<Request>, Refusal> {
         if self.input.unhandled().first().is_some_and(|&first| first != 0x10) {
-            return Err(Fault::protocol("the first packet is not CONNECT"));
+            return Err(Fault::protocol("the first packet is not CONNECT").into());
         }
-        let Some(frame) = self.input.first()? else { return Ok(()) };
-        let Some(version) = frame.version() else {
-            self.peer.send(v5::ConnectAck {
-                reason_code: Refusal::UnsupportedProtocolVersion,
-                ..Default::default()
-            });
-            let fault = Fault::protocol("the protocol is neither MQTT 5.0 nor 3.1.1");
-            self.broker.log.refused(&fault.detail);
-            return Err(fault);
-        };
-        self.peer.version = version;
-        let connect = frame.decode(version).map(|packet| match packet {
-            Packet::Control(Control::Connect(connect)) => connect,
-            _ => unreachable!("the first byte is CONNECT's"),
-        });
-        let will_expiry = frame.will_expiry();
-        self.input.consume(frame.size());
-        let request = connect.and_then(|connect| self.check(&connect, will_expiry));
-        self.state = State::Claiming(request.inspect_err(|fault| self.refuse(fault))?.into());
-        Ok(())
-    }
-
-    /// Claims the client id last, so that a CONNECT that is refused here takes nobody over.
-    fn check(&mut self, connect: &v5::Connect, will_expiry: Option<u32>) -> Result<Request, Fault> {
-        let largest = connect.max_packet_size.map_or(LARGEST_PACKET, |size| size.get() as usize);
+        let Some(frame) = self.input.first()? else { return Ok(None) };
+        let (Dialect { version, is_mqtt_31, is_bridge }, connect) =
+            frame.connect().ok_or_else(|| {
+                let fault = Fault::protocol("the protocol is not MQTT 5.0, 3.1.1 or 3.1");
+                Refusal(Code::UnsupportedProtocolVersion, fault)
+            })?;
+        (self.peer.version, self.peer.is_mqtt_31, self.peer.is_bridge) =
+            (version, is_mqtt_31, is_bridge);
+        let connect = connect?;
+        let largest = connect.largest_packet.map_or(LARGEST_PACKET, |size| size.get() as usize);
         self.peer.largest_packet = largest.min(LARGEST_PACKET);
-        refuse_nul(
-            texts(&connect.user_properties)
-                .chain([&*connect.client_id])
-                .chain(connect.username.as_deref()),
-        )?;
-        if connect.auth_method.is_some() {
-            return Err(Fault::new(
-                Reason::BadAuthenticationMethod,
-                "this broker has no authentication",
-            ));
-        }
-        let is_id_assigned = connect.client_id.is_empty();
-        let client_id: Arc<str> = match is_id_assigned {
-            true => format!("auto-{:032x}", fastrand::u128(..)).into(),
-            false => (*connect.client_id).into(),
-        };
-        let will = connect.last_will.as_ref().map(|will| self.will(will, will_expiry, &client_id));
-        let will = will.transpose()?;
-        let bytes = CONNECTION_BYTES + client_id.len();
+        let request = self.check(&connect)?;
+
+        let secrets =
+            connect.user_name.map_or(0, str::len) + connect.password.map_or(0, <[u8]>::len);
+        let bytes = self.fixed_bytes + request.client_id.len() + secrets;
         match &mut self.memory {
             Some(memory) => memory.resize(bytes).map_err(no_room)?,
             None => self.memory = Some(self.broker.router.reserve_state(bytes).map_err(no_room)?),
         }
+        self.input.consume(frame.size());
+        Ok(Some(request))
+    }
+
+    fn check(&self, connect: &Connect<'_>) -> Result<Request, Refusal> {
+        if connect.has_authentication_method {
+            let detail = "this broker has no enhanced authentication";
+            return Err(Fault::new(Reason::BadAuthenticationMethod, detail).into());
+        }
+        let is_v5 = self.peer.version == Version::V5;
+        let client_id: Arc<str> = match connect.client_id {
+            "" if self.peer.is_mqtt_31 || !(is_v5 || connect.clean_start) => {
+                let fault =
+                    Fault::protocol("an empty client id needs a clean session, and MQTT 3.1.1");
+                return Err(Refusal(Code::ClientIdentifierNotValid, fault));
+            }
+            "" => format!("auto-{:032x}", fastrand::u128(..)).into(),
+            client_id => client_id.into(),
+        };
+        let (args, expiry) = (&self.broker.args, connect.session_expiry);
+        let imposed =
+            args.max_keep_alive.filter(|&most| is_v5 && !(1..=most).contains(&connect.keep_alive));
+        let answer = v5::ConnectAck {
+            assigned_client_id: connect.client_id.is_empty().then(|| (*client_id).into()),
+            session_expiry_interval_secs: Some(args.max_session_expiry.limit(expiry).seconds())
+                .filter(|&granted| granted != expiry),
+            server_keepalive_sec: imposed,
+            receive_max: RECEIVE_MAXIMUM,
+            max_packet_size: Some(args.max_packet_size as u32),
+            topic_alias_max: InboundAliases::default().maximum(),
+            ..Default::default()
+        };
+        self.peer.check_fit("CONNACK", || answer.clone().into())?;
+        let login = self.begin_login(connect)?;
+        let will =
+            connect.will.as_ref().map(|it| self.will(it, connect.will_delay, &client_id, &login));
         Ok(Request {
-            claim: self.broker.clients.claim(&client_id, self.number),
-            is_id_assigned,
+            will: will.transpose()?,
+            client_id,
+            login,
+            answer,
             clean_start: connect.clean_start,
-            expiry: connect.session_expiry_interval_secs,
-            keep_alive: connect.keep_alive,
-            receive_maximum: connect.receive_max,
-            alias_maximum: connect.topic_alias_max,
-            will,
+            expiry,
+            keep_alive: imposed.unwrap_or(connect.keep_alive),
+            receive_maximum: connect.receive_maximum,
+            alias_maximum: connect.alias_maximum,
         })
     }
 
     fn will(
         &self,
-        will: &v5::LastWill,
-        expiry: Option<u32>,
+        will: &Publish<'_>,
+        delay: u32,
         client_id: &Arc<str>,
+        Login { principal, .. }: &Login,
     ) -> Result<Box<Will>, Fault> {
-        refuse_nul([&*will.topic])?;
-        let topic = self.broker.topics.name(&will.topic)?.to_owned();
-        let content = Content::new(&wire::will_properties(will)?, &will.message);
-        self.broker.topics.check_response_topic(will.response_topic.as_deref())?;
-        let bytes = Will::OVERHEAD + client_id.len() + will.topic.len() + content.size();
+        let topic = self.broker.topics.name(will.topic)?.to_owned();
+        let content = Content::new(&will.forwarded, will.payload);
+        self.broker.topics.check_response_topic(will.response_topic)?;
+        let names = client_id.len() + principal.as_deref().map_or(0, str::len) + will.topic.len();
         let seconds = |seconds: u32| Duration::from_secs(seconds.into());
         Ok(Box::new(Will {
-            _memory: self.broker.router.reserve_state(bytes).map_err(no_room)?,
+            _memory: self
+                .broker
+                .router
+                .reserve_state(Will::OVERHEAD + names + content.size())
+                .map_err(no_room)?,
             client_id: Arc::clone(client_id),
+            principal: principal.clone(),
             topic,
             content,
-            qos: wire::qos_from_codec(will.qos),
+            qos: will.qos,
             retain: will.retain,
-            lifetime: expiry.map(seconds),
-            delay: seconds(will.will_delay_interval_sec.unwrap_or(0)),
+            lifetime: will.expiry.map(seconds),
+            delay: seconds(delay),
         }))
     }
 
     /// Counts the connection as connected if it succeeds.
-    fn open_session(&self, request: &Request) -> Result<Session<Content>, Fault> {
-        let (broker, client_id) = (&*self.broker, request.claim.client_id());
+    fn open_session(&self, request: &Request, claim: &Claim) -> Result<Session<Content>, Fault> {
+        let (broker, client_id) = (&*self.broker, claim.client_id());
         let limit = broker.args.max_connections;
-        let count_in = |count| (count < limit || request.claim.is_takeover()).then_some(count + 1);
+        let count_in = |count| (count < limit || claim.is_takeover()).then_some(count + 1);
         if broker.connected.fetch_update(Relaxed, Relaxed, count_in).is_err() {
             let detail = format!("the broker has reached its limit of {limit} connections");
             return Err(Fault::new(Reason::QuotaExceeded, detail));
         }
         let expiry = broker.args.max_session_expiry.limit(request.expiry).duration();
         let options = broker.session_options().session_expiry(expiry);
+        let options = options.principal(request.login.principal.as_deref());
         let session = match request.clean_start {
             true => broker.router.open(client_id, options),
             false => broker.router.resume(client_id, options),
@@ -153,8 +195,14 @@ impl Connection {
         })
     }
 
-    fn accept(&mut self, request: Request, mut session: Session<Content>, now: Instant) {
-        let Request { claim, expiry, keep_alive, will, .. } = request;
+    fn accept(
+        &mut self,
+        request: Request,
+        claim: Claim,
+        mut session: Session<Content>,
+        now: Instant,
+    ) {
+        let Request { answer, expiry, keep_alive, will, .. } = request;
         let (broker, is_resumed) = (&*self.broker, session.is_resumed());
         metrics::count_connect();
         broker.wills.client_returned(claim.client_id(), is_resumed, now);
@@ -163,21 +211,10 @@ impl Connection {
             broker.publish_will_soon(now);
         }
 
-        let is_v5 = self.peer.version == Version::V5;
-        let imposed =
-            broker.args.max_keep_alive.filter(|&most| is_v5 && !(1..=most).contains(&keep_alive));
-        let keep_alive = imposed.unwrap_or(keep_alive);
-        let granted_expiry = broker.args.max_session_expiry.limit(expiry).seconds();
         let inbound_aliases = InboundAliases::default();
         self.peer.send(v5::ConnectAck {
-            session_present: is_resumed,
-            assigned_client_id: request.is_id_assigned.then(|| (**claim.client_id()).into()),
-            session_expiry_interval_secs: (granted_expiry != expiry).then_some(granted_expiry),
-            server_keepalive_sec: imposed,
-            receive_max: RECEIVE_MAXIMUM,
-            max_packet_size: Some(broker.args.max_packet_size as u32),
-            topic_alias_max: inbound_aliases.maximum(),
-            ..Default::default()
+            session_present: is_resumed && !self.peer.is_mqtt_31,
+            ..answer
         });
         let unfinished = claim.inherit().filter(|_| is_resumed);
         let window = request.receive_maximum.map_or(u16::MAX, NonZeroU16::get);
@@ -207,17 +244,20 @@ impl Connection {
     }
 
     /// MQTT 3.1.1 has no CONNACK for a packet that breaks the rules [MQTT-3.1.4-1 of 3.1.1].
-    fn refuse(&mut self, fault: &Fault) {
+    pub(super) fn refuse(&mut self, Refusal(reason_code, fault): Refusal) -> Fault {
         self.broker.log.refused(&fault.detail);
-        let reason_code = match fault.reason {
-            Reason::NotAuthorized => Refusal::ClientIdentifierNotValid,
-            Reason::QuotaExceeded => Refusal::QuotaExceeded,
-            Reason::ServerShuttingDown => Refusal::ServerUnavailable,
-            _ if self.peer.version == Version::V311 => return,
-            reason => u8::from(reason).try_into().unwrap_or(Refusal::UnspecifiedError),
-        };
-        let reason_string = self.peer.reason_string(fault).map(Into::into);
-        self.peer.send(v5::ConnectAck { reason_code, reason_string, ..Default::default() });
+        let breaks_rules = matches!(
+            reason_code,
+            Code::MalformedPacket
+                | Code::ProtocolError
+                | Code::TopicNameInvalid
+                | Code::PacketTooLarge
+        );
+        if self.peer.version == Version::V5 || !breaks_rules {
+            let reason_string = self.peer.reason_string(&fault).map(Into::into);
+            self.peer.send(v5::ConnectAck { reason_code, reason_string, ..Default::default() });
+        }
+        fault
     }
 }
 

@@ -80,7 +80,7 @@ impl Connection {
         };
         let client = &mut **client;
         client.handshakes.shrink();
-        let fixed = CONNECTION_BYTES
+        let fixed = self.fixed_bytes
             + client.claim.client_id().len()
             + client.handshakes.bytes()
             + self.peer.waits.as_ref().map_or(0, |waits| waits.bytes());

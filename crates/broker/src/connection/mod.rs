@@ -3,6 +3,7 @@
 mod connect;
 mod deliver;
 mod lifecycle;
+mod login;
 mod memory;
 mod publish;
 mod receive;
@@ -22,6 +23,7 @@ use topicroute_wire::{Fault, Reason};
 use self::memory::{CONNECTION_BYTES, Progress};
 pub(crate) use self::state::Ending;
 use self::state::{Client, PacketContext, Peer, State};
+use crate::access::Proof;
 use crate::broker::Broker;
 use crate::input::Input;
 use crate::output::Output;
@@ -41,8 +43,12 @@ pub(crate) struct Connection {
     input: Input,
     peer: Peer,
     state: State,
-    /// When the client last sent a packet, or when it connected.
+    /// When the client last sent anything, or when it connected.
     last_heard: Instant,
+    /// Unless it is anonymous.
+    proof: Option<Box<Proof>>,
+    /// What it costs in any state, with its transport.
+    fixed_bytes: usize,
     /// Counts all that it holds but its buffers. `None` if the budget had no room for it.
     memory: Option<topicroute::Reservation>,
     /// While it holds a buffer that only the client can free.
@@ -50,14 +56,17 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    pub(crate) fn new(broker: Arc<Broker>, now: Instant) -> Self {
+    pub(crate) fn new(broker: Arc<Broker>, transport_bytes: usize, now: Instant) -> Self {
+        let fixed_bytes = CONNECTION_BYTES + transport_bytes;
         Self {
             number: broker.accepted.fetch_add(1, Relaxed) + 1,
             input: Input::new(broker.args.max_packet_size),
             peer: Peer::new(),
             state: State::Connecting,
             last_heard: now,
-            memory: broker.router.reserve_state(CONNECTION_BYTES).ok(),
+            proof: None,
+            fixed_bytes,
+            memory: broker.router.reserve_state(fixed_bytes).ok(),
             progress: None,
             broker,
         }
@@ -124,7 +133,10 @@ impl Connection {
         context: &mut Context<'_>,
         now: Instant,
     ) -> Result<bool, Ending> {
-        self.state.client().into_iter().for_each(prefetch);
+        if let Some(client) = self.state.client() {
+            prefetch(client);
+            self.check_proof()?;
+        }
         // Replies that are free to go leave before the next publish can start another wait.
         if let Some((mut packets, _)) = self.packet_context() {
             packets.poll_waits(context)?;
@@ -140,7 +152,7 @@ impl Connection {
             packets.work = 0;
             let has_left = input.has_ended() && !input.has_packet() && !received.has_heard;
             has_more_copies = !has_left && packets.deliver(input.has_parked(), now)?;
-            if received.has_heard {
+            if received.has_heard || read > 0 {
                 self.last_heard = now;
             }
         }
@@ -185,7 +197,9 @@ impl Connection {
     /// When the client will have been silent for too long.
     fn silence_deadline(&self) -> Option<Instant> {
         let patience = match &self.state {
-            State::Connecting => Duration::from_secs(self.broker.args.connect_timeout.into()),
+            State::Connecting | State::LoggingIn(_) => {
+                Duration::from_secs(self.broker.args.connect_timeout.into())
+            }
             State::Connected(client) => client.keep_alive? * 3 / 2,
             State::Claiming(_) | State::Closed(..) => return None,
         };
@@ -201,6 +215,10 @@ impl Connection {
             _ if self.silence_deadline().is_none_or(|deadline| deadline > now) => Ok(()),
             State::Connecting => {
                 Err(Fault::new(Reason::MaximumConnectTime, "no CONNECT came in time"))
+            }
+            State::LoggingIn(_) => {
+                let fault = Fault::new(Reason::ServerBusy, "the password was not checked in time");
+                Err(self.refuse(fault.into()))
             }
             _ => Err(Fault::new(Reason::KeepAliveTimeout, "nothing came within the keep-alive")),
         }

@@ -5,6 +5,7 @@ use std::task::Context;
 use std::time::Duration;
 
 use topicroute::{Message, PublishError, Published, QoS, SessionEnded};
+use topicroute_cli::acl;
 use topicroute_cluster::{Confirmation, ForwardError, Forwarded};
 use topicroute_wire::v5::{self, PublishAckReason as Verdict};
 use topicroute_wire::{Control, Fault, Publish, Reason, Version};
@@ -12,6 +13,7 @@ use topicroute_wire::{Control, Fault, Publish, Reason, Version};
 use super::state::{Ending, PacketContext, fault};
 use super::waits::Reply;
 use crate::content::Content;
+use crate::policy;
 
 /// The most QoS 1 and 2 messages that a client may have unfinished. Only QoS 2 is checked.
 pub(super) const RECEIVE_MAXIMUM: NonZeroU16 = NonZeroU16::new(1024).unwrap();
@@ -49,8 +51,12 @@ impl PacketContext<'_> {
             let detail = format!("over {RECEIVE_MAXIMUM} messages are unfinished");
             return Err(Fault::new(Reason::ReceiveMaximumExceeded, detail).into());
         }
-        let message = Message::new(topic, Content::new(&publish.forwarded, publish.payload))
-            .sender(self.client.claim.client_id())
+        let sender = acl::Client {
+            id: self.client.claim.client_id(),
+            user: self.client.session.principal(),
+        };
+        let message = Message::new(topic, Content::new(&publish.forwarded, publish.payload));
+        let message = policy::signed(message, sender, &broker.access)
             .qos(qos)
             .retain(publish.retain)
             .expires_in(publish.expiry.map(|seconds| Duration::from_secs(seconds.into())));

@@ -42,7 +42,7 @@ impl Connection {
             _ if self.input.has_ended() => return false,
             State::Connecting => return true,
             State::Connected(client) => client,
-            State::Claiming(_) | State::Closed(..) => return false,
+            State::LoggingIn(_) | State::Claiming(_) | State::Closed(..) => return false,
         };
         let may_read = match &client.takeover {
             Some(takeover) => takeover.bytes_left > 0,
@@ -161,7 +161,11 @@ impl PacketContext<'_> {
 
     /// `false` for a PUBLISH that is to be tried again after a wait.
     fn handle(&mut self, frame: Frame<'_>) -> Result<bool, Ending> {
-        let control = match frame.decode(self.peer.version)? {
+        let packet = match self.peer.is_mqtt_31 {
+            true => frame.decode_mqtt_31(),
+            false => frame.decode(self.peer.version),
+        };
+        let control = match packet? {
             // The message may be for this client too, and must find the room that it has made.
             Packet::Publish(publish) => return self.settle().and_then(|()| self.publish(publish)),
             Packet::Control(control) => control,
@@ -195,15 +199,4 @@ impl PacketContext<'_> {
         }
         Ending::Goodbye { keeps_will: disconnect.reason_code != Reason::NormalDisconnection }
     }
-}
-
-/// The codec lets U+0000 through [MQTT-1.5.4-2].
-pub(super) fn refuse_nul<'a>(texts: impl IntoIterator<Item = &'a str>) -> Result<(), Fault> {
-    let is_clean = texts.into_iter().all(|text| !text.contains('\0'));
-    if is_clean { Ok(()) } else { Err(Fault::malformed("a string holds U+0000")) }
-}
-
-/// The names and values of user properties.
-pub(super) fn texts(properties: &v5::UserProperties) -> impl Iterator<Item = &str> {
-    properties.iter().flat_map(|(name, value)| [&**name, &**value])
 }

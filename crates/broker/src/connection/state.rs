@@ -4,11 +4,13 @@ use std::num::NonZeroU16;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bytes::BytesMut;
 use smallvec::SmallVec;
 use topicroute::{InboundAliases, OutboundAliases, Receipt, Session, SessionEnded};
 use topicroute_wire::{self as wire, Control, Fault, LARGEST_PACKET, Reason, Version, v5};
 
 use super::waits::Waits;
+use crate::access::Check;
 use crate::broker::Broker;
 use crate::clients::Claim;
 use crate::content::Content;
@@ -19,8 +21,10 @@ use crate::wills::Will;
 pub(super) enum State {
     /// No whole CONNECT has come.
     Connecting,
+    /// Its password has yet to be checked.
+    LoggingIn(Box<Request>),
     /// An older connection with the same client id has yet to close.
-    Claiming(Box<Request>),
+    Claiming(Box<(Request, Claim)>),
     Connected(Box<Client>),
     /// With the client's id if it had one, and why.
     Closed(Option<Arc<str>>, Ending),
@@ -34,8 +38,10 @@ impl State {
 
 /// What a valid CONNECT asks for.
 pub(super) struct Request {
-    pub(super) claim: Claim,
-    pub(super) is_id_assigned: bool,
+    pub(super) client_id: Arc<str>,
+    pub(super) login: Login,
+    /// What it is told if it is accepted, but for Session Present.
+    pub(super) answer: v5::ConnectAck,
     pub(super) clean_start: bool,
     /// In seconds.
     pub(super) expiry: u32,
@@ -43,6 +49,25 @@ pub(super) struct Request {
     pub(super) receive_maximum: Option<NonZeroU16>,
     pub(super) alias_maximum: u16,
     pub(super) will: Option<Box<Will>>,
+}
+
+pub(super) struct Login {
+    /// Who the client is, if `check` passes.
+    pub(super) principal: Option<Arc<str>>,
+    pub(super) check: Option<Arc<Check>>,
+}
+
+/// Why a CONNECT is refused, with the code for its CONNACK.
+pub(super) struct Refusal(pub(super) v5::ConnectAckReason, pub(super) Fault);
+
+impl From<Fault> for Refusal {
+    fn from(fault: Fault) -> Self {
+        let code = match fault.reason {
+            Reason::ServerShuttingDown => Ok(v5::ConnectAckReason::ServerUnavailable),
+            reason => u8::from(reason).try_into(),
+        };
+        Self(code.unwrap_or(v5::ConnectAckReason::UnspecifiedError), fault)
+    }
 }
 
 /// What a connection has once its CONNECT is accepted.
@@ -79,6 +104,8 @@ pub(super) struct Takeover {
 /// The writing side.
 pub(super) struct Peer {
     pub(super) version: Version,
+    pub(super) is_mqtt_31: bool,
+    pub(super) is_bridge: bool,
     /// The client's Maximum Packet Size.
     pub(super) largest_packet: usize,
     pub(super) output: Output,
@@ -130,6 +157,8 @@ impl Peer {
     pub(super) fn new() -> Self {
         Self {
             version: Version::V311,
+            is_mqtt_31: false,
+            is_bridge: false,
             largest_packet: LARGEST_PACKET,
             output: Output::default(),
             is_backed_up: false,
@@ -159,6 +188,24 @@ impl Peer {
             || tail.len() - start > self.largest_packet
         {
             tail.truncate(start);
+        }
+    }
+
+    /// For an answer that the client cannot do without, before what it answers is done.
+    pub(super) fn check_fit(
+        &self,
+        name: &str,
+        answer: impl FnOnce() -> Control,
+    ) -> Result<(), Fault> {
+        let mut bytes = BytesMut::new();
+        if self.largest_packet < LARGEST_PACKET {
+            wire::encode(answer(), self.version, &mut bytes)?;
+        }
+        let detail = || format!("{name} would be over the client's Maximum Packet Size");
+        if bytes.len() <= self.largest_packet {
+            Ok(())
+        } else {
+            Err(Fault::new(Reason::PacketTooLarge, detail()))
         }
     }
 

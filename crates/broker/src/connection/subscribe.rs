@@ -7,14 +7,20 @@ use topicroute::{
 use topicroute_wire::v5::{self, SubscribeAckReason as Granted, UnsubscribeAckReason as Removed};
 use topicroute_wire::{self as wire, Fault};
 
-use super::receive::{refuse_nul, texts};
 use super::state::{Ending, PacketContext};
 use super::waits::Reply;
 
 impl PacketContext<'_> {
     pub(super) fn subscribe(&mut self, subscribe: v5::Subscribe) -> Result<(), Ending> {
-        let v5::Subscribe { packet_id, id, user_properties, topic_filters } = subscribe;
-        refuse_nul(topic_filters.iter().map(|(text, _)| &**text).chain(texts(&user_properties)))?;
+        let v5::Subscribe { packet_id, id, topic_filters, .. } = subscribe;
+        let ack = |status| v5::SubscribeAck {
+            packet_id,
+            status,
+            properties: Vec::new(),
+            reason_string: None,
+        };
+        self.peer
+            .check_fit("SUBACK", || ack(vec![Granted::GrantedQos0; topic_filters.len()]).into())?;
         self.work += topic_filters.len();
         let id = id.and_then(|id| SubscriptionId::new(id.get()));
         let status = topic_filters.iter().map(|(text, asked)| {
@@ -28,9 +34,7 @@ impl PacketContext<'_> {
                 );
             self.subscribe_one(text, options)
         });
-        let status = status.collect::<Result<_, _>>()?;
-        let ack =
-            v5::SubscribeAck { packet_id, status, properties: Vec::new(), reason_string: None };
+        let ack = ack(status.collect::<Result<_, _>>()?);
         match &self.broker.cluster {
             Some(cluster) => {
                 self.peer.waits().hold(Some(cluster.round_trip()), Reply::Subscribed(ack.into()))
@@ -40,10 +44,17 @@ impl PacketContext<'_> {
         Ok(())
     }
 
-    fn subscribe_one(&self, text: &str, options: SubscriptionOptions) -> Result<Granted, Ending> {
+    fn subscribe_one(
+        &self,
+        text: &str,
+        mut options: SubscriptionOptions,
+    ) -> Result<Granted, Ending> {
         let Some(filter) = self.broker.topics.filter(text) else {
             return Ok(Granted::TopicFilterInvalid);
         };
+        if self.peer.is_bridge {
+            options = options.no_local(filter.share_name().is_none()).retain_as_published(true);
+        }
         match self.client.session.subscribe(filter, options) {
             Ok(_) => Ok([Granted::GrantedQos0, Granted::GrantedQos1, Granted::GrantedQos2]
                 [options.qos as usize]),
@@ -58,8 +69,15 @@ impl PacketContext<'_> {
     }
 
     pub(super) fn unsubscribe(&mut self, unsubscribe: v5::Unsubscribe) -> Result<(), Ending> {
-        let v5::Unsubscribe { packet_id, user_properties, topic_filters } = unsubscribe;
-        refuse_nul(topic_filters.iter().map(|text| &**text).chain(texts(&user_properties)))?;
+        let v5::Unsubscribe { packet_id, topic_filters, .. } = unsubscribe;
+        let ack = |status| v5::UnsubscribeAck {
+            packet_id,
+            status,
+            properties: Vec::new(),
+            reason_string: None,
+        };
+        self.peer
+            .check_fit("UNSUBACK", || ack(vec![Removed::Success; topic_filters.len()]).into())?;
         self.work += topic_filters.len();
         let status = topic_filters.iter().map(|text| {
             let Ok(filter) = SubscriptionFilter::new(text) else {
@@ -71,12 +89,7 @@ impl PacketContext<'_> {
             })
         });
         let status = status.collect::<Result<_, _>>()?;
-        self.peer.send(v5::UnsubscribeAck {
-            packet_id,
-            status,
-            properties: Vec::new(),
-            reason_string: None,
-        });
+        self.peer.send(ack(status));
         Ok(())
     }
 }

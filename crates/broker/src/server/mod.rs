@@ -2,8 +2,11 @@
 
 mod delivery;
 mod listener;
+mod origin;
 mod socket;
+mod stream;
 mod timers;
+mod upgrade;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 use topicroute_cli::{exporter, note, signals};
 use topicroute_cluster::Cluster;
 
+use crate::access::Access;
 use crate::args::Args;
 use crate::broker::Broker;
 use crate::content::Content;
@@ -26,18 +30,21 @@ const METRICS_PORT: u16 = 9465;
 const LAST_WAIT: Duration = Duration::from_secs(2);
 
 pub(crate) fn run(args: Args) -> Result<()> {
+    args.check_exposure()?;
+    let access = Access::read(&args.access)?;
     let runtime = tokio::runtime::Runtime::new()?;
     let _entered = runtime.enter();
-    let listener =
-        listener::bind(args.listen).with_context(|| format!("cannot listen on {}", args.listen))?;
+    let mut listeners = Vec::new();
+    for (address, layers) in args.listeners() {
+        let listener =
+            listener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
+        listeners.push((listener, layers));
+        if access.passwords.is_some() && !layers.has_tls && !address.ip().is_loopback() {
+            note!("warning: passwords reach {address} in the clear, since it has no TLS");
+        }
+    }
     exporter::serve(args.metrics_addr, METRICS_PORT)?;
     metrics::describe();
-    if !args.listen.ip().is_loopback() {
-        note!(
-            "warning: {} is not a loopback address, and this broker has no authentication or TLS",
-            args.listen.ip()
-        );
-    }
     // If the limit stays low, accepting says so when it is reached.
     _ = rlimit::increase_nofile_limit(u64::MAX);
 
@@ -45,17 +52,27 @@ pub(crate) fn run(args: Args) -> Result<()> {
     let log = Arc::new(log);
     let writer = Arc::clone(&log);
     std::thread::Builder::new().name("log".to_owned()).spawn(move || writer.write_all(lines))?;
-    let mut broker = Broker::new(args, Instant::now, Arc::clone(&log));
+    let mut broker = Broker::new(args, access, Instant::now, Arc::clone(&log));
     let joined = runtime.block_on(nats::join(&broker.args.nats, &broker.router, Arc::clone(&log)));
     broker.cluster = joined.inspect_err(|_| log.flush())?;
     let broker = Arc::new(broker);
 
     let (signalled, stop) = (CancellationToken::new(), CancellationToken::new());
     let on_signal = signalled.clone();
-    signals::on_stop(move || on_signal.cancel())?;
+    if broker.access.has_files() {
+        let broker = Arc::clone(&broker);
+        signals::on_stop_or_reload(move || on_signal.cancel(), move || broker.reload())?;
+    } else {
+        signals::on_stop(move || on_signal.cancel())?;
+    }
+    if broker.access.passwords.is_some() {
+        start_hashers(&broker)?;
+    }
     status::report(&broker, Instant::now());
-    log.line(format_args!("Listening on mqtt://{}", listener.local_addr()?));
-    let serving = tokio::spawn(listener::accept(listener, Arc::clone(&broker), stop.clone()));
+    for (listener, layers) in &listeners {
+        log.line(format_args!("Listening on {}://{}", layers.scheme(), listener.local_addr()?));
+    }
+    let serving = tokio::spawn(listener::accept(listeners, Arc::clone(&broker), stop.clone()));
     timers::run(&broker, || signalled.is_cancelled() || serving.is_finished());
 
     // Every session ends with the process, so from here on nothing is queued for any.
@@ -71,12 +88,25 @@ pub(crate) fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
+/// Two at least, so that one slow hash holds up no other login, and on a large machine few enough
+/// to leave most cores to the connections.
+fn start_hashers(broker: &Arc<Broker>) -> std::io::Result<()> {
+    (0..(broker.workers.count() / 4).clamp(2, 8)).try_for_each(|_| {
+        let broker = Arc::clone(broker);
+        let thread = std::thread::Builder::new().name("passwords".to_owned());
+        thread.spawn(move || broker.access.hashers.run()).map(drop)
+    })
+}
+
 /// Sends the other nodes every will, delayed or not, since its session is ending.
 async fn leave(cluster: &Cluster<Content>, broker: &Broker) {
     let mut wills = broker.wills.take_all();
     let send_all = async {
         for will in &mut wills {
-            let wait = cluster.forward(will.message()).ok().and_then(|sent| sent.backpressure);
+            let wait = cluster
+                .forward(will.message(&broker.access))
+                .ok()
+                .and_then(|sent| sent.backpressure);
             if let Some(wait) = wait {
                 wait.await;
             }

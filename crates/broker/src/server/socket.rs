@@ -1,36 +1,32 @@
-//! Drives one [`Connection`] over a TCP socket.
+//! Drives one [`Connection`] over its stream.
 
 use std::future::poll_fn;
-use std::io::ErrorKind;
-use std::mem::MaybeUninit;
+
 use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use bytes::{Buf, BufMut};
 use parking_lot::Mutex;
-use socket2::SockRef;
-use tokio::io::{AsyncWrite, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::io::AsyncWriteExt;
 use tokio::task::coop::unconstrained;
 use tokio::time::{Sleep, sleep, timeout};
-use tokio_util::io::{poll_read_buf, poll_write_buf};
+
 use topicroute_cli::text::quoted;
 use topicroute_wire::{Fault, Reason};
 
+use super::stream::Stream;
 use crate::broker::Broker;
 use crate::connection::{Connection, Ending};
-use crate::output::Output;
+
 use crate::prefetch::prefetch;
-use crate::transport::Transport;
 
 /// How long a closing connection has to take what is left to write.
 const LINGER: Duration = Duration::from_secs(2);
 
 pub(super) struct Socket {
-    stream: TcpStream,
+    stream: Stream,
     from: SocketAddr,
     connection: Connection,
     timer: Pin<Box<Sleep>>,
@@ -72,12 +68,7 @@ impl SharedSocket {
 
 impl Socket {
     /// It is boxed, since a task would hold two copies of an argument.
-    pub(super) fn new(stream: TcpStream, from: SocketAddr, connection: Connection) -> Box<Self> {
-        // Writes are batched here already. A socket that refuses this will fail its first read too.
-        _ = stream.set_nodelay(true);
-        // Linux would otherwise take megabytes, and hide for seconds that a slow client is reading.
-        #[cfg(any(target_os = "linux", target_os = "android"))]
-        let _ = SockRef::from(&stream).set_tcp_notsent_lowat(64 << 10);
+    pub(super) fn new(stream: Stream, from: SocketAddr, connection: Connection) -> Box<Self> {
         Box::new(Self {
             stream,
             from,
@@ -148,40 +139,5 @@ impl Socket {
         output.account(false, &broker.buffers);
         self.stream.shutdown().await?;
         tokio::io::copy(&mut self.stream, &mut tokio::io::sink()).await
-    }
-}
-
-impl Transport for TcpStream {
-    fn poll_readable(&mut self, context: &mut Context<'_>) -> bool {
-        self.poll_read_ready(context).is_ready()
-    }
-
-    fn poll_read(&mut self, context: &mut Context<'_>, into: &mut impl BufMut) -> Poll<usize> {
-        poll_read_buf(Pin::new(self), context, into).map(|count| count.unwrap_or(0))
-    }
-
-    fn has_input(&self) -> bool {
-        let peeked = SockRef::from(self).peek(&mut [MaybeUninit::uninit()]);
-        !peeked.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
-    }
-
-    fn write(&mut self, context: &mut Context<'_>, output: &mut Output) {
-        while output.has_remaining() {
-            let stream = Pin::new(&mut *self);
-            // A vectored write costs the system more, so it is kept for when there is need.
-            let written = if output.chunk().len() == output.remaining() {
-                stream
-                    .poll_write(context, output.chunk())
-                    .map(|result| result.inspect(|&count| output.advance(count)))
-            } else {
-                poll_write_buf(stream, context, output)
-            };
-            match written {
-                Poll::Pending => return,
-                Poll::Ready(Ok(1..)) => {}
-                // What the client sent before it went is still to be read, a DISCONNECT perhaps.
-                Poll::Ready(_) => output.advance(output.remaining()),
-            }
-        }
     }
 }

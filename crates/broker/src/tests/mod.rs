@@ -1,5 +1,6 @@
 //! The broker with no socket, under a clock that the test moves.
 
+mod access;
 mod backpressure;
 mod lifecycle;
 mod memory;

@@ -9,12 +9,16 @@ use crate::connection::TURN;
 use crate::offline::Task;
 
 #[test]
-fn keep_alive_allows_half_as_long_again_from_the_last_whole_packet() {
+fn keep_alive_allows_half_as_long_again_from_the_last_byte() {
     let world = World::new();
     let mut client = world.connect(v5::Connect { keep_alive: 10, ..hello("a") });
-    for (wait, bytes, expected) in
-        [(14_999, PING, None), (14_999, b"\xc0", None), (1, b"", Some(Reason::KeepAliveTimeout))]
-    {
+    for (wait, bytes, expected) in [
+        (14_999, PING, None),
+        (14_999, b"\x30", None),
+        (14_999, b"\x09", None),
+        (14_999, b"", None),
+        (1, b"", Some(Reason::KeepAliveTimeout)),
+    ] {
         world.advance(wait);
         client.send(bytes);
         assert_eq!(client.reason(), expected);
@@ -43,6 +47,18 @@ fn each_fault_has_its_reason() {
         (b"\x80\x07\0\x01\0\0\x01#\0", MalformedPacket),    // SUBSCRIBE's flags
         (b"\xc0\x01\0", MalformedPacket),                   // PINGREQ with a body
         (b"\x82\x80\x80\x10", PacketTooLarge),              // a SUBSCRIBE of over 256 KiB
+        (b"\xc0\x80\0", MalformedPacket),                   // a length that is not minimal
+        (b"\x30\x05\0\x01t\x80\0", MalformedPacket),        // that of the properties
+        (b"\xe0\x06\0\x04\x1f\0\x01\0", MalformedPacket),   // U+0000 in DISCONNECT's reason
+        (b"\x40\x08\0\x01\0\x04\x1f\0\x01\0", MalformedPacket), // in PUBACK's
+        (b"\x62\x05\0\x01\0\0!", MalformedPacket),          // a byte after PUBREL's end
+        (b"\xe0\x03\0\0!", MalformedPacket),                // after DISCONNECT's
+        (b"\x50\x0a\0\x01\0\x06\x1f\0\0\x1f\0\0", ProtocolError), // a reason twice
+        (b"\x82\x09\0\x01\x02\x0b\0\0\x01#\0", ProtocolError), // subscription id 0
+        (b"\x82\x0b\0\x01\x04\x0b\x01\x0b\x02\0\x01#\0", ProtocolError), // two of them
+        (b"\x82\x07\0\x01\0\0\x01#\x03", ProtocolError),    // QoS 3
+        (b"\x82\x07\0\x01\0\0\x01#\x30", ProtocolError),    // Retain Handling 3
+        (b"\x82\x07\0\x01\0\0\x01#\x40", MalformedPacket),  // a reserved option
         (&encoded(hello("a"), V5), ProtocolError),          // a second CONNECT
     ] {
         let mut client = world.connect(hello("a"));
@@ -54,10 +70,35 @@ fn each_fault_has_its_reason() {
 #[test]
 fn a_refused_connect_gets_the_answer_that_its_version_allows() {
     let world = World::new();
+    let with = |properties: &[u8], more: &[u8]| {
+        let body = [
+            b"\0\x04MQTT\x05\x02\0\0",
+            &[properties.len() as u8][..],
+            properties,
+            b"\0\x01a",
+            more,
+        ]
+        .concat();
+        [&[0x10, body.len() as u8][..], &body].concat()
+    };
     let mut wild = with_will(hello("a"), 0);
     wild.last_will.as_mut().unwrap().topic = "a/+".into();
     for (bytes, code) in [
-        (&b"\x10\x0f\0\x06MQIsdp\x03\x02\0\0\0\x01a"[..], Some(1)),
+        (&b"\x10\x0f\0\x06MQIsdp\x04\x02\0\0\0\x01a"[..], Some(1)),
+        (b"\x10\x0e\0\x06MQIsdp\x03\x02\0\0\0\0", Some(2)),
+        (b"\x10\x0c\0\x04MQTT\x04\0\0\0\0\0", Some(2)),
+        (b"\x10\x0e\0\x04MQTT\x04\x02\0\0\0\x01a!", None),
+        (&with(b"", b"\0\x03ann"), Some(0x81)), // a user name without its flag
+        (&with(b"\x16\0\0", b""), Some(0x82)),  // Authentication Data without a method
+        (&with(b"\x21\0\0", b""), Some(0x82)),  // Receive Maximum 0
+        (&with(b"\x27\0\0\0\0", b""), Some(0x82)), // Maximum Packet Size 0
+        (&with(b"\x17\x02", b""), Some(0x82)),  // a flag of 2
+        (&with(b"\x22\0\x01\x22\0\x01", b""), Some(0x82)), // a property twice
+        (&with(b"\x23\0\x01", b""), Some(0x81)), // another packet's
+        (
+            &encoded(v5::Connect { max_packet_size: 50.try_into().ok(), ..hello("") }, V5),
+            Some(0x95),
+        ),
         (&encoded(v5::Connect { auth_method: Some("x".into()), ..hello("a") }, V5), Some(0x8c)),
         (&encoded(wild, V5), Some(0x90)),
         (&encoded(hello("a\0"), V5), Some(0x81)),
@@ -67,6 +108,82 @@ fn a_refused_connect_gets_the_answer_that_its_version_allows() {
         assert_eq!(client.send_raw(bytes).get(3).copied(), code);
         assert!(client.is_closed());
     }
+}
+
+#[test]
+fn filters_whose_answer_would_not_fit_close_the_connection_and_change_nothing() {
+    for (count, is_answered) in [(95, true), (96, false)] {
+        let world = World::new();
+        let mut client =
+            world.connect(v5::Connect { max_packet_size: 100.try_into().ok(), ..lasting("a", 60) });
+        let topic_filters =
+            Vec::from_iter((0..count).map(|n| (n.to_string().into(), Default::default())));
+        let subscribe = v5::Subscribe {
+            packet_id: NonZeroU16::MIN,
+            id: None,
+            user_properties: Vec::new(),
+            topic_filters,
+        };
+        assert_eq!(client.send_raw(&encoded(subscribe, V5))[0] == 0x90, is_answered);
+        assert_eq!(client.reason(), (!is_answered).then_some(Reason::PacketTooLarge));
+        assert_eq!(world.stats().subscriptions, if is_answered { count } else { 0 });
+    }
+}
+
+#[test]
+fn mqtt_3_1_is_spoken_with_no_session_present_and_with_dup_on_a_subscribe() {
+    let world = World::new();
+    for _ in 0..2 {
+        let mut client = world.client(V311);
+        assert_eq!(client.send_raw(b"\x10\x0f\0\x06MQIsdp\x03\0\0\0\0\x01a"), b"\x20\x02\0\0");
+        assert_eq!(client.send_raw(b"\x8a\x06\0\x01\0\x01t\0"), b"\x90\x03\0\x01\0");
+        assert_eq!(
+            client.send(&client.message("t", AtMostOnce, 0, b"!")),
+            [Got::Message(0, b"!".into())]
+        );
+        client.hang_up();
+    }
+}
+
+#[test]
+fn a_bridge_gets_no_echo_keeps_retain_flags_and_may_say_its_own_state() {
+    let world = World::new();
+    let mut bridge = world.client(V311);
+    assert_eq!(bridge.send_raw(b"\x10\x0d\0\x04MQTT\x84\x02\0\0\0\x01b")[3], 0);
+    let (mut bridge, mut local) =
+        (bridge.subscribed("#"), world.connect(hello("a")).subscribed("$SYS/broker/connection/#"));
+    assert_eq!(bridge.send(&bridge.message("t", AtMostOnce, 0, b"in")), []);
+    local.send(&publish(V5, Outbound { topic: "t", retain: true, ..Outbound::default() }, b"!"));
+    assert_eq!(bridge.send_raw(b""), b"\x31\x04\0\x01t!");
+    for id in ["b", "other"] {
+        bridge.send(&bridge.message(
+            &format!("$SYS/broker/connection/{id}/state"),
+            AtMostOnce,
+            0,
+            id.as_bytes(),
+        ));
+    }
+    assert_eq!(local.take(), [b"b"]);
+}
+
+#[test]
+fn a_replay_finishes_after_its_unsubscribe() {
+    let world = World::new();
+    let mut publisher = world.connect(hello("p"));
+    for n in 0..100 {
+        let head = Outbound {
+            topic: &format!("v/{n}"),
+            qos: AtLeastOnce,
+            packet_id: 1,
+            retain: true,
+            ..Outbound::default()
+        };
+        publisher.send(&publish(V5, head, b"!"));
+    }
+    let mut reader = world.connect(with_window("r", 10));
+    let first = reader.send(b"\x82\x07\0\x01\0\0\x01#\x01");
+    assert_eq!(reader.send_raw(b"\xa2\x06\0\x02\0\0\x01#")[0], 0xb0);
+    assert_eq!((reader.acknowledge(&first).len(), reader.take_all().len()), (10, 90));
 }
 
 #[test]

@@ -16,7 +16,7 @@ use topicroute::QoS;
 
 use super::connector::Connector;
 use super::socket::Socket;
-use crate::publish::{CORRELATION_DATA, RESPONSE_TOPIC};
+use crate::reader::{CORRELATION_DATA, RESPONSE_TOPIC};
 use crate::{Control, Frame, LARGEST_PACKET, Outbound, Packet, Publish, Version, encode, v5};
 
 /// How long a client that leaves waits for the broker to close its end.

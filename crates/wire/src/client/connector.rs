@@ -11,14 +11,14 @@ use tokio::net::{TcpSocket, TcpStream, lookup_host};
 use tokio::sync::OnceCell;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::client::Resumption;
-use tokio_rustls::rustls::crypto::ring;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
 use super::address::BrokerAddress;
 use super::args::ConnectArgs;
-use crate::{Version, websocket};
+use crate::Version;
+use crate::tls::{certificates, private_key, provider};
+use crate::websocket::WebSocket;
 
 pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
 
@@ -92,7 +92,7 @@ impl Connector {
         if !address.is_websocket() {
             return Ok(stream);
         }
-        Ok(Box::new(websocket::connect(address.url.as_str(), stream).await?))
+        Ok(Box::new(WebSocket::connect(address.url.as_str(), stream).await?))
     }
 
     async fn open_socket(&self, source: Option<IpAddr>) -> Result<TcpStream> {
@@ -128,16 +128,13 @@ fn roots(ca_file: Option<&Path>) -> Result<Arc<RootCertStore>> {
 
 /// `identity` is a client certificate and its key.
 fn tls(roots: &Arc<RootCertStore>, identity: Option<(&Path, &Path)>) -> Result<TlsConnector> {
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but needs no build tools")]
-    let provider = Arc::new(ring::default_provider());
-    let config = ClientConfig::builder_with_provider(provider)
+    let config = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
         .with_root_certificates(Arc::clone(roots));
     let mut config = match identity {
         Some((certificate, path)) => {
-            let key = PrivateKeyDer::from_pem_file(path)
-                .with_context(|| format!("cannot read a private key from {path:?}"))?;
-            let config = config.with_client_auth_cert(certificates(certificate)?, key);
+            let config =
+                config.with_client_auth_cert(certificates(certificate)?, private_key(path)?);
             config
                 .with_context(|| format!("cannot use {certificate:?} with the key in {path:?}"))?
         }
@@ -146,12 +143,4 @@ fn tls(roots: &Arc<RootCertStore>, identity: Option<(&Path, &Path)>) -> Result<T
     // Real clients do not share their tickets, so each pays for a whole handshake.
     config.resumption = Resumption::disabled();
     Ok(Arc::new(config).into())
-}
-
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let found: Vec<_> = CertificateDer::pem_file_iter(path)
-        .and_then(Iterator::collect)
-        .with_context(|| format!("cannot read certificates from {path:?}"))?;
-    ensure!(!found.is_empty(), "{path:?} holds no certificate in PEM");
-    Ok(found)
 }

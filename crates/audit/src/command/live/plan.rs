@@ -139,7 +139,7 @@ impl Plan {
                 );
             }
         }
-        for failure in &offline.failures {
+        for failure in offline.failures.iter().filter(|failure| failure.user.is_none()) {
             let witness = failure.witness.clone().filter(|witness| !witness.starts_with('$'));
             wanted.extend(witness.map(|witness| (witness, failure.kind == FindingKind::Gap)));
         }
