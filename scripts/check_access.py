@@ -122,8 +122,8 @@ def observed_rights(broker: Server, user: str, client_id: str, topics: list[str]
     client = Client(broker, client_id, login=(user, PASSWORD) if user else ())
     root = Client(broker, "root", login=("root", PASSWORD))
     written = [topic for topic in topics if client.publish(topic, b"!").verdict() in [(4, 0), (4, 0x10)]]
-    for text in ["#", "$x/#"]:
-        client.subscribe(f"$share/{client_id[0]}/{text}" if is_shared else text)
+    # Mosquitto 2.0 gives a shared group no `$` name, whatever the rules.
+    client.subscribe(f"$share/{client_id[0]}/#" if is_shared else "#").subscribe("$x/#")
     for topic in topics:
         root.publish(topic, b"!").verdict()
     read = topics_so_far(client)

@@ -2,16 +2,14 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::str::FromStr;
 
-use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use clap::builder::RangedU64ValueParser;
 use clap::{ArgGroup, Parser, ValueEnum, value_parser};
 use topicroute::TopicFilterBuf;
 use topicroute_wire::LARGEST_PACKET;
-use url::{Origin, Url};
 
+use crate::allowed_origin::AllowedOrigin;
 use crate::expiry::SessionExpiry;
 
 /// A reference MQTT 5.0, 3.1.1 and 3.1 broker around the topicroute router, over TCP, TLS and WebSocket.
@@ -25,16 +23,16 @@ use crate::expiry::SessionExpiry;
 pub(crate) struct Args {
     /// Where to accept MQTT connections
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:1883")]
-    listen: SocketAddr,
+    pub(crate) listen: SocketAddr,
     /// Where to accept them over TLS too
     #[arg(long, value_name = "ADDR", requires = "tls_cert")]
-    tls_listen: Option<SocketAddr>,
+    pub(crate) tls_listen: Option<SocketAddr>,
     /// Where to accept them over WebSocket too, on any path
     #[arg(long, value_name = "ADDR")]
-    ws_listen: Option<SocketAddr>,
+    pub(crate) ws_listen: Option<SocketAddr>,
     /// Where to accept them over WebSocket and TLS too
     #[arg(long, value_name = "ADDR", requires = "tls_cert")]
-    wss_listen: Option<SocketAddr>,
+    pub(crate) wss_listen: Option<SocketAddr>,
     /// Let web pages from here connect, such as https://app.example, or * for all. Repeatable
     #[arg(long, value_name = "ORIGIN", requires = "ws")]
     pub(crate) ws_origin: Vec<AllowedOrigin>,
@@ -107,76 +105,6 @@ pub(crate) struct AccessArgs {
     /// common name is the user's
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     pub(crate) tls_client_ca: Option<PathBuf>,
-}
-
-/// What lies between TCP and MQTT on one listener.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Layers {
-    pub(crate) has_tls: bool,
-    pub(crate) has_websocket: bool,
-}
-
-impl Layers {
-    pub(crate) fn scheme(self) -> &'static str {
-        [["mqtt", "mqtts"], ["ws", "wss"]][usize::from(self.has_websocket)]
-            [usize::from(self.has_tls)]
-    }
-}
-
-impl Args {
-    /// The plain one is last, so that its line in the log says that all are ready.
-    pub(crate) fn listeners(&self) -> impl Iterator<Item = (SocketAddr, Layers)> + use<> {
-        let all = [
-            (self.tls_listen, true, false),
-            (self.ws_listen, false, true),
-            (self.wss_listen, true, true),
-            (Some(self.listen), false, false),
-        ];
-        all.into_iter().filter_map(|(address, has_tls, has_websocket)| {
-            Some((address?, Layers { has_tls, has_websocket }))
-        })
-    }
-
-    /// Refuses settings that would let strangers in without having said so.
-    pub(crate) fn check_exposure(&self) -> Result<()> {
-        let AccessArgs { password_file, acl_file, allow_anonymous, tls_client_ca, .. } =
-            &self.access;
-        let is_settled = password_file.is_some() || *allow_anonymous;
-        for (address, layers) in self.listeners() {
-            let is_loopback = address.ip().to_canonical().is_loopback();
-            ensure!(
-                is_loopback || is_settled || layers.has_tls && tls_client_ca.is_some(),
-                "anybody who can reach {address} could connect: give --password-file, or say --allow-anonymous if that is meant"
-            );
-        }
-        ensure!(
-            acl_file.is_none() || is_settled || tls_client_ca.is_some(),
-            "with --acl-file alone, anybody could claim any user's rights: give --password-file, or say --allow-anonymous if that is meant"
-        );
-        Ok(())
-    }
-}
-
-/// `None` stands for all.
-#[derive(Clone)]
-pub(crate) struct AllowedOrigin(Option<Origin>);
-
-impl AllowedOrigin {
-    pub(crate) fn admits(&self, page: Option<&Url>) -> bool {
-        self.0.is_none() || self.0 == page.map(Url::origin)
-    }
-}
-
-impl FromStr for AllowedOrigin {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match Url::parse(text) {
-            Ok(url) if url.origin().is_tuple() && url.path() == "/" => Ok(Self(Some(url.origin()))),
-            _ if text == "*" => Ok(Self(None)),
-            _ => Err("give a scheme and a host with no path, such as https://app.example:8443"),
-        }
-    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

@@ -8,6 +8,7 @@
 #![deny(clippy::print_stderr, clippy::print_stdout)]
 
 mod access;
+mod allowed_origin;
 mod args;
 mod broker;
 mod buffers;
@@ -17,6 +18,7 @@ mod content;
 mod expiry;
 mod handshakes;
 mod input;
+mod listeners;
 mod log;
 mod metrics;
 mod nats;

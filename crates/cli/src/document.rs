@@ -41,6 +41,7 @@ impl Document {
         if size as u64 > most_mib << 20 {
             return Err(unread.error(format_args!("over the limit of {most_mib} MiB")));
         }
+        bytes.shrink_to_fit();
         let text = String::from_utf8(bytes).map_err(|error| {
             let line = line_at(error.as_bytes(), error.utf8_error().valid_up_to());
             unread.error_on(line, "not valid UTF-8; save the file as UTF-8")

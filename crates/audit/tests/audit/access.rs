@@ -24,6 +24,7 @@ fn the_proof_agrees_with_trying_every_topic_and_client_id() {
     for index in 0..levels.len() * (1 + levels.len()) {
         names.extend(levels.map(|level| format!("{}/{level}", names[index])));
     }
+    names.extend(["a", "z"].map(|id| format!("$SYS/broker/connection/{id}/state")));
     for _ in 0..400 {
         let mut rules = "user ann\n".to_owned();
         for _ in 0..random.usize(..8) {

@@ -65,3 +65,22 @@ impl Hashers {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use topicroute_cli::document::Document;
+
+    use super::super::passwords::Passwords;
+    use super::*;
+
+    #[test]
+    fn logins_wait_up_to_the_limit() {
+        let line = format!("ann:$6$AAAA${}==", "A".repeat(86));
+        let hash = Passwords::parse(&Document::new("passwords", line)).unwrap().decoy.unwrap();
+        let hashers = Hashers::default();
+        let submit = || hashers.submit(Arc::clone(&hash), b"guess");
+        assert_eq!(std::iter::from_fn(submit).take(2 * MOST_WAITING).count(), 16_384);
+        assert!(hashers.try_next());
+        assert_eq!([submit().is_some(), submit().is_some()], [true, false]);
+    }
+}

@@ -32,8 +32,8 @@ pub(crate) struct Passwords {
 #[derive(PartialEq)]
 pub(crate) struct Hash {
     scheme: Scheme,
-    salt: Vec<u8>,
-    value: Vec<u8>,
+    salt: Box<[u8]>,
+    value: Box<[u8]>,
 }
 
 #[derive(PartialEq)]
@@ -42,7 +42,7 @@ enum Scheme {
     Sha512,
     /// `$7$`: with HMAC-SHA512, this many times.
     Pbkdf2(NonZeroU32),
-    Argon2id(Params),
+    Argon2id(Box<Params>),
 }
 
 impl Passwords {
@@ -91,7 +91,7 @@ impl Hash {
                     "Argon2's costs must be m=KIB,t=PASSES,p=LANES, \
                      within {MOST_ARGON2_KIB} KiB and {MOST_ARGON2_PASSES} passes"
                 ))?;
-                (Scheme::Argon2id(params), STANDARD_NO_PAD, salt, value)
+                (Scheme::Argon2id(params.into()), STANDARD_NO_PAD, salt, value)
             }
             _ => Err(
                 "this is no $6$, $7$ or $argon2id$ hash; mosquitto_passwd -U hashes plain passwords",
@@ -103,6 +103,7 @@ impl Hash {
             Scheme::Argon2id(_) => salt.len() >= 8 && (16..=1024).contains(&value.len()),
             _ => value.len() == digest::SHA512_OUTPUT_LEN,
         };
+        let (salt, value) = (salt[..].into(), value[..].into());
         is_whole.then_some(Self { scheme, salt, value }).ok_or("the hash is not whole".to_owned())
     }
 
@@ -119,7 +120,7 @@ impl Hash {
                 pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA512, *count, salt, password, &mut value);
             }
             Scheme::Argon2id(params) => {
-                if Argon2::from(params).hash_password_into(password, salt, &mut value).is_err() {
+                if Argon2::from(&**params).hash_password_into(password, salt, &mut value).is_err() {
                     return false;
                 }
             }

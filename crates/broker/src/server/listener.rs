@@ -16,9 +16,9 @@ use super::delivery::Sockets;
 use super::socket::Socket;
 use super::stream::Stream;
 use super::upgrade::{self, Unfinished, upgrade};
-use crate::args::Layers;
 use crate::broker::Broker;
 use crate::connection::Connection;
+use crate::listeners::Layers;
 use crate::metrics;
 
 /// Sockets allowed beyond `--max-connections` or the memory budget, for clients that are connecting

@@ -13,7 +13,7 @@ use tokio_tungstenite::tungstenite::http::{HeaderValue, StatusCode};
 use topicroute_cli::text::quoted;
 use url::{Host, Url};
 
-use crate::args::AllowedOrigin;
+use crate::allowed_origin::AllowedOrigin;
 
 const SUBPROTOCOLS: [&str; 2] = ["mqtt", "mqttv3.1"];
 

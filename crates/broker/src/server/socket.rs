@@ -1,7 +1,6 @@
 //! Drives one [`Connection`] over its stream.
 
 use std::future::poll_fn;
-
 use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
@@ -12,14 +11,12 @@ use parking_lot::Mutex;
 use tokio::io::AsyncWriteExt;
 use tokio::task::coop::unconstrained;
 use tokio::time::{Sleep, sleep, timeout};
-
 use topicroute_cli::text::quoted;
 use topicroute_wire::{Fault, Reason};
 
 use super::stream::Stream;
 use crate::broker::Broker;
 use crate::connection::{Connection, Ending};
-
 use crate::prefetch::prefetch;
 
 /// How long a closing connection has to take what is left to write.

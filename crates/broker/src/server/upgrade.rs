@@ -18,9 +18,9 @@ use topicroute_wire::{Fault, Reason};
 use super::origin::Gate;
 use super::stream::{Layer, Stream};
 use crate::access::Proof;
-use crate::args::Layers;
 use crate::broker::Broker;
 use crate::connection::Connection;
+use crate::listeners::Layers;
 
 /// The most unfinished handshakes. The libraries keep each to 64 KiB of input.
 const MOST_UNFINISHED: usize = 1024;
