@@ -80,6 +80,20 @@ tests:
           - exp_labels: { instance: a, severity: critical }
             exp_annotations: { summary: "a uses 90% of its memory budget" }
 
+  - name: a failed journal fires at once, and clears with the restart
+    interval: 1m
+    input_series:
+      - series: topicroute_journal_failed{instance="a"}
+        values: 0 1 0
+    alert_rule_test:
+      - { eval_time: 0m, alertname: TopicrouteJournalFailed }
+      - eval_time: 1m
+        alertname: TopicrouteJournalFailed
+        exp_alerts:
+          - exp_labels: { instance: a, severity: critical }
+            exp_annotations: { summary: "a cannot write its store, and acknowledges nothing" }
+      - { eval_time: 2m, alertname: TopicrouteJournalFailed }
+
   - name: a link that stays down fires, and one that comes straight back does not
     interval: 1m
     input_series:

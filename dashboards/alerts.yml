@@ -37,6 +37,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} uses {{ $value | humanizePercentage }} of its memory budget"
 
+      - alert: TopicrouteJournalFailed
+        expr: topicroute_journal_failed > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} cannot write its store, and acknowledges nothing"
+
   - name: topicroute-cluster
     rules:
       - alert: TopicrouteClusterLinkDown

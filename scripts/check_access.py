@@ -117,13 +117,13 @@ def random_rules(dice: random.Random) -> str:
 Rights = dict[str, list[str]]
 
 
-def observed_rights(broker: Server, user: str, client_id: str, topics: list[str], is_shared: bool) -> Rights:
+def observed_rights(broker: Server, user: str, client_id: str, topics: list[str], filters: list[str]) -> Rights:
     """What one client can write, and what it gets of root's messages."""
     client = Client(broker, client_id, login=(user, PASSWORD) if user else ())
     root = Client(broker, "root", login=("root", PASSWORD))
     written = [topic for topic in topics if client.publish(topic, b"!").verdict() in [(4, 0), (4, 0x10)]]
-    # Mosquitto 2.0 gives a shared group no `$` name, whatever the rules.
-    client.subscribe(f"$share/{client_id[0]}/#" if is_shared else "#").subscribe("$x/#")
+    for text in filters:
+        client.subscribe(text)
     for topic in topics:
         root.publish(topic, b"!").verdict()
     read = topics_so_far(client)
@@ -162,9 +162,12 @@ def check_against_mosquitto(site: Site) -> None:
         rules = site.write("rules", text := random_rules(dice))
         with both_brokers(site, rules) as brokers:
             for user in ["", *USERS[1:]]:
-                client_id, is_shared = dice.choice(["id", "id", "a", "i#"]), dice.random() < 0.3
-                topics = [*dice.sample(every_topic, 40), "$SYS/broker/connection/id/state"]
-                theirs, ours = (observed_rights(broker, user, client_id, topics, is_shared) for broker in brokers)
+                client_id, topics = dice.choice(["id", "id", "a", "i#"]), [*dice.sample(every_topic, 40), "$SYS/broker/connection/id/state"]
+                # Mosquitto 2.0 gives a shared group no `$` name, whatever the rules.
+                filters = dice.choice([["#", "$x/#"], ["$share/g/#", "$x/#"], [dice.choice(FIRST_LEVELS[:-1]) + "/#"]])
+                if len(filters) == 1:
+                    topics = [topic for topic in every_topic if topic.split("/")[0] == filters[0][:-2]]
+                theirs, ours = (observed_rights(broker, user, client_id, topics, filters) for broker in brokers)
                 proved = proved_rights(site, rules, user, client_id, topics)
                 if not theirs == ours == proved:
                     raise SystemExit(f"FAILED: {user!r} as {client_id!r}:\n{text}\nMosquitto {theirs}\nours {ours}\naudit {proved}")
@@ -173,7 +176,7 @@ def check_against_mosquitto(site: Site) -> None:
 
     rules = site.write("rules", "pattern devices/%c/#\nuser root\ntopic #\n")
     with both_brokers(site, rules) as (_, broker):
-        reached = observed_rights(broker, "ann", "pump/x", ["devices/pump/x"], False)
+        reached = observed_rights(broker, "ann", "pump/x", ["devices/pump/x"], ["devices/pump/x"])
         expect("an id with a slash reaches no other's tree", reached, {"write": [], "read": []})
 
 

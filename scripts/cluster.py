@@ -34,13 +34,14 @@ def packet(first: int, body: bytes) -> bytes:
     return bytes([first, *(group | 128 for group in groups[:-1]), groups[-1]]) + body
 
 
-def connect_packet(name: str, version: int = 5, will: str = "", expiry: int = 0, will_delay: int = 0, login: tuple[str, ...] = ()) -> bytes:
+def connect_packet(name: str, version: int = 5, will: str = "", expiry: int = 0, will_delay: int = 0, login: tuple[str, ...] = (),
+                   will_qos: int = 0) -> bytes:
     """With an expiry, it asks for a lasting session."""
 
     def seconds(property_id: int, value: int) -> bytes:
         return bytes([5, property_id]) + value.to_bytes(4, "big") if version == 5 else b""
 
-    flags = (4 if will else 0) | (0 if expiry else 2) | (0xC0 if login else 0)
+    flags = (4 | will_qos << 3 if will else 0) | (0 if expiry else 2) | (0xC0 if login else 0)
     hello = sized(b"MQTT") + bytes([version, flags, 0, 0]) + seconds(0x11, expiry) + sized(name.encode())
     return packet(0x10, hello + (seconds(0x18, will_delay) + sized(will.encode()) + sized(b"gone") if will else b"")
                   + b"".join(sized(word.encode()) for word in login))
@@ -50,14 +51,15 @@ class Client:
     """Just enough MQTT to see when an acknowledgement comes, and what it says."""
 
     def __init__(self, broker: Server | int, name: str, version: int = 5, will: str = "", expiry: int = 0, will_delay: int = 0,
-                 login: tuple[str, ...] = ()) -> None:
+                 login: tuple[str, ...] = (), will_qos: int = 0) -> None:
         self.socket = socket.create_connection(("127.0.0.1", broker if isinstance(broker, int) else broker.port))
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         self.no_properties = b"\0" if version == 5 else b""
         self.input = bytearray()
-        self.socket.sendall(connect_packet(name, version, will, expiry, will_delay, login))
+        self.socket.sendall(connect_packet(name, version, will, expiry, will_delay, login, will_qos))
         answer = self.receive()
         self.is_accepted = not isinstance(answer, str) and answer[1][1] == 0
+        self.is_resumed = not isinstance(answer, str) and answer[1][0] == 1
 
     def send(self, first: int, body: bytes) -> None:
         self.socket.sendall(packet(first, body))

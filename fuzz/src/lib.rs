@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 pub mod files;
+pub mod journal;
 pub mod packets;
 mod reference;
 pub mod topics;
@@ -24,6 +25,7 @@ mod tests {
             let bytes = Vec::from_iter((0..random.usize(..200)).map(|_| random.u8(..)));
             super::trie::check(&bytes);
             super::packets::check(&bytes);
+            super::journal::check(&bytes[..bytes.len() % 13]);
         }
     }
 }

@@ -14,8 +14,7 @@ use crate::expiry::SessionExpiry;
 
 /// A reference MQTT 5.0, 3.1.1 and 3.1 broker around the topicroute router, over TCP, TLS and WebSocket.
 ///
-/// It keeps all state in memory, so sessions end with the process, as do retained messages without
-/// --nats. SIGHUP reloads its passwords, rules and certificates.
+/// SIGHUP reloads its passwords, rules and certificates.
 #[derive(Parser)]
 #[command(name = "topicroute-broker", version, after_help = AFTER_HELP)]
 #[command(group(ArgGroup::new("tls").args(["tls_listen", "wss_listen"]).multiple(true)))]
@@ -36,6 +35,10 @@ pub(crate) struct Args {
     /// Let web pages from here connect, such as https://app.example, or * for all. Repeatable
     #[arg(long, value_name = "ORIGIN", requires = "ws")]
     pub(crate) ws_origin: Vec<AllowedOrigin>,
+    /// Keep lasting sessions, retained messages and wills in this folder, and acknowledge only what
+    /// is on its disk
+    #[arg(long, value_name = "DIR", conflicts_with = "nats")]
+    pub(crate) data_dir: Option<PathBuf>,
     /// Where to serve Prometheus metrics [default: 127.0.0.1:9465]
     #[arg(long, value_name = "ADDR")]
     pub(crate) metrics_addr: Option<SocketAddr>,

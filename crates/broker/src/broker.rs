@@ -2,13 +2,15 @@
 
 use std::cell::{RefCell, RefMut};
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::Instant;
 
 use thread_local::ThreadLocal;
 use topicroute::{Clock, Message, PublishError, Publisher, Router, SessionOptions};
 use topicroute_cli::text::counted;
 use topicroute_cluster::{Cluster, ClusterPublisher, ForwardError};
+use topicroute_store::Store;
 
 use crate::access::Access;
 use crate::args::{Args, SlowSubscribers};
@@ -18,6 +20,7 @@ use crate::content::Content;
 use crate::log::Log;
 use crate::metrics::{self, Dropped};
 use crate::policy;
+use crate::records::Owner;
 use crate::topics::TopicRules;
 use crate::wills::{Attempt, Step, Will, Wills};
 use crate::workers::Workers;
@@ -31,6 +34,11 @@ pub(crate) struct Broker {
     pub(crate) router: Router<Content>,
     /// With `--nats`.
     pub(crate) cluster: Option<Cluster<Content>>,
+    /// With `--data-dir`.
+    pub(crate) store: Option<Store>,
+    has_store_failed: AtomicBool,
+    /// The number of the latest owner of records there.
+    pub(crate) owners: AtomicU64,
     pub(crate) workers: Workers,
     pub(crate) clients: Arc<Clients>,
     pub(crate) wills: Wills,
@@ -72,6 +80,9 @@ impl Broker {
             access,
             router,
             cluster: None,
+            store: None,
+            has_store_failed: false.into(),
+            owners: AtomicU64::new(0),
             clients,
             wills: Wills::default(),
             log,
@@ -93,6 +104,14 @@ impl Broker {
             .max_filter_bytes(8 << 20)
     }
 
+    /// A new one, if the router has a journal.
+    pub(crate) fn owner(&self) -> Option<Owner> {
+        self.args.data_dir.as_ref().map(|_| Owner {
+            router: self.router.clone(),
+            number: self.owners.fetch_add(1, Relaxed) + 1,
+        })
+    }
+
     /// This thread's.
     pub(crate) fn publisher(&self) -> RefMut<'_, Publisher<Content>> {
         self.publishers.get_or(|| self.router.publisher().into()).borrow_mut()
@@ -109,6 +128,11 @@ impl Broker {
         self.router.maintain();
         self.wills.tick();
         self.log.tick(now);
+        if let Some(failure) = self.store.as_ref().and_then(Store::failure)
+            && !self.has_store_failed.swap(true, Relaxed)
+        {
+            self.log.line(format_args!("error: {failure}. Nothing is acknowledged until the disk is mended and the broker restarted"));
+        }
     }
 
     /// Reads the passwords, rules and certificates again, and applies them to every session.
@@ -142,8 +166,18 @@ impl Broker {
         self.wills.publish_inline(now, |will| self.publish_will(will));
     }
 
-    /// A will does not wait for a slow subscriber, since all others would wait behind it.
     fn publish_will(&self, will: &Will) -> Attempt {
+        self.router.together(|| {
+            let attempt = self.attempt_will(will);
+            if let Attempt::Done(_) = attempt {
+                will.erase();
+            }
+            attempt
+        })
+    }
+
+    /// A will does not wait for a slow subscriber, since all others would wait behind it.
+    fn attempt_will(&self, will: &Will) -> Attempt {
         if self.cluster.as_ref().is_some_and(|cluster| cluster.backpressure().is_some()) {
             return Attempt::Retry(None);
         }

@@ -44,6 +44,13 @@ pub(crate) struct Unfinished {
     pub(crate) _memory: Option<Reservation>,
 }
 
+impl Unfinished {
+    /// What an absent client's entry costs.
+    pub(crate) fn cost(client_id: &str, handshakes: &Handshakes) -> usize {
+        384 + client_id.len() + handshakes.bytes()
+    }
+}
+
 /// A connection's place in a queue.
 #[derive(Default)]
 struct Ticket {
@@ -89,7 +96,14 @@ impl Clients {
         let Some(entry) = shard.get_mut(client_id) else { return };
         let expired = entry.unfinished.take_if(|unfinished| unfinished.session == session);
         remove_if_unused(&mut shard, client_id);
-        drop((shard, expired));
+        drop(shard);
+        expired.into_iter().for_each(|expired| expired.handshakes.erase());
+    }
+
+    /// For what the last run left.
+    pub(crate) fn restore(&self, client_id: &str, unfinished: Unfinished) {
+        let entry = Entry { unfinished: Some(unfinished.into()), ..Entry::default() };
+        self.shard(client_id).insert(client_id.into(), entry);
     }
 
     /// Gives every connection that has a client id a turn.

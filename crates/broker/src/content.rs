@@ -1,6 +1,5 @@
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use topicroute::Payload;
-use topicroute_cluster::Portable;
+use topicroute::{Payload, Portable};
 use topicroute_wire::{Frame, LARGEST_PACKET, Outbound, Packet, Version};
 
 /// What the router carries for a message: the properties to forward, and then the payload.
@@ -58,7 +57,7 @@ impl Portable for Content {
     }
 }
 
-/// Properties go to clients as they are, so those from another node are checked like a client's.
+/// Properties go to clients as they are, so those from a disk or another node are checked like a client's.
 fn can_forward(properties: &[u8]) -> bool {
     let mut packet = BytesMut::new();
     Outbound { forwarded_size: properties.len(), ..Outbound::default() }

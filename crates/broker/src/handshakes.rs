@@ -8,6 +8,8 @@ use std::num::NonZeroU16;
 use ahash::AHashSet;
 use topicroute::{QoS, Receipt};
 
+use crate::records::{Item, Owner, Record};
+
 /// How many different packet ids there are.
 const IDS: u64 = u16::MAX as u64;
 
@@ -17,12 +19,22 @@ const KEPT_CAPACITY: usize = 64;
 #[derive(Default)]
 pub(crate) struct Handshakes {
     /// QoS 2 messages from the client that have been routed, and whose PUBREL has yet to come.
-    pub(crate) incoming: AHashSet<NonZeroU16>,
+    incoming: AHashSet<NonZeroU16>,
     /// Messages to the client, in the order of sending, so their serials and receipts both rise.
     outgoing: VecDeque<Flight>,
     /// How many of those are unfinished on this connection. The rest wait to be sent again.
     in_flight: usize,
     last_serial: u64,
+    /// For a lasting session, with a store.
+    stored: Option<Box<Stored>>,
+}
+
+struct Stored {
+    owner: Owner,
+    /// Whether the record of its client id has been written.
+    is_named: bool,
+    /// The records that are out of date.
+    changed: Vec<Item>,
 }
 
 struct Flight {
@@ -33,12 +45,12 @@ struct Flight {
     is_on_this_connection: bool,
 }
 
-/// PUBACK, PUBREC or PUBCOMP.
+/// PUBACK, PUBREC or PUBCOMP. Each is stored as its packet type.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Awaits {
-    Ack,
-    Rec,
-    Comp,
+    Ack = 4,
+    Rec = 5,
+    Comp = 7,
 }
 
 fn packet_id(serial: u64) -> NonZeroU16 {
@@ -52,6 +64,21 @@ impl Handshakes {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.incoming.is_empty() && self.outgoing.is_empty()
+    }
+
+    pub(crate) fn incoming(&self) -> &AHashSet<NonZeroU16> {
+        &self.incoming
+    }
+
+    pub(crate) fn add_incoming(&mut self, id: NonZeroU16) {
+        if self.incoming.insert(id) {
+            self.note(Item::Incoming(id));
+        }
+    }
+
+    /// Says whether it was there.
+    pub(crate) fn remove_incoming(&mut self, id: NonZeroU16) -> bool {
+        self.incoming.remove(&id).then(|| self.note(Item::Incoming(id))).is_some()
     }
 
     /// Its heap memory.
@@ -85,6 +112,10 @@ impl Handshakes {
     pub(crate) fn abandon_unsent(&mut self) -> Vec<NonZeroU16> {
         let mut released = Vec::new();
         if self.in_flight < self.outgoing.len() {
+            if let Some(stored) = &mut self.stored {
+                let unsent = self.outgoing.iter().filter(|flight| !flight.is_on_this_connection);
+                stored.changed.extend(unsent.map(|flight| Item::Outgoing(flight.serial)));
+            }
             self.outgoing
                 .retain(|flight| flight.is_on_this_connection || flight.awaits == Awaits::Rec);
             for flight in self.outgoing.iter_mut().filter(|flight| !flight.is_on_this_connection) {
@@ -117,6 +148,7 @@ impl Handshakes {
             awaits,
             is_on_this_connection: true,
         });
+        self.note(Item::Outgoing(self.last_serial));
         packet_id(self.last_serial)
     }
 
@@ -126,13 +158,16 @@ impl Handshakes {
         let flight = &mut self.outgoing[position];
         self.in_flight += usize::from(!flight.is_on_this_connection);
         (flight.awaits, flight.is_on_this_connection) = (Awaits::Comp, true);
-        Some(flight.receipt)
+        let Flight { serial, receipt, .. } = *flight;
+        self.note(Item::Outgoing(serial));
+        Some(receipt)
     }
 
     /// Ends the handshake that awaits this packet, and gives its receipt.
     pub(crate) fn finish(&mut self, id: NonZeroU16, packet: Awaits) -> Option<Receipt> {
         let flight = self.outgoing.remove(self.position(id, |awaits| awaits == packet)?)?;
         self.in_flight -= usize::from(flight.is_on_this_connection);
+        self.note(Item::Outgoing(flight.serial));
         Some(flight.receipt)
     }
 
@@ -156,6 +191,87 @@ impl Handshakes {
 
     fn is_taken(&self, serial: u64) -> bool {
         self.older_than_the_ids(serial).any(|flight| packet_id(flight.serial) == packet_id(serial))
+    }
+}
+
+/// Their records in the journal.
+impl Handshakes {
+    /// Keeps them there from now on, unless they are already.
+    pub(crate) fn store(&mut self, owner: impl FnOnce() -> Option<Owner>) {
+        if self.stored.is_none() {
+            let stored = |owner| Box::new(Stored { owner, is_named: false, changed: Vec::new() });
+            self.stored = owner().map(stored);
+        }
+    }
+
+    pub(crate) fn recovered(owner: Owner) -> Self {
+        let stored = Stored { owner, is_named: true, changed: Vec::new() };
+        Self { stored: Some(stored.into()), ..Self::default() }
+    }
+
+    /// Takes their records in the order of their keys. `None` for one that cannot be among them.
+    pub(crate) fn restore(&mut self, record: &Record<'_>) -> Option<()> {
+        match *record {
+            Record::Incoming(id) => _ = self.incoming.insert(id),
+            Record::Outgoing { serial, receipt, awaits } if (self.outgoing.len() as u64) < IDS => {
+                let all = [Awaits::Ack, Awaits::Rec, Awaits::Comp];
+                let awaits = all.into_iter().find(|&it| it as u8 == awaits)?;
+                self.outgoing.push_back(Flight {
+                    serial,
+                    receipt,
+                    awaits,
+                    is_on_this_connection: false,
+                });
+                self.last_serial = serial;
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+
+    #[inline]
+    pub(crate) fn is_stored(&self) -> bool {
+        self.stored.is_some()
+    }
+
+    /// Brings the records up to date.
+    #[inline]
+    pub(crate) fn save(&mut self, client_id: &str) {
+        let Some(stored) = &mut self.stored else { return };
+        let Stored { owner, is_named, changed } = &mut **stored;
+        for item in std::mem::take(changed) {
+            if !std::mem::replace(is_named, true) {
+                owner.put(&Record::Client(client_id));
+            }
+            let record = match item {
+                Item::Incoming(id) => self.incoming.contains(&id).then_some(Record::Incoming(id)),
+                Item::Outgoing(serial) => {
+                    let found = self.outgoing.binary_search_by_key(&serial, |it| it.serial).ok();
+                    found.map(|position| &self.outgoing[position]).map(|it| Record::Outgoing {
+                        serial,
+                        receipt: it.receipt,
+                        awaits: it.awaits as u8,
+                    })
+                }
+                Item::Client | Item::Will => None,
+            };
+            record.map_or_else(|| owner.delete(item), |record| owner.put(&record));
+        }
+    }
+
+    /// For those that have been saved, and that no connection will take up.
+    pub(crate) fn erase(self) {
+        let Some(stored) = self.stored.filter(|stored| stored.is_named) else { return };
+        let outgoing = self.outgoing.iter().map(|flight| Item::Outgoing(flight.serial));
+        let items = self.incoming.into_iter().map(Item::Incoming).chain(outgoing);
+        items.chain([Item::Client]).for_each(|item| stored.owner.delete(item));
+    }
+
+    #[inline]
+    fn note(&mut self, item: Item) {
+        if let Some(stored) = &mut self.stored {
+            stored.changed.push(item);
+        }
     }
 }
 

@@ -26,6 +26,8 @@ pub mod offline;
 mod output;
 mod policy;
 mod prefetch;
+mod records;
+mod recovery;
 mod server;
 mod status;
 #[cfg(test)]

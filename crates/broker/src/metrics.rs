@@ -74,6 +74,7 @@ fn close_label(reason: Option<Reason>) -> &'static str {
         ) => "over_limit",
         Some(Reason::NotAuthorized) => "not_authorized",
         Some(Reason::UnspecifiedError) => "link_lost",
+        Some(Reason::ImplementationSpecificError) => "store_failed",
         Some(_) => "protocol_error",
     }
 }

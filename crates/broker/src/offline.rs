@@ -22,6 +22,7 @@ use crate::broker::Broker;
 use crate::connection::{Connection, Ending};
 use crate::log::Log;
 use crate::output::Output;
+use crate::records::Record;
 use crate::transport::Transport;
 use crate::wills::Step;
 
@@ -38,6 +39,12 @@ pub struct World {
 /// Reads the text of a password file, and no more.
 pub fn check_passwords(text: &str) -> Result<(), InputError> {
     Passwords::parse(&Document::new("passwords", text)).map(drop)
+}
+
+/// Reads `bytes` as the value of a will's record and as the key of another's, and no more.
+pub fn check_record(bytes: &[u8]) {
+    let (key, value) = bytes.split_at(bytes.len().saturating_sub(9));
+    drop((Record::decode(b"w\0\0\0\0\0\0\0\x01", bytes), Record::decode(key, value)));
 }
 
 /// The client's end of a connection.
@@ -179,7 +186,7 @@ impl Task {
         if self.connection.poll(&mut self.pipe, context, now) {
             waker.wake_by_ref();
         }
-        if self.connection.ending().is_some() {
+        if self.connection.ending().is_some() && self.connection.poll_output(context).is_ready() {
             self.pipe.write(context, self.connection.output());
             *self.connection.output() = Output::default();
         }
@@ -206,7 +213,7 @@ impl Transport for Pipe {
         self.is_closed || !self.to_broker.is_empty()
     }
 
-    fn write(&mut self, _: &mut Context<'_>, output: &mut Output) {
+    fn write(&mut self, _: &mut Context<'_>, output: &mut impl Buf) {
         let count = output.remaining().min(self.write_room);
         self.write_room -= count;
         self.to_client.put(output.take(count));

@@ -54,6 +54,18 @@ impl Output {
         self.chunks.extend([head, payload]);
     }
 
+    /// Keeps only this many of the bytes that are left.
+    pub(crate) fn truncate(&mut self, length: usize) {
+        self.tail.truncate(length.saturating_sub(self.chunk_bytes));
+        while self.chunk_bytes > length
+            && let Some(Chunk { bytes: last, .. }) = self.chunks.back_mut()
+        {
+            let kept = last.len().saturating_sub(self.chunk_bytes - length);
+            self.chunk_bytes -= last.split_off(kept).len();
+            self.chunks.pop_back_if(|last| last.bytes.is_empty());
+        }
+    }
+
     /// Counts what a write has left against the budget, and gives its bytes. With nothing left it
     /// frees the buffers, unless the connection is busy and will fill them again at once.
     pub(crate) fn account(&mut self, is_busy: bool, buffers: &Buffers) -> usize {

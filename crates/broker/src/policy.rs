@@ -22,6 +22,15 @@ pub(crate) fn with_hooks(
     let denied: Arc<[TopicFilterBuf]> = args.deny_subscribe.clone().into();
     if !denied.is_empty() || access.acl.is_some() {
         let (hidden, acl) = (Arc::clone(&denied), access.acl.clone());
+        let (exempt_hidden, exempt_acl) = (Arc::clone(&hidden), acl.clone());
+        router = router.exempt_subscriptions(move |asked| {
+            let (reader, filter) =
+                (Client { id: asked.client_id, user: asked.principal }, asked.filter.filter());
+            !exempt_hidden.iter().any(|rule| acl::overlap(rule, filter))
+                && exempt_acl
+                    .as_ref()
+                    .is_none_or(|acl| acl.load().allows_reading_all(reader, filter))
+        });
         router = router.authorize_delivery(move |copy| {
             let reader = Client { id: copy.client_id, user: copy.principal };
             !hidden.iter().any(|rule| rule.matches(copy.topic))

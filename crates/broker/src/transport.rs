@@ -2,9 +2,7 @@
 
 use std::task::{Context, Poll};
 
-use bytes::BufMut;
-
-use crate::output::Output;
+use bytes::{Buf, BufMut};
 
 pub(crate) trait Transport {
     /// Whether a read is worth trying. If not, `context` is woken when it is.
@@ -18,5 +16,5 @@ pub(crate) trait Transport {
     fn has_input(&self) -> bool;
 
     /// Writes what it can. If some is left, `context` is woken when more fits.
-    fn write(&mut self, context: &mut Context<'_>, output: &mut Output);
+    fn write(&mut self, context: &mut Context<'_>, output: &mut impl Buf);
 }

@@ -8,15 +8,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::{Condvar, Mutex};
-use topicroute::{Backpressure, Message, QoS, Reservation, TopicNameBuf};
+use topicroute::{Backpressure, Message, Payload, QoS, Reservation, TopicName, TopicNameBuf};
 use topicroute_cli::acl::Client;
 
 use crate::access::Access;
 use crate::content::Content;
 use crate::policy;
+use crate::records::{Item, Owner, Record, StoredWill};
 
 /// The copies of wills that connections may make in one tick.
 const INLINE_COPIES: usize = 10_000;
@@ -30,12 +31,44 @@ pub(crate) struct Will {
     pub(crate) retain: bool,
     pub(crate) lifetime: Option<Duration>,
     pub(crate) delay: Duration,
+    /// With a store, once its connection has been accepted.
+    pub(crate) owner: Option<Owner>,
     pub(crate) _memory: Reservation,
 }
 
 impl Will {
-    /// What a will costs besides its client id, topic and content.
-    pub(crate) const OVERHEAD: usize = size_of::<Self>() + 256;
+    pub(crate) fn cost(
+        client_id: &str,
+        principal: Option<&str>,
+        topic: &TopicName,
+        content: &Content,
+    ) -> usize {
+        let names = client_id.len() + principal.map_or(0, str::len) + topic.as_str().len();
+        size_of::<Self>() + 256 + names + content.size()
+    }
+
+    /// Brings its record up to date. It is not `due` while its client is connected, and is delayed
+    /// for no longer than its session lasts.
+    pub(crate) fn save(&self, session_expiry: Duration, due: Option<SystemTime>) {
+        let Some(owner) = &self.owner else { return };
+        let Self { delay, lifetime, qos, retain, .. } = *self;
+        owner.put(&Record::Will(StoredWill {
+            due,
+            delay: delay.min(session_expiry),
+            lifetime,
+            qos,
+            retain,
+            client_id: &self.client_id,
+            principal: self.principal.as_deref(),
+            topic: &self.topic,
+            content: self.content.clone(),
+        }));
+    }
+
+    /// For one that has been published or cancelled.
+    pub(crate) fn erase(&self) {
+        self.owner.iter().for_each(|owner| owner.delete(Item::Will));
+    }
 
     pub(crate) fn message(&self, access: &Access) -> Message<'_, Content> {
         let client = Client { id: &self.client_id, user: self.principal.as_deref() };
@@ -95,7 +128,12 @@ impl Wills {
         let delayed = latest.filter(|timer| timer.0 > now);
         let Some(will) = delayed.and_then(|timer| queue.by_time.remove(&timer)) else { return };
         queue.count_out(client_id);
-        if has_resumed { drop((queue, will)) } else { queue.insert(will, now) }
+        if has_resumed {
+            drop(queue);
+            return will.erase();
+        }
+        will.save(Duration::ZERO, Some(SystemTime::now()));
+        queue.insert(will, now);
     }
 
     /// Whether a will of this client has yet to go out. Its next publish must not pass that.

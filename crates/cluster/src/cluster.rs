@@ -93,7 +93,7 @@ impl<P: Portable> Cluster<P> {
     /// has reached the other servers of its own cluster, which takes a moment more.
     #[must_use = "await it"]
     pub fn round_trip(&self) -> Confirmation {
-        self.node.outbox.round_trip()
+        self.node.outbox.round_trip().and(self.node.router.confirmation())
     }
 
     /// Waits until this node has nothing left to send: no message, no retained change for a bucket

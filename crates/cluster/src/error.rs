@@ -49,10 +49,3 @@ pub enum ForwardError {
         limit: usize,
     },
 }
-
-/// The link failed before the server answered, so it may or may not have the message (0x80). The
-/// message is not sent again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the link to NATS was lost before the server answered")]
-#[non_exhaustive]
-pub struct LinkLost;

@@ -8,8 +8,9 @@ use std::time::Instant;
 use event_listener::Event;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use topicroute::Promise;
 
-use crate::confirmation::Promise;
+use crate::confirmation::promise;
 use crate::{Confirmation, LinkBackpressure};
 
 /// A batch takes no more once it has this much.
@@ -35,7 +36,7 @@ pub(crate) struct Batch {
     pub(crate) bytes: Vec<u8>,
     pub(crate) items: Vec<Item>,
     /// Fails if the link does.
-    pub(crate) sent: Promise,
+    pub(crate) sent: Option<Promise>,
     /// Passes to the next connection if the link fails.
     pub(crate) synced: Vec<Promise>,
 }
@@ -84,16 +85,16 @@ impl Outbox {
             self.bytes.fetch_add(bytes.len(), Relaxed);
             batch.bytes.extend_from_slice(bytes);
             batch.items.push(item);
-            batch.sent.confirmation()
+            batch.sent.get_or_insert_with(promise).confirmation()
         })
     }
 
     pub(crate) fn round_trip(&self) -> Confirmation {
         let confirmation = self.with_last_batch(|batch| match batch.synced.last() {
             Some(promise) => promise.confirmation(),
-            None => batch.synced.push_mut(Promise::default()).confirmation(),
+            None => batch.synced.push_mut(promise()).confirmation(),
         });
-        confirmation.unwrap_or_else(Confirmation::failed)
+        confirmation.unwrap_or_else(|| promise().confirmation())
     }
 
     /// Leaves round trips that a lost connection did not finish to the next one.

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use topicroute::{Audience, Message, MessageParts, PublishError, Published, Publisher, TopicName};
 
 use crate::cluster::Node;
+use crate::confirmation::promise;
 use crate::frame::Head;
 use crate::groups::{self, GroupId};
 use crate::outbox::{BATCH_BYTES, Item};
@@ -71,7 +72,11 @@ impl<P: Portable> Node<P> {
         let parts = message.parts();
         if subject::is_local(parts.topic.as_str()) {
             let local = route(message)?;
-            return Ok(Forwarded { local, confirmation: Confirmation::READY, backpressure: None });
+            return Ok(Forwarded {
+                local,
+                confirmation: self.router.confirmation(),
+                backpressure: None,
+            });
         }
         let (lane, only) = match parts.audience {
             Audience::Group(group) => (Lane::Group, Some(groups::id_of(group))),
@@ -108,12 +113,12 @@ impl<P: Portable> Node<P> {
             (local, encode(&Vec::from_iter(here.iter().map(|(id, _)| *id)))?)
         };
 
-        let stored = guard.as_mut().and_then(|guard| guard.commit());
+        let stored = guard.as_mut().map_or(Confirmation::READY, |guard| guard.commit());
         if is_full {
             self.count_loss(Loss::BufferFull, 1);
             return Err(ForwardError::BufferFull { limit: self.outbox.limit });
         }
-        let confirmation = self.buffer(scratch, item).and_after(stored);
+        let confirmation = self.buffer(scratch, item).after(stored).and(self.router.confirmation());
         Ok(Forwarded { local, confirmation, backpressure: self.outbox.backpressure() })
     }
 
@@ -145,7 +150,7 @@ impl<P: Portable> Node<P> {
     fn buffer(&self, bytes: &[u8], item: Item) -> Confirmation {
         self.outbox.push(bytes, item).unwrap_or_else(|| {
             self.count_loss(Loss::LinkLost, 1);
-            Confirmation::failed()
+            promise().confirmation()
         })
     }
 

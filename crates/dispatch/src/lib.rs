@@ -8,6 +8,7 @@
 // import each other, however indirectly. `ops` has the lock order.
 //
 //   types
+//   journal
 //   effects
 //   inbox, retained, group
 //   sessions, budget
@@ -22,6 +23,7 @@ mod effects;
 mod group;
 mod handles;
 mod inbox;
+mod journal;
 mod ops;
 #[cfg(all(test, topicroute_loom))]
 mod races;
@@ -36,6 +38,7 @@ pub use effects::metrics::HISTOGRAM_BUCKETS;
 pub use effects::unmatched::UnmatchedTopic;
 pub use handles::builder::RouterBuilder;
 pub use handles::inspect::MatchingSubscription;
+pub use handles::journal::{Commit, Journal};
 pub use handles::publisher::Publisher;
 pub use handles::router::Router;
 pub use handles::session::Session;
@@ -45,6 +48,7 @@ pub use subscriptions::{FeedEnded, Interest, InterestFeed};
 pub use types::alias::{Alias, AliasError, InboundAliases, OutboundAliases};
 pub use types::backpressure::{Backpressure, OverBudget};
 pub use types::clock::Clock;
+pub use types::confirmation::{Confirmation, Promise, Unconfirmed};
 pub use types::delivery::{Delivery, Receipt};
 pub use types::error::{
     HandBackError, HandBackErrorKind, OpenError, PublishError, SessionEnded, SubscribeError,
@@ -54,7 +58,9 @@ pub use types::keys::{Detached, SessionKey};
 pub use types::message::{Audience, Message, MessageParts, Payload, QoS};
 pub use types::options::{Overflow, SessionOptions};
 pub use types::policy::{DeliveryRequest, DollarPolicy, PublishRequest, Revoked, SubscribeRequest};
+pub use types::portable::Portable;
 pub use types::published::{Published, Recipient};
+pub use types::recovered::{Recovered, RecoveryError};
 pub use types::saved::{SavedCopy, SavedMessage, SavedReplay, SavedSession};
 pub use types::stats::{DropReason, RouterStats};
 pub use types::strategy::{CustomStrategy, Pick, Strategy};

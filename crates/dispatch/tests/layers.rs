@@ -5,8 +5,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// From the bottom up. Each may import only those before it.
-const LAYERS: [&str; 10] = [
+const LAYERS: [&str; 11] = [
     "types",
+    "journal",
     "effects",
     "budget",
     "retained",

@@ -6,13 +6,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Context;
 use std::time::{Duration, Instant};
 
-use topicroute::{InboundAliases, OutboundAliases, OverBudget, Payload, Session};
+use topicroute::{InboundAliases, OutboundAliases, OverBudget, Session};
 use topicroute_wire::v5::{self, ConnectAckReason as Code};
 use topicroute_wire::{Connect, Dialect, Fault, LARGEST_PACKET, Publish, Reason, Version};
 
 use super::Connection;
 use super::publish::RECEIVE_MAXIMUM;
-use super::state::{Client, Login, Refusal, Request, State, fault};
+use super::state::{Client, Login, Refusal, Request, State, fault, store_failed};
 use crate::clients::Claim;
 use crate::content::Content;
 use crate::metrics;
@@ -55,10 +55,12 @@ impl Connection {
                     waiting.1.register(context);
                     self.check_proof()?;
                     if waiting.1.is_granted() {
-                        let (request, claim) = *waiting;
-                        let session = self.open_session(&request, &claim)?;
-                        self.accept(request, claim, session, now);
-                        return Ok(());
+                        let ((request, claim), broker) = (*waiting, Arc::clone(&self.broker));
+                        return broker.router.together(|| {
+                            let session = self.open_session(&request, &claim)?;
+                            self.accept(request, claim, session, now);
+                            Ok(())
+                        });
                     }
                     (State::Claiming(waiting), true)
                 }
@@ -103,6 +105,9 @@ impl Connection {
         if connect.has_authentication_method {
             let detail = "this broker has no enhanced authentication";
             return Err(Fault::new(Reason::BadAuthenticationMethod, detail).into());
+        }
+        if let Some(Err(cause)) = self.broker.router.confirmation().blocking_wait(Duration::ZERO) {
+            return Err(Refusal(Code::ServerUnavailable, store_failed(cause)));
         }
         let is_v5 = self.peer.version == Version::V5;
         let client_id: Arc<str> = match connect.client_id {
@@ -154,14 +159,10 @@ impl Connection {
         let topic = self.broker.topics.name(will.topic)?.to_owned();
         let content = Content::new(&will.forwarded, will.payload);
         self.broker.topics.check_response_topic(will.response_topic)?;
-        let names = client_id.len() + principal.as_deref().map_or(0, str::len) + will.topic.len();
+        let cost = Will::cost(client_id, principal.as_deref(), &topic, &content);
         let seconds = |seconds: u32| Duration::from_secs(seconds.into());
         Ok(Box::new(Will {
-            _memory: self
-                .broker
-                .router
-                .reserve_state(Will::OVERHEAD + names + content.size())
-                .map_err(no_room)?,
+            _memory: self.broker.router.reserve_state(cost).map_err(no_room)?,
             client_id: Arc::clone(client_id),
             principal: principal.clone(),
             topic,
@@ -170,6 +171,7 @@ impl Connection {
             retain: will.retain,
             lifetime: will.expiry.map(seconds),
             delay: seconds(delay),
+            owner: None,
         }))
     }
 
@@ -202,7 +204,7 @@ impl Connection {
         mut session: Session<Content>,
         now: Instant,
     ) {
-        let Request { answer, expiry, keep_alive, will, .. } = request;
+        let Request { answer, expiry, keep_alive, mut will, .. } = request;
         let (broker, is_resumed) = (&*self.broker, session.is_resumed());
         metrics::count_connect();
         broker.wills.client_returned(claim.client_id(), is_resumed, now);
@@ -216,7 +218,16 @@ impl Connection {
             session_present: is_resumed && !self.peer.is_mqtt_31,
             ..answer
         });
-        let unfinished = claim.inherit().filter(|_| is_resumed);
+        let lifetime = broker.args.max_session_expiry.limit(expiry).duration();
+        let mut handshakes = claim.inherit().map(|it| it.handshakes).unwrap_or_default();
+        if !is_resumed {
+            std::mem::take(&mut handshakes).erase();
+        }
+        handshakes.store(|| broker.owner().filter(|_| !lifetime.is_zero()));
+        if let Some(will) = &mut will {
+            will.owner = broker.owner();
+            will.save(lifetime, None);
+        }
         let window = request.receive_maximum.map_or(u16::MAX, NonZeroU16::get);
         self.last_heard = now;
         // If the handle has failed already, this turn's receive says so.
@@ -224,7 +235,7 @@ impl Connection {
         self.state = State::Connected(Box::new(Client {
             session,
             claim,
-            handshakes: unfinished.map(|it| it.handshakes).unwrap_or_default(),
+            handshakes,
             expiry,
             will,
             awaits_will,
@@ -255,7 +266,11 @@ impl Connection {
         );
         if self.peer.version == Version::V5 || !breaks_rules {
             let reason_string = self.peer.reason_string(&fault).map(Into::into);
-            self.peer.send(v5::ConnectAck { reason_code, reason_string, ..Default::default() });
+            self.peer.send_unconfirmed(v5::ConnectAck {
+                reason_code,
+                reason_string,
+                ..Default::default()
+            });
         }
         fault
     }

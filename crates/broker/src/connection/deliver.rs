@@ -116,6 +116,9 @@ impl PacketContext<'_> {
         }
         if let Some(receipt) = delivery.receipt() {
             packet.packet_id = self.client.handshakes.send(receipt, packet.qos).get();
+            if self.client.handshakes.is_stored() {
+                self.peer.withhold_next();
+            }
         }
         packet.write(version, self.peer.output.tail());
         self.peer.output.put(content.for_version(version));
@@ -132,7 +135,7 @@ impl PacketContext<'_> {
     /// Lets go of the copies that have been acknowledged.
     pub(super) fn settle(&mut self) -> Result<(), Ending> {
         if !self.acknowledged.is_empty() {
-            self.client.session.settle_all(&self.acknowledged)?;
+            self.with_handshakes(|it| it.client.session.settle_all(&it.acknowledged))?;
             self.acknowledged.clear();
         }
         Ok(())

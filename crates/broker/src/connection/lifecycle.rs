@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Waker};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use topicroute::SessionEnded;
 use topicroute_wire::Reason;
@@ -22,9 +22,6 @@ const TAKEOVER_TIME: Duration = Duration::from_secs(5);
 /// A client that does not wait for CONNACK can have two sockets' CONNECTs read out of order. The
 /// newer socket may then be in mid-conversation, and gets this long to finish.
 const REORDERING_GRACE: Duration = Duration::from_millis(250);
-
-/// What an absent client's entry costs, besides its id and its handshakes.
-const ENTRY_BYTES: usize = 384;
 
 impl Connection {
     pub(super) fn notice_takeover(&mut self, context: &Context<'_>, now: Instant) {
@@ -83,8 +80,10 @@ impl Connection {
                 self.peer.send_disconnect(fault);
             }
             client_id = Some(Arc::clone(client.claim.client_id()));
-            self.depart(*client, !matches!(ending, Ending::Goodbye { keeps_will: false }), now);
+            let keeps_will = !matches!(ending, Ending::Goodbye { keeps_will: false });
+            Arc::clone(&self.broker).router.together(|| self.depart(*client, keeps_will, now));
         }
+        self.peer.gates.iter_mut().for_each(|gates| gates.end_turn(&self.broker.router, now));
         metrics::count_close(match &ending {
             Ending::Goodbye { .. } => Some(Reason::NormalDisconnection),
             Ending::Lost => None,
@@ -94,27 +93,34 @@ impl Connection {
     }
 
     /// The claim goes last, so that the next connection finds the will.
-    fn depart(&mut self, client: Client, keeps_will: bool, now: Instant) {
+    fn depart(&mut self, mut client: Client, keeps_will: bool, now: Instant) {
+        client.save_handshakes();
         let Client { session, claim, handshakes, expiry, will, .. } = client;
         let broker = &*self.broker;
         let expiry = broker.args.max_session_expiry.limit(expiry).duration();
         broker.connected.fetch_sub(1, Relaxed);
+        will.iter().filter(|_| !keeps_will).for_each(|will| will.erase());
         let is_will_due = will.filter(|_| keeps_will).is_some_and(|will| {
             let delay = will.delay.min(expiry);
+            will.save(expiry, Some(SystemTime::now() + delay));
             broker.wills.schedule(will, now + delay);
             delay.is_zero()
         });
         if expiry.is_zero() {
             session.end();
+            handshakes.erase();
             drop(claim);
         } else {
             _ = session.set_expiry(expiry);
-            let unfinished = (!handshakes.is_empty()).then(|| {
-                let bytes = ENTRY_BYTES + claim.client_id().len() + handshakes.bytes();
-                let mut memory = self.memory.take();
+            let unfinished = if handshakes.is_empty() {
+                handshakes.erase();
+                None
+            } else {
+                let (bytes, mut memory) =
+                    (Unfinished::cost(claim.client_id(), &handshakes), self.memory.take());
                 memory.iter_mut().for_each(|memory| memory.force_resize(bytes));
-                Unfinished { session: session.key(), handshakes, _memory: memory }
-            });
+                Some(Unfinished { session: session.key(), handshakes, _memory: memory })
+            };
             claim.leave(session, unfinished);
         }
         if is_will_due {

@@ -41,7 +41,8 @@ impl Connection {
     ) -> Result<(), Fault> {
         self.input.trim(is_busy, &self.broker);
         let unwritten = self.peer.output.account(is_busy, &self.broker.buffers);
-        self.check_progress(unwritten, moved, now)?;
+        // What waits for the disk is no fault of the client's.
+        self.check_progress(if self.peer.is_backed_up { unwritten } else { 0 }, moved, now)?;
         self.count_state()
     }
 

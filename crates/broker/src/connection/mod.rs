@@ -2,6 +2,7 @@
 
 mod connect;
 mod deliver;
+mod gates;
 mod lifecycle;
 mod login;
 mod memory;
@@ -13,7 +14,7 @@ mod waits;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::Context;
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use bytes::Buf;
@@ -22,13 +23,16 @@ use topicroute_wire::{Fault, Reason};
 
 use self::memory::{CONNECTION_BYTES, Progress};
 pub(crate) use self::state::Ending;
-use self::state::{Client, PacketContext, Peer, State};
+use self::state::{Client, PacketContext, Peer, State, store_failed};
 use crate::access::Proof;
 use crate::broker::Broker;
 use crate::input::Input;
 use crate::output::Output;
 use crate::prefetch::prefetch;
 use crate::transport::Transport;
+
+/// What a client is credited with while the disk holds its copies up, so that it does not stall.
+const EXCUSED_BYTES: usize = 256 << 10;
 
 /// The packets and copies after which a connection lets others have a turn.
 pub(crate) const TURN: usize = 1024;
@@ -61,7 +65,7 @@ impl Connection {
         Self {
             number: broker.accepted.fetch_add(1, Relaxed) + 1,
             input: Input::new(broker.args.max_packet_size),
-            peer: Peer::new(),
+            peer: Peer::new(broker.args.data_dir.is_some()),
             state: State::Connecting,
             last_heard: now,
             proof: None,
@@ -96,6 +100,15 @@ impl Connection {
         Some((client_id.as_deref(), ending))
     }
 
+    /// Ready once all that is left of a closed connection's output may be written.
+    pub(crate) fn poll_output(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        let Peer { gates, output, .. } = &mut self.peer;
+        match gates.as_mut().map(|gates| gates.poll(output, context)) {
+            Some(Ok(Some(_))) => Poll::Pending,
+            _ => Poll::Ready(()),
+        }
+    }
+
     /// Takes one turn: reads once, handles packets, delivers, and writes all that came of it
     /// together. Says whether there is more to do at once. If not, call it again when `context` is
     /// woken, when a worker yields its number, or at the [deadline](Self::deadline).
@@ -121,7 +134,8 @@ impl Connection {
                 || self.input.is_full() && client.handshakes.in_flight() > 0
         });
         let progress = self.progress.as_ref().map(Progress::deadline);
-        [self.silence_deadline(), progress, needs_recheck.then(|| now + RECHECK)]
+        let gates = self.peer.gates.as_ref().and_then(|gates| gates.deadline());
+        [self.silence_deadline(), progress, gates, needs_recheck.then(|| now + RECHECK)]
             .into_iter()
             .flatten()
             .min()
@@ -152,11 +166,12 @@ impl Connection {
             packets.work = 0;
             let has_left = input.has_ended() && !input.has_packet() && !received.has_heard;
             has_more_copies = !has_left && packets.deliver(input.has_parked(), now)?;
+            packets.client.save_handshakes();
             if received.has_heard || read > 0 {
                 self.last_heard = now;
             }
         }
-        let written = self.write(transport, context);
+        let written = self.write(transport, context, now)?;
         is_busy |= has_more_copies && !self.peer.output.has_remaining();
         is_busy |= self.wants_input() && !self.input.is_full() && transport.poll_readable(context);
 
@@ -179,19 +194,35 @@ impl Connection {
     }
 
     /// Gives the bytes written.
-    fn write(&mut self, transport: &mut impl Transport, context: &mut Context<'_>) -> usize {
-        let Peer { output, is_backed_up, .. } = &mut self.peer;
+    fn write(
+        &mut self,
+        transport: &mut impl Transport,
+        context: &mut Context<'_>,
+        now: Instant,
+    ) -> Result<usize, Fault> {
+        let Peer { output, is_backed_up, gates, waits, .. } = &mut self.peer;
+        let (mut free, mut is_delayed) = (None, false);
+        if let Some(gates) = gates {
+            gates.end_turn(&self.broker.router, now);
+            is_delayed = gates.take_delay(now) && !*is_backed_up;
+            free =
+                gates.poll(output, context).map_err(store_failed).inspect_err(|_| *waits = None)?;
+        }
         let before = output.remaining();
-        transport.write(context, output);
+        match free {
+            None => transport.write(context, output),
+            Some(free) => transport.write(context, &mut (&mut *output).take(free)),
+        }
         let written = before - output.remaining();
+        gates.iter_mut().for_each(|gates| gates.written += written as u64);
         // A client that is working through a large packet takes no copy meanwhile, yet has not stalled.
-        if std::mem::replace(is_backed_up, output.has_remaining())
-            && written > 0
+        let was_backed_up = std::mem::replace(is_backed_up, written < free.unwrap_or(before));
+        if (was_backed_up && written > 0 || is_delayed)
             && let Some(Client { session, .. }) = self.state.client()
         {
-            session.report_progress(written);
+            session.report_progress(if is_delayed { EXCUSED_BYTES } else { written });
         }
-        written
+        Ok(written)
     }
 
     /// When the client will have been silent for too long.

@@ -4,9 +4,9 @@ use std::num::NonZeroU16;
 use std::task::Context;
 use std::time::Duration;
 
-use topicroute::{Message, PublishError, Published, QoS, SessionEnded};
+use topicroute::{Confirmation, Message, PublishError, Published, QoS, SessionEnded};
 use topicroute_cli::acl;
-use topicroute_cluster::{Confirmation, ForwardError, Forwarded};
+use topicroute_cluster::{ForwardError, Forwarded};
 use topicroute_wire::v5::{self, PublishAckReason as Verdict};
 use topicroute_wire::{Control, Fault, Publish, Reason, Version};
 
@@ -23,7 +23,16 @@ type Ack = (QoS, NonZeroU16);
 
 impl PacketContext<'_> {
     /// `false` if the memory budget has no room, and the packet is to be tried again after a wait.
-    pub(super) fn publish(&mut self, publish: Publish<'_>) -> Result<bool, Ending> {
+    #[inline]
+    pub(super) fn publish_and_save(&mut self, publish: Publish<'_>) -> Result<bool, Ending> {
+        // A crash between the copies and the packet id would have the message routed twice, or never.
+        match publish.qos {
+            QoS::ExactlyOnce => self.with_handshakes(|packets| packets.publish(publish)),
+            _ => self.publish(publish),
+        }
+    }
+
+    fn publish(&mut self, publish: Publish<'_>) -> Result<bool, Ending> {
         let (broker, qos) = (self.broker, publish.qos);
         let ack = publish.packet_id.map(|packet_id| (qos, packet_id));
         if publish.has_subscription_ids {
@@ -35,7 +44,7 @@ impl PacketContext<'_> {
         let topic = self.client.inbound_aliases.resolve(name, publish.alias);
         let topic = topic.map_err(|cause| fault(cause.reason_code(), cause))?;
 
-        let incoming = &self.client.handshakes.incoming;
+        let incoming = self.client.handshakes.incoming();
         if matches!(ack, Some((QoS::ExactlyOnce, id)) if incoming.contains(&id)) {
             self.acknowledge(
                 ack,
@@ -172,7 +181,7 @@ impl PacketContext<'_> {
     fn expect_release(&mut self, (qos, packet_id): Ack, verdict: Verdict) {
         if qos == QoS::ExactlyOnce && (self.peer.version != Version::V5 || u8::from(verdict) < 0x80)
         {
-            self.client.handshakes.incoming.insert(packet_id);
+            self.client.handshakes.add_incoming(packet_id);
         }
     }
 
@@ -188,7 +197,7 @@ impl PacketContext<'_> {
                     self.peer.send(first_ack(qos, id, verdict));
                 }
                 (Reply::Published(qos, id, _), false) if self.peer.version == Version::V5 => {
-                    self.client.handshakes.incoming.remove(&id);
+                    self.client.handshakes.remove_incoming(id);
                     self.peer.send(first_ack(qos, id, Verdict::UnspecifiedError));
                 }
                 (Reply::Subscribed(ack), true) => self.peer.send(*ack),
@@ -211,7 +220,7 @@ impl PacketContext<'_> {
 
     /// PUBREL.
     pub(super) fn release(&mut self, packet_id: NonZeroU16) {
-        let is_known = self.client.handshakes.incoming.remove(&packet_id);
+        let is_known = self.client.handshakes.remove_incoming(packet_id);
         self.peer.send(Control::PublishComplete(second_ack(packet_id, is_known)));
     }
 }

@@ -167,7 +167,9 @@ impl PacketContext<'_> {
         };
         let control = match packet? {
             // The message may be for this client too, and must find the room that it has made.
-            Packet::Publish(publish) => return self.settle().and_then(|()| self.publish(publish)),
+            Packet::Publish(publish) => {
+                return self.settle().and_then(|()| self.publish_and_save(publish));
+            }
             Packet::Control(control) => control,
         };
         match control {
@@ -177,7 +179,7 @@ impl PacketContext<'_> {
             Control::PublishComplete(ack) => self.completed(ack.packet_id),
             Control::Subscribe(subscribe) => self.subscribe(subscribe)?,
             Control::Unsubscribe(unsubscribe) => self.unsubscribe(unsubscribe)?,
-            Control::PingRequest => self.peer.send(Control::PingResponse),
+            Control::PingRequest => self.peer.send_unconfirmed(Control::PingResponse),
             Control::Disconnect(disconnect) => return Err(self.disconnect(&disconnect)),
             _ => {
                 let detail =

@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
 use smallvec::SmallVec;
-use topicroute::{InboundAliases, OutboundAliases, Receipt, Session, SessionEnded};
+use topicroute::{InboundAliases, OutboundAliases, Receipt, Session, SessionEnded, Unconfirmed};
 use topicroute_wire::{self as wire, Control, Fault, LARGEST_PACKET, Reason, Version, v5};
 
+use super::gates::Gates;
 use super::waits::Waits;
 use crate::access::Check;
 use crate::broker::Broker;
@@ -112,6 +113,8 @@ pub(super) struct Peer {
     /// Whether the last write left some of the output.
     pub(super) is_backed_up: bool,
     pub(super) waits: Option<Box<Waits>>,
+    /// With a store.
+    pub(super) gates: Option<Box<Gates>>,
 }
 
 /// All that handling a packet may need.
@@ -123,6 +126,28 @@ pub(super) struct PacketContext<'a> {
     pub(super) work: usize,
     /// Copies whose acknowledgements came in a row, to be settled together.
     pub(super) acknowledged: SmallVec<[Receipt; 32]>,
+}
+
+impl PacketContext<'_> {
+    /// Has one commit take what `act` changes, and the handshakes as they then are.
+    #[inline]
+    pub(super) fn with_handshakes<T>(&mut self, act: impl FnOnce(&mut Self) -> T) -> T {
+        if !self.client.handshakes.is_stored() {
+            return act(self);
+        }
+        self.broker.router.together(|| {
+            let outcome = act(self);
+            self.client.save_handshakes();
+            outcome
+        })
+    }
+}
+
+impl Client {
+    #[inline]
+    pub(super) fn save_handshakes(&mut self) {
+        self.handshakes.save(self.claim.client_id());
+    }
 }
 
 /// Why a connection closes.
@@ -142,6 +167,11 @@ impl From<Fault> for Ending {
     }
 }
 
+/// The log has the cause, which is not the client's business.
+pub(super) fn store_failed(_: Unconfirmed) -> Fault {
+    Fault::new(Reason::ImplementationSpecificError, "the broker's store has failed")
+}
+
 impl From<SessionEnded> for Ending {
     fn from(ended: SessionEnded) -> Self {
         fault(ended.reason_code(), ended).into()
@@ -154,7 +184,7 @@ pub(super) fn fault(reason_code: u8, cause: impl ToString) -> Fault {
 }
 
 impl Peer {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(has_store: bool) -> Self {
         Self {
             version: Version::V311,
             is_mqtt_31: false,
@@ -163,6 +193,7 @@ impl Peer {
             output: Output::default(),
             is_backed_up: false,
             waits: None,
+            gates: has_store.then(Box::default),
         }
     }
 
@@ -180,8 +211,22 @@ impl Peer {
         self.waits.get_or_insert_default()
     }
 
-    /// A packet over the client's maximum is left out [MQTT-3.1.2-24].
+    /// Has the next packet wait until all changes so far are on the disk, if there is a store.
+    #[inline]
+    pub(super) fn withhold_next(&mut self) {
+        if let Some(gates) = &mut self.gates {
+            gates.withhold_next(&self.output);
+        }
+    }
+
+    /// For a packet that acknowledges something, or takes a handshake a step on.
     pub(super) fn send(&mut self, packet: impl Into<Control>) {
+        self.withhold_next();
+        self.send_unconfirmed(packet);
+    }
+
+    /// For one that promises nothing. A packet over the client's maximum is left out [MQTT-3.1.2-24].
+    pub(super) fn send_unconfirmed(&mut self, packet: impl Into<Control>) {
         let tail = self.output.tail();
         let start = tail.len();
         if wire::encode(packet.into(), self.version, tail).is_err()
@@ -210,7 +255,7 @@ impl Peer {
     }
 
     pub(super) fn send_disconnect(&mut self, fault: &Fault) {
-        self.send(v5::Disconnect {
+        self.send_unconfirmed(v5::Disconnect {
             reason_string: self.reason_string(fault).map(Into::into),
             ..v5::Disconnect::new(fault.reason)
         });

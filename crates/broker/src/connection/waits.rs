@@ -5,8 +5,8 @@ use std::num::NonZeroU16;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use topicroute::{Backpressure, QoS};
-use topicroute_cluster::{Confirmation, LinkBackpressure};
+use topicroute::{Backpressure, Confirmation, QoS};
+use topicroute_cluster::LinkBackpressure;
 use topicroute_wire::Fault;
 use topicroute_wire::v5::{self, PublishAckReason as Verdict};
 

@@ -9,20 +9,22 @@ mod timers;
 mod upgrade;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
+use topicroute_cli::text::counted;
 use topicroute_cli::{exporter, note, signals};
 use topicroute_cluster::Cluster;
+use topicroute_store::Store;
 
 use crate::access::Access;
 use crate::args::Args;
 use crate::broker::Broker;
 use crate::content::Content;
 use crate::log::Log;
-use crate::{metrics, nats, status};
+use crate::{metrics, nats, recovery, status};
 
 const METRICS_PORT: u16 = 9465;
 
@@ -53,6 +55,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
     let writer = Arc::clone(&log);
     std::thread::Builder::new().name("log".to_owned()).spawn(move || writer.write_all(lines))?;
     let mut broker = Broker::new(args, access, Instant::now, Arc::clone(&log));
+    broker.store = open_store(&broker)?;
     let joined = runtime.block_on(nats::join(&broker.args.nats, &broker.router, Arc::clone(&log)));
     broker.cluster = joined.inspect_err(|_| log.flush())?;
     let broker = Arc::new(broker);
@@ -68,24 +71,57 @@ pub(crate) fn run(args: Args) -> Result<()> {
     if broker.access.passwords.is_some() {
         start_hashers(&broker)?;
     }
+    let storage = describe_storage(&broker);
     status::report(&broker, Instant::now());
     for (listener, layers) in &listeners {
         log.line(format_args!("Listening on {}://{}", layers.scheme(), listener.local_addr()?));
     }
+    log.line(format_args!("note: {storage}"));
     let serving = tokio::spawn(listener::accept(listeners, Arc::clone(&broker), stop.clone()));
     timers::run(&broker, || signalled.is_cancelled() || serving.is_finished());
 
-    // Every session ends with the process, so from here on nothing is queued for any.
-    broker.router.shut_down();
+    // With no store every session ends with the process, so from here on nothing is queued for any.
+    // With one, a publish that the shutdown overtook would be kept and yet be sent again.
+    if broker.store.is_none() {
+        broker.router.shut_down();
+    }
     stop.cancel();
     runtime.block_on(serving)?;
+    let closed = broker.store.as_ref().map_or(Ok(()), |store| {
+        broker.router.shut_down();
+        store.close()
+    });
     if let Some(cluster) = &broker.cluster {
         runtime.block_on(leave(cluster, &broker));
     }
     log.flush();
     // The system takes the memory back much sooner than each message could be freed.
     std::mem::forget(broker);
-    Ok(())
+    Ok(closed?)
+}
+
+fn open_store(broker: &Broker) -> Result<Option<Store>> {
+    let Some(folder) = &broker.args.data_dir else { return Ok(None) };
+    #[cfg(unix)]
+    rustix::process::umask(rustix::fs::Mode::RWXG | rustix::fs::Mode::RWXO);
+    let (store, recovered) = Store::open(folder, &broker.router)?;
+    recovery::recover(broker, &recovered, (Instant::now(), SystemTime::now()))
+        .with_context(|| format!("the store in {folder:?} cannot be opened"))?;
+    Ok(Some(store))
+}
+
+fn describe_storage(broker: &Broker) -> String {
+    let Some(folder) = &broker.args.data_dir else {
+        let remedy = if broker.cluster.is_some() { "" } else { "; --data-dir keeps them" };
+        return format!("sessions are kept in memory, and end with the process{remedy}");
+    };
+    let stats = broker.router.stats();
+    format!(
+        "the store in {folder:?} has {}, {} and {}",
+        counted(stats.sessions, "session"),
+        counted(stats.queued, "queued message"),
+        counted(stats.retained, "retained message")
+    )
 }
 
 /// Two at least, so that one slow hash holds up no other login, and on a large machine few enough

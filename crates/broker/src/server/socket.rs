@@ -131,6 +131,7 @@ impl Socket {
         if self.connection.is_backed_up() && broker.buffers.is_exhausted_by_output() {
             return Ok(0);
         }
+        poll_fn(|context| self.connection.poll_output(context)).await;
         let output = self.connection.output();
         self.stream.write_all_buf(output).await?;
         output.account(false, &broker.buffers);

@@ -14,7 +14,6 @@ use tokio_util::either::Either;
 use tokio_util::io::{poll_read_buf, poll_write_buf};
 use topicroute_wire::websocket::WebSocket;
 
-use crate::output::Output;
 use crate::transport::Transport;
 
 /// Plain TCP is kept apart, so that it costs no call through a pointer.
@@ -74,7 +73,7 @@ impl Transport for Stream {
         self.has_buffered() || !peeked.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
     }
 
-    fn write(&mut self, context: &mut Context<'_>, output: &mut Output) {
+    fn write(&mut self, context: &mut Context<'_>, output: &mut impl Buf) {
         while output.has_remaining() {
             let stream = Pin::new(&mut *self);
             // A vectored write costs the system more, so it is kept for when there is need.

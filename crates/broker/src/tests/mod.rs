@@ -5,6 +5,7 @@ mod backpressure;
 mod lifecycle;
 mod memory;
 mod protocol;
+mod store;
 
 use std::num::NonZeroU16;
 

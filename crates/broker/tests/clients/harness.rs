@@ -49,6 +49,9 @@ impl Broker {
                 .unwrap_or_else(|| panic!("no address in {line}"))
                 .to_owned()
         });
+        let mut storage = String::new();
+        stderr.read_line(&mut storage).unwrap();
+        assert!(storage.contains("sessions are kept in memory"), "{storage}");
         Self { process, address, metrics, stderr: Some(stderr) }
     }
 

@@ -12,12 +12,15 @@ use std::path::Path;
 use ahash::AHashMap;
 use topicroute::{TopicFilter, TopicFilterBuf, TopicName};
 
-pub use self::rule::{Access, Client};
+pub use self::rule::{Access, Client, overlap};
 use self::rule::{Rule, Rules};
 use crate::document::{Document, InputError};
 
 /// About two million rules.
 const MOST_MIB: u64 = 64;
+
+/// A filter is compared with no more rules than this, one by one.
+const MOST_COMPARED: usize = 1024;
 
 /// The rules of one file.
 #[derive(Debug, Default)]
@@ -79,6 +82,29 @@ impl Acl {
         own.unwrap_or_else(|| {
             self.patterns.decide(client, access, topic) == Some(true) && self.fits_patterns(client)
         })
+    }
+
+    /// Whether one rule lets `client` read every name that `filter` matches, and none stands in its
+    /// way. It may say no though several rules together do.
+    pub fn allows_reading_all(&self, client: Client<'_>, filter: &TopicFilter) -> bool {
+        let own = self.own(client).map_or(&[][..], Rules::all);
+        if is_reserved(filter.as_str(), Access::Read)
+            || own.len() + self.patterns.all().len() > MOST_COMPARED
+        {
+            return false;
+        }
+        let any = |rules: &[Rule], verdict, test: fn(&TopicFilter, &TopicFilter) -> bool| {
+            let relevant = rules.iter().filter(|it| it.verdict(Access::Read) == Some(verdict));
+            relevant
+                .filter(|it| it.may_match(filter))
+                .filter_map(|it| it.topics_of(client))
+                .any(|topics| test(&topics, filter))
+        };
+        let allows = |rules| any(rules, true, TopicFilter::covers) && !any(rules, false, overlap);
+        allows(own)
+            || self.fits_patterns(client)
+                && !any(own, false, overlap)
+                && allows(self.patterns.all())
     }
 
     /// The rules that [`allows`](Self::allows) goes by, in its four tiers.
@@ -170,6 +196,48 @@ mod tests {
                 assert_eq!(found, expected, "{client:?} {topic}");
             }
         }
+    }
+
+    #[test]
+    fn a_filter_is_readable_as_a_whole_only_if_each_of_its_names_is() {
+        let (acl, mut readable) = (parse(RULES).unwrap(), Vec::new());
+        let names = [
+            "lobby",
+            "late",
+            "dev/cy/key",
+            "dev/cy/a",
+            "dev/cy/a/b",
+            "dev/ann/log",
+            "dev/ann/key",
+            "$SYS/a",
+            "$share/a",
+        ];
+        for (user, id) in [(None, "c"), (Some("ann"), "c"), (Some("cy"), "c"), (Some("cy"), "c+")] {
+            for text in [
+                "#",
+                "+",
+                "lobby",
+                "dev/cy/#",
+                "dev/cy/a/#",
+                "dev/+/a",
+                "dev/ann/+",
+                "$SYS/#",
+                "$share/#",
+            ] {
+                let (client, filter) = (Client { id, user }, TopicFilter::new(text).unwrap());
+                if acl.allows_reading_all(client, filter) {
+                    let mut names = names.map(|it| TopicName::new(it).unwrap()).into_iter();
+                    assert!(
+                        names.all(|name| !filter.matches(name) || acl.allows(client, Read, name))
+                    );
+                    readable.push(format!("{} {text}", user.unwrap_or("-")));
+                }
+            }
+        }
+        assert_eq!(
+            readable.join(", "),
+            "- lobby, ann lobby, ann dev/cy/#, ann dev/cy/a/#, ann dev/+/a, ann $SYS/#, cy dev/cy/a/#"
+        );
     }
 
     #[test]

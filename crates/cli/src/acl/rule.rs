@@ -113,6 +113,12 @@ impl Rule {
         }
     }
 
+    /// Whether it could be about a name that `filter` matches, for some client.
+    pub(super) fn may_match(&self, filter: &TopicFilter) -> bool {
+        // A variable at the start can spell no `$` name, so its `+` misses nothing.
+        overlap(&self.filter, filter)
+    }
+
     /// Its filter with the variables filled in, for a client that fits the patterns.
     pub(super) fn topics_of(&self, client: Client<'_>) -> Option<TopicFilterBuf> {
         let mut levels = Vec::from_iter(self.filter.levels().map(str::to_owned));
@@ -138,6 +144,11 @@ impl Rule {
             level.is_some_and(|(_, level)| template.spells(level, client))
         })
     }
+}
+
+/// Whether some name may match both.
+pub fn overlap(one: &TopicFilter, other: &TopicFilter) -> bool {
+    !matches!(one.intersection(other), Ok(None))
 }
 
 fn joined(levels: &[impl std::borrow::Borrow<str>]) -> Option<TopicFilterBuf> {

@@ -15,10 +15,10 @@ use bytes::Bytes;
 use tokio::sync::{Notify, watch};
 use tokio::task::yield_now;
 use tokio::time::{Interval, MissedTickBehavior, interval};
+use topicroute::Promise;
 
 use super::interest::Interest;
 use crate::cluster::Node;
-use crate::confirmation::Promise;
 use crate::outbox::Batch;
 use crate::{Event, Loss, Portable, frame};
 
@@ -169,7 +169,7 @@ impl<P: Portable> Sender<P> {
         let Batch { mut bytes, items, sent, synced } = batch;
         self.next.messages += items.len();
         self.next.bytes += bytes.len();
-        self.next.sent.extend(Some(sent).filter(Promise::is_awaited));
+        self.next.sent.extend(sent.filter(Promise::is_awaited));
         self.next.synced.extend(synced);
 
         self.last_stamp = self.last_stamp.max(frame::now());

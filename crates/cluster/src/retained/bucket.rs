@@ -20,7 +20,7 @@ use tokio::time::{sleep, timeout};
 use topicroute::{TopicName, TopicNameBuf};
 
 use crate::cluster::Node;
-use crate::confirmation::Promise;
+use crate::confirmation::promise;
 use crate::frame::Head;
 use crate::{Event, Loss, Portable, subject};
 
@@ -152,7 +152,7 @@ impl<P: Portable> Bucket<P> {
         let (mut count, mut has_all, mut is_up) = (0, last == 0, false);
         loop {
             if has_all && !std::mem::replace(&mut is_up, true) {
-                self.node.retained.ledger.lock().written = Some(Promise::default());
+                self.node.retained.ledger.lock().written = Some(promise());
                 self.node.retained.upkeep();
                 (self.node.on_event)(&Event::BucketUp);
                 self.is_settled.send_replace(true);
@@ -223,7 +223,7 @@ impl<P: Portable> Bucket<P> {
                 (
                     std::mem::take(&mut ledger.due),
                     std::mem::take(&mut ledger.purges),
-                    std::mem::take(written),
+                    std::mem::replace(written, promise()),
                 )
             };
             let mut due = due.into_iter().peekable();

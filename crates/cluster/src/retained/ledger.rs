@@ -4,9 +4,8 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use ahash::{AHashMap, AHashSet};
-use topicroute::{TopicName, TopicNameBuf};
+use topicroute::{Confirmation, Promise, TopicName, TopicNameBuf};
 
-use crate::confirmation::Promise;
 use crate::frame::{self, Head};
 
 /// How long the bucket has to show a change before this node writes it, again or for another node.
@@ -69,6 +68,11 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
+    /// Ends when the bucket has been written, or is down.
+    pub(super) fn next_write(&self) -> Confirmation {
+        self.written.as_ref().map_or(Confirmation::READY, Promise::confirmation)
+    }
+
     pub(super) fn get(&self, topic: &TopicName) -> Option<Entry> {
         self.entries.get(topic).copied()
     }

@@ -20,7 +20,6 @@ use topicroute::{
 pub(crate) use self::bucket::Bucket;
 use self::ledger::{Entry, Ledger, Version};
 use crate::cluster::Node;
-use crate::confirmation::Promise;
 use crate::frame::{self, Head};
 use crate::subject::{self, LONGEST_LEVELS};
 use crate::{Confirmation, Loss, Portable};
@@ -71,7 +70,7 @@ impl Retained {
 
     /// Ready once each change so far has been written, or the bucket is down.
     pub(crate) fn written(&self) -> Confirmation {
-        let written = Confirmation::READY.and_after(self.ledger.lock().written.as_ref());
+        let written = Confirmation::READY.after(self.ledger.lock().next_write());
         self.work.notify_one();
         written
     }
@@ -91,11 +90,11 @@ impl Retained {
 
 impl TopicGuard<'_> {
     /// For a message that the router has stored. Gives what ends when the bucket has been written.
-    pub(crate) fn commit(&mut self) -> Option<&Promise> {
+    pub(crate) fn commit(&mut self) -> Confirmation {
         self.ledger.set(&self.topic, Entry::new(self.version, self.ends));
         self.ledger.write_soon(&self.topic);
         self.retained.work.notify_one();
-        self.ledger.written.as_ref()
+        self.ledger.next_write()
     }
 }
 

@@ -42,6 +42,8 @@ pub(crate) struct Budget {
     /// The trie's memory, which is part of the state, as last measured.
     index: AtomicUsize,
     active_inboxes: AtomicUsize,
+    /// The journal's ledger, and its backlog's share.
+    journal: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -92,6 +94,7 @@ impl Budget {
             accounts: limits.map(|limit| Account { limit, ..Account::default() }.into()),
             index: AtomicUsize::new(0),
             active_inboxes: AtomicUsize::new(0),
+            journal: AtomicUsize::new(0),
         }
     }
 
@@ -129,7 +132,8 @@ impl Budget {
     /// All but the queues.
     pub(crate) fn fixed(&self) -> usize {
         let pools = self.used(Pool::State).saturating_add(self.used(Pool::Buffers));
-        pools.saturating_add(self.active_inboxes.load(Relaxed) * ACTIVE_INBOX_COST)
+        let inboxes = self.active_inboxes.load(Relaxed) * ACTIVE_INBOX_COST;
+        pools.saturating_add(inboxes).saturating_add(self.journal.load(Relaxed))
     }
 
     /// Takes the bytes in all queues, and brings the fair share and the allowance up to date.
@@ -151,6 +155,10 @@ impl Budget {
     /// The trie does not count its allocator's overhead, which adds about a fifth.
     pub(crate) fn set_index_bytes(&self, bytes: usize) {
         self.index.store(bytes + bytes / 5, Relaxed);
+    }
+
+    pub(crate) fn set_journal_bytes(&self, bytes: usize) {
+        self.journal.store(bytes, Relaxed);
     }
 
     pub(crate) fn set_active_inboxes(&self, inboxes: usize) {
@@ -193,6 +201,11 @@ impl Budget {
 
     pub(crate) fn is_state_full(&self) -> bool {
         self.used(Pool::State) >= self.account(Pool::State).limit
+    }
+
+    /// Further than a running router gets by what is measured late, such as the trie.
+    pub(crate) fn is_state_far_over(&self) -> bool {
+        self.used(Pool::State) / 17 > self.account(Pool::State).limit / 16
     }
 
     /// Whether a pool has changed enough since its last review to call for another.

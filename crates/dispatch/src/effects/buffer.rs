@@ -16,6 +16,8 @@ use topicroute_trie::prefetch_to_write;
 use super::counters::{Counters, Tally};
 use super::metrics;
 use super::thread_number::{self, Lease};
+use crate::journal::change::Change;
+use crate::journal::log::Log;
 use crate::types::clock::{Deadline, Nanos, Time};
 use crate::types::entry::Entry;
 use crate::types::envelope::Envelope;
@@ -27,6 +29,7 @@ use crate::types::strategy::Strategy;
 pub(crate) struct Effects<'a, P> {
     pub(crate) tally: &'a Tally,
     pub(crate) time: &'a Time,
+    pub(crate) journal: &'a Log<P>,
     /// The weight past which an inbox is behind, as the budget stands.
     pub(crate) fair_share: usize,
     /// Memory that the queues took and gave back, and deliveries, that the tally lacks so far.
@@ -51,6 +54,8 @@ struct Rare<P> {
     awaited: Vec<Arc<Signal>>,
     room_notices: Vec<RoomNotice>,
     panic: Option<Box<dyn Any + Send>>,
+    /// Whether it has a step open in the journal.
+    is_in_step: bool,
 }
 
 /// A value whose destructor may be the embedder's.
@@ -71,11 +76,17 @@ pub(crate) struct RoomNotice {
 
 impl<'a, P> Effects<'a, P> {
     #[inline]
-    pub(crate) fn new(counters: &'a Counters, time: &'a Time, fair_share: usize) -> Self {
+    pub(crate) fn new(
+        counters: &'a Counters,
+        time: &'a Time,
+        journal: &'a Log<P>,
+        fair_share: usize,
+    ) -> Self {
         let (number, _lease) = thread_number::current();
         Self {
             tally: counters.of_thread(number),
             time,
+            journal,
             fair_share,
             charged: 0,
             released: 0,
@@ -99,6 +110,7 @@ impl<'a, P> Effects<'a, P> {
                 awaited: Vec::new(),
                 room_notices: Vec::new(),
                 panic: None,
+                is_in_step: false,
             })
         })
     }
@@ -212,6 +224,22 @@ impl<'a, P> Effects<'a, P> {
     pub(crate) fn take_awaited(&mut self) -> Option<Vec<Arc<Signal>>> {
         let awaited = &mut self.rare.as_mut()?.awaited;
         (!awaited.is_empty()).then(|| mem::take(awaited))
+    }
+
+    /// Adds a change to this operation's step in the journal. The lock that orders it is held.
+    #[cold]
+    pub(crate) fn note(&mut self, change: Change<P>) {
+        let begins_step = !mem::replace(&mut self.rare().is_in_step, true);
+        if let Some(relief) = self.journal.note(change, begins_step) {
+            self.wait_for(&relief);
+        }
+    }
+
+    /// Lets the changes so far be committed.
+    pub(crate) fn end_step(&mut self) {
+        if self.rare.as_mut().is_some_and(|rare| mem::take(&mut rare.is_in_step)) {
+            self.journal.end_step();
+        }
     }
 
     pub(crate) fn notify_group(&mut self, notice: RoomNotice) {

@@ -13,6 +13,7 @@ use super::router::Router;
 use crate::budget::{Budget, default_budget};
 use crate::effects::counters::Counters;
 use crate::effects::metrics::Sampling;
+use crate::journal::log::Log;
 use crate::ops::core::{Core, Schedule};
 use crate::retained::{Retained, Usage};
 use crate::sessions::{Ended, InboxLists, Sessions, Timers};
@@ -168,6 +169,18 @@ impl<P: Payload> RouterBuilder<P> {
         self
     }
 
+    /// Has `exempts` say, at each subscribe and [reauthorization](Router::reauthorize), whether the
+    /// [delivery hook](Self::authorize_delivery) would allow every message that the filter matches.
+    /// That hook is not asked about live plain copies for a session that has only such
+    /// subscriptions, which makes a wide fan-out nearly as fast as with no hook.
+    pub fn exempt_subscriptions(
+        mut self,
+        exempts: impl Fn(&SubscribeRequest<'_>) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.policy.exempt = Some(Box::new(exempts));
+        self
+    }
+
     /// Tells `hook` the identity and the key of each session that [`maintain`](Router::maintain)
     /// ends because it has [expired](crate::SessionOptions::session_expiry). One that a resume
     /// finds expired first is not told of.
@@ -218,6 +231,7 @@ impl<P: Payload> RouterBuilder<P> {
             timers: Timers::default(),
             ended: Ended::new(),
             retained: Retained::new(Usage { memory: budget.retained_limit(), ..self.max_retained }),
+            journal: Log::new(budget.total),
             budget,
             max_groups: self.max_groups,
             policy: self.policy,

@@ -6,6 +6,7 @@ use super::router::Router;
 use crate::effects::unmatched::{self, UnmatchedTopic};
 use crate::inbox::AttachState;
 use crate::subscriptions::InterestFeed;
+use crate::types::keys::SessionKey;
 use crate::types::message::Payload;
 use crate::types::stats::RouterStats;
 use crate::types::subscription::SubscriptionOptions;
@@ -32,6 +33,12 @@ impl<P: Payload> Router<P> {
     /// What the router holds, and has done.
     pub fn stats(&self) -> RouterStats {
         self.core.stats()
+    }
+
+    /// The key of the session that `client_id` has, attached or not.
+    pub fn session_key(&self, client_id: &str) -> Option<SessionKey> {
+        let names = self.core.sessions.names(client_id);
+        names.get(client_id).map(|&slot| self.core.sessions.inbox(slot).lock().key())
     }
 
     /// The last 32 different names on each publishing thread that no filter matched, the most

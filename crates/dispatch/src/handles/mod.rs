@@ -3,6 +3,7 @@
 
 pub(crate) mod builder;
 pub(crate) mod inspect;
+pub(crate) mod journal;
 mod persist;
 pub(crate) mod publisher;
 mod receive;

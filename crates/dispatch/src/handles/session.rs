@@ -117,7 +117,8 @@ impl<P> Session<P> {
 
     /// Replaces its [expiry](SessionOptions::session_expiry), as a DISCONNECT packet may.
     pub fn set_expiry(&self, expiry: Duration) -> Result<(), SessionEnded> {
-        lifecycle::set_expiry(&self.core, self.attachment.connection(), expiry)
+        let mut operation = Operation::new(&self.core);
+        lifecycle::set_expiry(&self.core, self.attachment.connection(), expiry, &mut operation)
     }
 
     /// Leaves the session to go on collecting copies until it is resumed, ends or expires.

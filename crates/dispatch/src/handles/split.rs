@@ -87,7 +87,8 @@ impl<P: Payload> PublishHalf<P> {
 
     /// As [`Session::set_expiry`].
     pub fn set_expiry(&self, expiry: Duration) -> Result<(), SessionEnded> {
-        set_expiry(&self.router.core, self.attachment.connection(), expiry)
+        let core = &*self.router.core;
+        set_expiry(core, self.attachment.connection(), expiry, &mut Operation::new(core))
     }
 }
 

@@ -6,6 +6,7 @@
 use super::pace::Load;
 use super::state::{AttachState, Inbox};
 use crate::effects::buffer::Effects;
+use crate::journal::key::Stage;
 use crate::types::clock::Second;
 use crate::types::entry::Entry;
 use crate::types::envelope::Envelope;
@@ -36,13 +37,14 @@ impl<P> Inbox<P> {
         let size = envelope.size + size_of_val(route.id().as_slice());
         let load = Load { copies: self.len as usize + 1, bytes: self.bytes + size };
         let percent = u64::from(self.options.soft_percent);
+        let qos = envelope.qos.min(route.qos());
         let is_usual = route.session() == self.key
+            && !(self.is_lasting && qos != QoS::AtMostOnce)
             && load.copies as u64 * 100 <= u64::from(self.options.messages) * percent
             && load.bytes as u64 <= self.options.bytes as u64 / 128 * percent
             && load.weight() <= effects.fair_share;
         if is_usual {
-            let (qos, retain) =
-                (envelope.qos.min(route.qos()), envelope.retain && route.keeps_retain());
+            let retain = envelope.retain && route.keeps_retain();
             self.queue.push_usual(share(), route.id(), qos, retain);
             self.add_load(size, qos != QoS::AtMostOnce);
             self.mark_active(effects);
@@ -79,6 +81,7 @@ impl<P> Inbox<P> {
             self.first_expiry = self.first_expiry.min(deadline.second);
         }
         self.count_in(&entry, effects);
+        self.note_copy(Stage::Waiting, self.end(), &entry, effects);
         self.queue.push(entry);
         self.wake_receiver(effects);
     }
@@ -105,7 +108,7 @@ impl<P> Inbox<P> {
         let (now, len) = (effects.now(), self.len);
         let has_expired = |_, first: &Envelope<P>| first.has_waited_too_long(|| now);
         while let Some(entry) = self.queue.pop_front_if(has_expired, effects) {
-            self.discard(entry, DropReason::Expired, effects);
+            self.discard((Stage::Waiting, entry), DropReason::Expired, effects);
         }
         if self.len < len {
             self.announce_room(effects);
@@ -204,15 +207,28 @@ impl<P> Inbox<P> {
         effects: &mut Effects<'_, P>,
     ) -> bool {
         if !self.must_keep(&entry, entry.place) {
-            self.discard(entry, reason, effects);
+            self.discard((Stage::Waiting, entry), reason, effects);
             return false;
         }
         self.remove_load(entry.size(), entry.is_reliable());
         for replaced in self.strained().kept.insert(entry, effects) {
             self.add_load(replaced.size(), replaced.is_reliable());
-            self.discard(replaced, DropReason::Superseded, effects);
+            self.discard((Stage::Waiting, replaced), DropReason::Superseded, effects);
         }
         true
+    }
+
+    /// Drops a copy that has been counted in, and has left this stage.
+    pub(super) fn discard(
+        &mut self,
+        (stage, entry): (Stage, Entry<P>),
+        reason: DropReason,
+        effects: &mut Effects<'_, P>,
+    ) {
+        self.note_gone(stage, &entry, effects);
+        self.count_out(&entry, effects);
+        self.count_missed(reason);
+        effects.discard(entry, reason);
     }
 
     /// A named policy drops what it says it does, except a value that a replay skipped because it

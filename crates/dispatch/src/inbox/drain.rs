@@ -6,6 +6,7 @@ use super::pace::Load;
 use super::replay_list::{ReplayStep, Replays};
 use super::state::{Extras, Inbox};
 use crate::effects::buffer::{Effects, Garbage};
+use crate::journal::key::Stage;
 use crate::types::delivery::{Delivery, Receipt};
 use crate::types::entry::{COPY_COST, Entry};
 use crate::types::envelope::Envelope;
@@ -29,7 +30,9 @@ impl<P> Inbox<P> {
             stop = self.next_stop();
         }
         loop {
-            self.hand_out_usual(limit - taken.copies, stop, into, &mut taken, effects);
+            if !self.is_lasting {
+                self.hand_out_usual(limit - taken.copies, stop, into, &mut taken, effects);
+            }
             let is_empty = self.queue.is_empty() && stop == u64::MAX;
             if taken.copies == limit
                 || is_empty
@@ -106,13 +109,14 @@ impl<P> Inbox<P> {
             }
         };
         if entry.envelope.has_waited_too_long(|| effects.now()) {
-            self.discard(entry, DropReason::Expired, effects);
+            self.discard((Stage::Waiting, entry), DropReason::Expired, effects);
             return true;
         }
         if entry.is_timed {
             effects.time_receipt(entry.envelope.sampled_at, self.len);
         }
         taken.add(1, entry.envelope.size);
+        self.note_gone(Stage::Waiting, &entry, effects);
         into.extend([self.hand_out(entry, effects)]);
         true
     }
@@ -174,11 +178,13 @@ impl<P> Inbox<P> {
         effects: &mut Effects<'_, P>,
     ) {
         let Some(extras) = &mut self.extras else { return };
-        let mut taken = extras.held.release_in_order(receipts, &mut take, effects);
+        let unnoted = if self.is_lasting { &[] } else { receipts };
+        let mut taken = extras.held.release_in_order(unnoted, &mut take, effects);
         self.remove_loads(taken, taken);
         for &receipt in &receipts[taken.copies..] {
             let held = self.extras.as_mut().and_then(|extras| extras.held.remove(receipt, effects));
             let Some(entry) = held else { continue };
+            self.note_gone(Stage::Held, &entry, effects);
             self.count_out(&entry, effects);
             taken.add(1, entry.envelope.size);
             take(entry.envelope);
@@ -249,6 +255,7 @@ impl<P> Inbox<P> {
     fn hold(&mut self, entry: Entry<P>, effects: &mut Effects<'_, P>) -> u64 {
         let (place, connection) = (self.next_receipt, self.connection);
         self.next_receipt += 1;
+        self.note_copy(Stage::Held, place, &entry, effects);
         self.extras().held.push(Entry { place, ..entry }, connection, effects);
         place
     }

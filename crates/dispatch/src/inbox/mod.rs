@@ -8,6 +8,7 @@ mod drain;
 mod held;
 mod kept;
 mod lane;
+mod lasting;
 mod pace;
 mod pressure;
 mod queue;

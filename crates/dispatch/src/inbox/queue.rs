@@ -175,6 +175,14 @@ impl<P> Queue<P> {
         self.pop_front_if(|_, _| true, effects)
     }
 
+    /// Has the next copy take this number, if it is a later one.
+    pub(super) fn skip_to(&mut self, place: u64, effects: &mut Effects<'_, P>) {
+        if place > self.end && self.ring.len() > 0 {
+            self.unpack_all(effects);
+        }
+        self.end = self.end.max(place);
+    }
+
     /// Its number is not used again.
     pub(super) fn pop_newest(&mut self, effects: &mut Effects<'_, P>) -> Option<Entry<P>> {
         let side = self.unpack_all(effects);

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use ahash::AHashMap;
+use smallvec::SmallVec;
 use topicroute_topic::{SubscriptionFilter, SubscriptionFilterBuf};
 
 use crate::types::cursor::Cursor;
@@ -20,7 +21,7 @@ pub(crate) struct Replay {
     pub(crate) cursor: Cursor,
     /// Later versions arrive live.
     pub(crate) newest: u64,
-    /// Earlier versions that do too, since their publish overlapped the subscribe.
+    /// Earlier versions that do too, since their publish overlapped the subscribe, in order.
     pub(crate) arrived_live: Vec<u64>,
 }
 
@@ -52,6 +53,8 @@ pub(super) struct Replays {
     pub(super) expected_live: Vec<u64>,
     /// The memory of those that are pending.
     pub(super) memory: usize,
+    /// The serials of those that the latest change began, advanced or ended.
+    pub(super) changed: SmallVec<[u64; 2]>,
 }
 
 impl Replays {
@@ -81,6 +84,7 @@ impl Replays {
         }
         self.memory += replay.cost();
         self.pending.insert(serial, (place, replay));
+        self.changed.push(serial);
     }
 
     /// Keeps the progress of the first replay, or forgets it if it has finished.
@@ -88,6 +92,7 @@ impl Replays {
         self.last_read_at = end;
         if !replay.cursor.is_finished() {
             self.pending.entry(serial).and_modify(|pending| pending.1 = replay);
+            self.changed.push(serial);
             return;
         }
         self.remove(serial);
@@ -104,6 +109,7 @@ impl Replays {
     }
 
     fn remove(&mut self, serial: u64) {
+        self.changed.push(serial);
         self.memory -= self.pending.remove(&serial).map_or(0, |(_, replay)| replay.cost());
     }
 }

@@ -19,6 +19,7 @@ impl<P> Inbox<P> {
         let replays = self.replays_mut();
         let live = plain.map(|entry| entry.envelope.version).chain(replays.expected_live.clone());
         replay.arrived_live.extend(live.filter(|version| (1..=replay.newest).contains(version)));
+        replay.arrived_live.sort_unstable();
         replays.push(place, replay);
         self.mark_active(effects);
         self.wake_receiver(effects);

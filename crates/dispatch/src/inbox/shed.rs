@@ -3,6 +3,7 @@
 use super::pace::Load;
 use super::state::{AttachState, Inbox};
 use crate::effects::buffer::Effects;
+use crate::journal::key::Stage;
 use crate::types::stats::DropReason;
 
 /// The kinds of copy that the budget sheds, in order. Each goes from all inboxes before the next.
@@ -56,10 +57,10 @@ impl<P> Inbox<P> {
             self.evict(entry, DropReason::MemoryBudget, effects);
         } else {
             let held = if only_kept { None } else { self.extras().held.remove_oldest(effects) };
-            let entry = held.or_else(|| self.pop_kept(effects));
-            entry
-                .into_iter()
-                .for_each(|entry| self.discard(entry, DropReason::MemoryBudget, effects));
+            let held = held.map(|entry| (Stage::Held, entry));
+            if let Some(copy) = held.or_else(|| Some((Stage::Waiting, self.pop_kept(effects)?))) {
+                self.discard(copy, DropReason::MemoryBudget, effects);
+            }
         }
         self.disconnect_if_asked(effects);
         self.queue.trim();

@@ -63,6 +63,10 @@ pub(crate) struct Inbox<P> {
     pub(super) is_listed: bool,
     /// Whether it is on the list of inboxes that publishers wait for.
     pub(super) is_awaited: bool,
+    /// Whether its copies are in the journal.
+    pub(super) is_lasting: bool,
+    /// Whether its plain copies need no word from the delivery hook.
+    pub(crate) is_exempt: bool,
     /// The part of `len` and `bytes` that is at QoS 1 or 2.
     pub(super) reliable_len: u32,
     pub(super) reliable_bytes: usize,
@@ -124,6 +128,8 @@ impl<P> Inbox<P> {
             wants_copies: false,
             is_listed: false,
             is_awaited: false,
+            is_lasting: false,
+            is_exempt: false,
             options: SessionOptions::new().inbox(),
             len: 0,
             bytes: 0,
@@ -145,6 +151,10 @@ impl<P> Inbox<P> {
 
     pub(crate) fn identity(&self) -> &Identity {
         &self.identity
+    }
+
+    pub(crate) fn options(&self) -> InboxOptions {
+        self.options
     }
 
     pub(crate) fn state(&self) -> AttachState {
@@ -313,18 +323,6 @@ impl<P> Inbox<P> {
         self.remove_load(entry.size(), entry.is_reliable());
         effects.released += entry.cost();
         effects.release(&entry.envelope);
-    }
-
-    /// Drops a copy that has been counted in.
-    pub(super) fn discard(
-        &mut self,
-        entry: Entry<P>,
-        reason: DropReason,
-        effects: &mut Effects<'_, P>,
-    ) {
-        self.count_out(&entry, effects);
-        self.count_missed(reason);
-        effects.discard(entry, reason);
     }
 
     pub(super) fn count_missed(&mut self, reason: DropReason) {

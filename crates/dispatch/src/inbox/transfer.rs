@@ -4,14 +4,17 @@ use std::mem;
 
 use super::held::Held;
 use super::kept::KeptValues;
+use super::lasting::note_gone;
 use super::queue::Queue;
 use super::replay_list::Replay;
 use super::state::Inbox;
 use crate::effects::buffer::Effects;
+use crate::journal::key::Stage;
 use crate::types::clock::Second;
 use crate::types::delivery::Receipt;
 use crate::types::entry::Entry;
 use crate::types::identity::Identity;
+use crate::types::keys::SessionKey;
 
 pub(crate) struct Contents<P> {
     /// In order of receipt.
@@ -28,6 +31,8 @@ pub(crate) struct Leftovers<P> {
     held: Held<P>,
     queue: Queue<P>,
     kept: KeptValues<P>,
+    /// The session, if they are in the journal.
+    lasting: Option<SessionKey>,
 }
 
 impl<P> Leftovers<P> {
@@ -38,6 +43,10 @@ impl<P> Leftovers<P> {
         let entry = held.or_else(|| self.queue.pop_oldest(effects));
         let entry = entry.or_else(|| self.kept.pop_oldest(effects))?;
         effects.released += entry.cost();
+        if let Some(session) = self.lasting {
+            let stage = if was_received { Stage::Held } else { Stage::Waiting };
+            note_gone(session, stage, &entry, effects);
+        }
         Some((entry, was_received))
     }
 }
@@ -73,13 +82,7 @@ impl<P> Inbox<P> {
         next_receipt: Receipt,
         effects: &mut Effects<'_, P>,
     ) -> Vec<u64> {
-        self.next_receipt = next_receipt.0;
-        for entry in held {
-            self.next_receipt = self.next_receipt.max(entry.place + 1);
-            self.count_in(&entry, effects);
-            let connection = self.connection;
-            self.extras().held.push(entry, connection, effects);
-        }
+        self.hold_all(held.into_iter(), next_receipt.0, effects);
         let (mut waiting, mut places) = (waiting.into_iter().enumerate().peekable(), Vec::new());
         for ahead in replays {
             while let Some((_, entry)) = waiting.next_if(|&(position, _)| position < ahead) {
@@ -91,15 +94,46 @@ impl<P> Inbox<P> {
         places
     }
 
+    /// The first half of a [`fill`](Self::fill), for copies in the order of their receipts.
+    pub(crate) fn hold_all(
+        &mut self,
+        held: impl Iterator<Item = Entry<P>>,
+        next_receipt: u64,
+        effects: &mut Effects<'_, P>,
+    ) {
+        self.next_receipt = next_receipt;
+        for entry in held {
+            self.next_receipt = self.next_receipt.max(entry.place + 1);
+            self.count_in(&entry, effects);
+            let connection = self.connection;
+            self.extras().held.push(entry, connection, effects);
+        }
+    }
+
+    /// The other half, for copies that keep their places. Later ones take places from `end` on.
+    pub(crate) fn put_in_places(
+        &mut self,
+        waiting: impl Iterator<Item = Entry<P>>,
+        end: u64,
+        effects: &mut Effects<'_, P>,
+    ) {
+        for entry in waiting {
+            self.queue.skip_to(entry.place, effects);
+            self.enqueue(entry, effects);
+        }
+        self.queue.skip_to(end, effects);
+    }
+
     /// Ends this generation, so that no copy matched for it can enter, and gives any that it had.
-    pub(crate) fn close(&mut self) -> Option<Leftovers<P>> {
-        let has_copies = self.len() > 0;
+    pub(crate) fn close(&mut self, effects: &mut Effects<'_, P>) -> Option<Leftovers<P>> {
+        let (has_copies, lasting) = (self.len() > 0, self.stop_lasting(effects));
         self.key.generation = self.key.generation.wrapping_add(1);
         (self.len, self.bytes, self.reliable_len, self.reliable_bytes) = (0, 0, 0, 0);
-        (self.first_expiry, self.identity) = (Second::NEVER, Identity::VACANT);
+        (self.first_expiry, self.identity, self.is_exempt) =
+            (Second::NEVER, Identity::VACANT, false);
         let queue = mem::replace(&mut self.queue, Queue::new());
         let (held, strain) = self.extras.take().map(|extras| (extras.held, extras.strain)).unzip();
         let kept = strain.flatten().map(|strain| strain.kept).unwrap_or_default();
-        has_copies.then(|| Leftovers { held: held.unwrap_or_default(), queue, kept })
+        has_copies.then(|| Leftovers { held: held.unwrap_or_default(), queue, kept, lasting })
     }
 }

@@ -3,6 +3,7 @@
 use super::replay_list::Replays;
 use super::state::{Inbox, Listing};
 use crate::effects::buffer::Effects;
+use crate::journal::key::Stage;
 use crate::types::clock::Second;
 use crate::types::stats::DropReason;
 
@@ -17,7 +18,7 @@ impl<P> Inbox<P> {
         let (now, seen) = (effects.now(), self.len());
         for entry in self.queue.remove_where(|message| message.has_waited_too_long(|| now), effects)
         {
-            self.discard(entry, DropReason::Expired, effects);
+            self.discard((Stage::Waiting, entry), DropReason::Expired, effects);
         }
         let deadlines = self.queue.messages().filter_map(|message| message.deadline);
         self.first_expiry =

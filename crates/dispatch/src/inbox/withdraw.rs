@@ -2,6 +2,7 @@
 
 use super::state::{AttachState, Inbox};
 use crate::effects::buffer::Effects;
+use crate::journal::key::Stage;
 use crate::types::delivery::Receipt;
 use crate::types::entry::Entry;
 
@@ -31,6 +32,13 @@ impl<P> Inbox<P> {
         }
         withdrawn.iter().for_each(|(it, _)| self.remove_load(it.size(), it.is_reliable()));
         withdrawn.append(&mut kept);
+        for (entry, was_received) in &withdrawn {
+            self.note_gone(
+                if *was_received { Stage::Held } else { Stage::Waiting },
+                entry,
+                effects,
+            );
+        }
         effects.released += withdrawn.iter().map(|(entry, _)| entry.cost()).sum::<usize>();
         self.announce_room(effects);
         withdrawn

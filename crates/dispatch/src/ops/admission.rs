@@ -62,6 +62,13 @@ pub(super) fn cost<P>(size: usize, selection: Selection<'_>) -> usize {
     Envelope::<P>::cost_of(size) + selection.len() * COPY_COST
 }
 
+/// For a message that the journal may have to keep.
+#[inline]
+pub(super) fn check_journal<P>(core: &Core<P>) -> Result<(), OverBudget> {
+    let refuse = |relief| Err(OverBudget::new(core.budget.total, relief, core.this.clone()));
+    core.journal.refusal().map_or(Ok(()), refuse)
+}
+
 /// Refuses a message that does not fit, if any of its copies could not be shed afterwards. No lock
 /// may be held.
 #[inline]
@@ -72,6 +79,9 @@ pub(super) fn check_budget<P>(
     selection: Selection<'_>,
     effects: &mut Effects<'_, P>,
 ) -> Result<(), OverBudget> {
+    if qos != QoS::AtMostOnce {
+        check_journal(core)?;
+    }
     if cost <= core.budget.allowance() {
         Ok(())
     } else {

@@ -12,6 +12,7 @@ use crate::budget::Budget;
 use crate::effects::buffer::Effects;
 use crate::effects::counters::Counters;
 use crate::effects::metrics::{Report, Sampling};
+use crate::journal::log::Log;
 use crate::retained::Retained;
 use crate::sessions::{Ended, InboxLists, Sessions, Timers};
 use crate::subscriptions::Subscriptions;
@@ -32,6 +33,7 @@ pub(crate) struct Core<P> {
     pub(crate) ended: Ended<P>,
     pub(crate) retained: Retained<P>,
     pub(crate) budget: Arc<Budget>,
+    pub(crate) journal: Log<P>,
     pub(crate) max_groups: usize,
     pub(crate) policy: Policy<P>,
     pub(crate) hooks: Hooks<P>,
@@ -107,6 +109,7 @@ impl<P> Core<P> {
         self.budget.set_index_bytes(trie.bytes);
         self.budget.set_active_inboxes(self.lists.active.len(&self.counters));
         let counted = self.counters.stats();
+        let (journal_backlog_bytes, journal_commits, has_journal_failed) = self.journal.stats();
         RouterStats {
             sessions: self.sessions.count.load(Relaxed),
             detached_sessions: self.sessions.detached.load(Relaxed),
@@ -117,6 +120,9 @@ impl<P> Core<P> {
             retained: retained.messages,
             retained_bytes: retained.bytes,
             trie,
+            journal_backlog_bytes,
+            journal_commits,
+            has_journal_failed,
             ..counted
         }
     }

@@ -134,9 +134,9 @@ fn push_to_sessions<P>(
     if let [message] = messages
         && message.is_usual()
         && sessions == routes.len()
-        && !has_hook
+        && (!has_hook || core.policy.exempt.is_some())
     {
-        return push_usual_copies(core, message, routes, effects);
+        return push_usual_copies(core, message, routes, has_hook, effects);
     }
     let mut slot = core.sessions.slot_finder();
     let mut ahead = routes.iter().map(|route| slot(route.session().slot));
@@ -158,6 +158,7 @@ fn push_usual_copies<P>(
     core: &Core<P>,
     message: &mut Outgoing<P>,
     routes: &[Route],
+    has_hook: bool,
     effects: &mut Effects<'_, P>,
 ) {
     let (mut find, mut slots) = (core.sessions.slot_finder(), SmallVec::<[_; PART]>::new());
@@ -171,7 +172,7 @@ fn push_usual_copies<P>(
         slots.get(position + AHEAD).inspect(|slot| slot.prefetch_tail());
         let mut inbox = slot.inbox.lock();
         let share = || clones.next().expect("there is one for each route");
-        if inbox.push_usual(envelope, share, route, effects) {
+        if (!has_hook || inbox.is_exempt) && inbox.push_usual(envelope, share, route, effects) {
             slot.note_tail(&inbox);
         } else {
             unusual.push(route);
@@ -184,7 +185,8 @@ fn push_usual_copies<P>(
     message.published.reached += usual;
     effects.charged += usual * COPY_COST;
     for route in unusual {
-        push_to_session(core, slice::from_mut(message), &[route], effects);
+        let push = if has_hook { push_if_authorized } else { push_to_session };
+        push(core, slice::from_mut(message), &[route], effects);
         effects.wake_now();
     }
 }

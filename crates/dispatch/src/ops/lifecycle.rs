@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use super::core::Core;
 use super::hand_back::pass_on;
+use super::lasting::note_session;
 use super::reauthorize::reauthorize;
 use super::{memory, replay};
 use crate::effects::buffer::Effects;
 use crate::inbox::{AttachState, Inbox, Leftovers};
+use crate::journal::change::Change;
 use crate::sessions::{Attachment, Record, Sessions};
 use crate::types::clock::Nanos;
 use crate::types::error::{OpenError, SessionEnded};
@@ -60,6 +62,8 @@ pub(crate) fn open<P>(
     let mut names = core.sessions.names(client_id);
     if core.is_shut_down() {
         return Err(OpenError::ShutDown);
+    } else if !core.journal.has_room_for_state() {
+        return Err(OpenError::OverBudget { copies: 0 });
     }
     let is_own =
         names.get_key_value(client_id).is_some_and(|(it, _)| it.0.principal() == principal);
@@ -109,6 +113,7 @@ pub(crate) fn open<P>(
     let remains = older.map(|(slot, record)| dismantle(core, slot, record, effects));
     let needs_reauthorizing = record.needs_reauthorizing;
     prepare(&session, &mut record, effects);
+    note_session(core, slot, &mut record, effects);
     drop(record);
     if needs_reauthorizing {
         reauthorize(core, slot, effects);
@@ -135,10 +140,14 @@ pub(crate) fn set_expiry<P>(
     core: &Core<P>,
     connection: Connection,
     expiry: Duration,
+    effects: &mut Effects<'_, P>,
 ) -> Result<(), SessionEnded> {
     let mut record = core.sessions.record(connection.slot);
     let checked = core.sessions.inbox(connection.slot).lock().check_owner(connection);
-    checked.map(|()| record.set_expiry(Nanos::of(expiry))).map_err(|ended| core.explain(ended))
+    checked.map_err(|ended| core.explain(ended))?;
+    record.set_expiry(Nanos::of(expiry));
+    note_session(core, connection.slot, &mut record, effects);
+    Ok(())
 }
 
 /// Detaches the session, and starts its expiry.
@@ -158,6 +167,7 @@ pub(crate) fn detach<P>(
         record.deadline = effects.now_in_nanos().plus(record.expiry);
         core.timers.start(record.deadline, connection);
     }
+    note_session(core, connection.slot, record, effects);
     if has_copies {
         memory::forget_failed_shed(core, effects);
     }
@@ -211,7 +221,8 @@ pub(crate) fn revoke<P>(
     Some(dismantle(core, slot, record, effects))
 }
 
-/// Keeps the count of detached sessions, and gives the state before.
+/// Keeps the count of detached sessions, and gives the state before. An end is noted here, before
+/// another session can take the client id.
 fn set_state<P>(
     core: &Core<P>,
     inbox: &mut Inbox<P>,
@@ -223,6 +234,12 @@ fn set_state<P>(
         (false, true) => _ = core.sessions.detached.fetch_add(1, Relaxed),
         (true, false) => _ = core.sessions.detached.fetch_sub(1, Relaxed),
         _ => {}
+    }
+    if inbox.is_lasting()
+        && matches!(state, AttachState::Vacant | AttachState::Revoked)
+        && before != AttachState::Revoked
+    {
+        effects.note(Change::Ended(inbox.key()));
     }
     inbox.set_state(state, effects);
     before
@@ -236,15 +253,18 @@ fn dismantle<P>(
     mut record: MutexGuard<'_, Record>,
     effects: &mut Effects<'_, P>,
 ) -> Remains<P> {
-    let Record { filters, deadline, .. } = mem::take(&mut *record);
+    let Record { filters, deadline, is_lasting, .. } = mem::take(&mut *record);
     core.timers.cancel(deadline, slot);
     let key = core.sessions.inbox(slot).lock().key();
     for (filter, _) in filters.iter() {
         core.subscriptions.remove(key, filter, &core.budget, effects);
+        if is_lasting {
+            effects.note(Change::Subscription(key, filter.to_owned(), None));
+        }
     }
     let mut inbox = core.sessions.inbox(slot).lock();
     let (identity, missed) = (inbox.identity().clone(), inbox.take_unreported());
-    let leftovers = replay::change(core, &mut inbox, effects, |inbox, _| inbox.close());
+    let leftovers = replay::change(core, &mut inbox, effects, Inbox::close);
     let is_vacant = inbox.state() == AttachState::Vacant;
     drop((inbox, record));
     if is_vacant {

@@ -21,6 +21,9 @@ const RESTORED_STEPS: usize = 1 << 16;
 
 pub(crate) fn maintain<P>(core: &Core<P>, effects: &mut Effects<'_, P>) {
     core.schedule.maintain_calls.fetch_add(1, Relaxed);
+    if core.journal.is_on() && core.journal.is_stuck(effects.now_in_nanos()) {
+        effects.call(|| core.journal.fail());
+    }
     review_waits(core, effects);
     core.flush(effects);
     expire_sessions(core, effects);

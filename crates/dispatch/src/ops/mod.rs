@@ -13,7 +13,7 @@
 //! 7. One inbox.
 //!
 //! Every other lock leads to none of these: those of the trie, the retained store, the feeds, the
-//! timers, the budget, the signals and the workers' lists.
+//! timers, the budget, the journal, the signals and the workers' lists.
 //!
 //! None of the embedder's code runs under any lock, its clock aside. A function that may run some
 //! says that no lock may be held. The others leave it in their effects, which the caller's
@@ -22,9 +22,11 @@
 pub(crate) mod admission;
 pub(crate) mod batch;
 pub(crate) mod core;
+mod exempt;
 pub(crate) mod export;
 mod fan_out;
 pub(crate) mod hand_back;
+mod lasting;
 pub(crate) mod lifecycle;
 pub(crate) mod maintain;
 pub(crate) mod memory;
@@ -34,6 +36,7 @@ pub(crate) mod publish;
 pub(crate) mod reauthorize;
 pub(crate) mod receive;
 pub(crate) mod recipients;
+pub(crate) mod recover;
 mod replay;
 pub(crate) mod restore;
 mod retain;

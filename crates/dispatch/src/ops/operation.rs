@@ -16,18 +16,21 @@ pub(crate) struct Operation<'a, P> {
 impl<'a, P> Operation<'a, P> {
     #[inline]
     pub(crate) fn new(core: &'a Core<P>) -> Self {
-        Self { core, effects: Effects::new(&core.counters, &core.time, core.budget.fair_share()) }
+        let Core { counters, time, journal, budget, .. } = core;
+        Self { core, effects: Effects::new(counters, time, journal, budget.fair_share()) }
     }
 
     #[cold]
     fn finish(&mut self) {
         let Self { core, effects } = self;
+        effects.end_step();
         core.flush(effects);
         if effects.is_review_due {
             memory::review(core, effects);
         } else if core.budget.queue_relief.wanted() > 0 {
             memory::observe(core, effects);
         }
+        effects.end_step();
         core.flush(effects);
         if let Some(panic) = effects.take_panic().filter(|_| !thread::panicking()) {
             panic::resume_unwind(panic);

@@ -6,7 +6,8 @@ use topicroute_trie::Trie;
 
 use super::core::Core;
 use super::hand_back::pass_on_one;
-use super::replay;
+use super::lasting::note_subscription;
+use super::{exempt, replay};
 use crate::effects::buffer::Effects;
 use crate::inbox::{AttachState, Contents, Inbox};
 use crate::types::entry::Entry;
@@ -31,6 +32,7 @@ pub(crate) fn reauthorize<P>(
     let (key, identity) = session?;
     let mut revoked = Revoked { identity, subscriptions: Vec::new(), copies: 0 };
     if core.policy.subscribe.is_some() || core.policy.delivery.is_some() {
+        exempt::review(core, key, &revoked.identity, effects);
         let verdicts = judge_filters(core, key, &revoked.identity, effects)?;
         revoked.subscriptions = remove_filters(core, key, &verdicts, effects)?;
         revoked.copies = remove_copies(core, key, &revoked.identity, &verdicts, effects)?;
@@ -86,6 +88,8 @@ fn remove_filters<P>(
         })?;
         if record.filters.remove(filter) {
             core.subscriptions.remove(key, filter, &core.budget, effects);
+            note_subscription(&record, key, filter, None, effects);
+            exempt::after_unsubscribe(core, key.slot, &mut record);
             removed.push(filter.clone());
         }
     }

@@ -2,7 +2,7 @@
 
 use topicroute_topic::{SubscriptionFilter, TopicName};
 
-use super::admission::{Refusal, Refused, check_policy};
+use super::admission::{Refusal, Refused, check_journal, check_policy};
 use super::core::Core;
 use super::offer::{Outcome, Subject, choose};
 use super::retain::{Arrival, store};
@@ -40,6 +40,8 @@ pub(crate) fn name_recipients<P: Payload>(
     };
     if !header.is_stored() {
         return Ok(name_all(&payload, None, effects));
+    } else if let Err(error) = check_journal(core) {
+        return Err(Refusal::for_now(error, payload));
     }
     let envelope = Envelope::new(&header, payload, size, effects.deadline(header.lifetime));
     let (stored, turn) =

@@ -42,7 +42,7 @@ pub(super) fn start<P>(
     change(core, &mut inbox, effects, |inbox, effects| inbox.start_replay(place, replay, effects));
 }
 
-/// Counts against the budget whatever `change` does to the memory of an inbox's replays.
+/// Tells the budget and the journal whatever `change` does to an inbox's replays.
 pub(super) fn change<P, T>(
     core: &Core<P>,
     inbox: &mut Inbox<P>,
@@ -51,6 +51,7 @@ pub(super) fn change<P, T>(
 ) -> T {
     let before = inbox.replay_memory();
     let result = change(inbox, effects);
+    inbox.note_changed_replays(effects);
     core.budget.resize_state(before, inbox.replay_memory(), effects);
     result
 }
@@ -65,7 +66,8 @@ pub(super) fn read<P>(
     let Replay { filter, route, cursor, newest, arrived_live } = &mut step.replay;
     let (mut copies, (client_id, principal)) = (Vec::new(), identity.parts());
     core.retained.index.read_page(cursor, step.limit, |Stored { envelope, sender }| {
-        let is_live = envelope.version > *newest || arrived_live.contains(&envelope.version);
+        let is_live =
+            envelope.version > *newest || arrived_live.binary_search(&envelope.version).is_ok();
         let is_own = route.is_no_local() && sender.as_deref() == Some(client_id);
         if !is_live && !is_own {
             copies.push(Entry { retain: true, ..Entry::new(envelope, *route) });

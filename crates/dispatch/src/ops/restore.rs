@@ -4,6 +4,8 @@
 
 use std::sync::Arc;
 
+use topicroute_topic::SubscriptionFilter;
+
 use super::core::Core;
 use super::lifecycle::{Existing, detach, open};
 use super::retain::{Arrival, store};
@@ -22,7 +24,7 @@ use crate::types::message::{Message, Payload};
 use crate::types::options::SessionOptions;
 use crate::types::route::Route;
 use crate::types::saved::{SavedCopy, SavedMessage, SavedSession};
-use crate::types::subscription::Subscribed;
+use crate::types::subscription::{Subscribed, SubscriptionOptions};
 
 pub(crate) fn store_retained<P: Payload + Clone>(
     core: &Core<P>,
@@ -113,20 +115,7 @@ fn fill<P>(
     let inbox = core.sessions.inbox(session.key.slot);
     let places = inbox.lock().fill(held, waiting, ahead, saved.next_receipt, effects);
     for (filter, options) in &saved.subscriptions {
-        let options = options.no_local(options.no_local && filter.share_name().is_none());
-        let (filters, most) = (&mut record.filters, Groups::<P>::MOST);
-        let added = core.subscriptions.add(
-            (session, filters),
-            (filter, options),
-            most,
-            &core.budget,
-            effects,
-        );
-        if added.expect("memory runs out long before the slots for groups").subscribed
-            == Subscribed::New
-        {
-            core.budget.resize_state(0, Subscriptions::<P>::cost(filter), effects);
-        }
+        add_subscription(core, (session, record), (filter, *options), effects);
     }
     for (place, saved) in places.into_iter().zip(&saved.replays) {
         let options =
@@ -141,7 +130,36 @@ fn fill<P>(
         .expect("nobody else can have fenced it yet");
 }
 
-/// `last_group` lets a run of one group's copies share its name.
+/// Whatever the limits.
+pub(super) fn add_subscription<P>(
+    core: &Core<P>,
+    (session, record): (&Attachment, &mut Record),
+    (filter, options): (&SubscriptionFilter, SubscriptionOptions),
+    effects: &mut Effects<'_, P>,
+) {
+    let options = options.no_local(options.no_local && filter.share_name().is_none());
+    let (whose, most) = ((session, &mut record.filters), Groups::<P>::MOST);
+    let added = core.subscriptions.add(whose, (filter, options), most, &core.budget, effects);
+    if added.expect("memory runs out long before the slots for groups").subscribed
+        == Subscribed::New
+    {
+        core.budget.resize_state(0, Subscriptions::<P>::cost(filter), effects);
+    }
+}
+
+/// `last` lets a run of one group's copies share its name.
+pub(super) fn set_group<P>(
+    entry: &mut Entry<P>,
+    name: Option<&SubscriptionFilter>,
+    last: &mut Option<Arc<Source>>,
+) {
+    if let Some(name) = name {
+        last.take_if(|last| last.group() != Some(name));
+        let source = last.get_or_insert_with(|| Arc::new(Source::Group(name.to_owned())));
+        entry.source = Some(Arc::clone(source));
+    }
+}
+
 fn entry<P: Payload + Clone>(
     core: &Core<P>,
     copy: &SavedCopy<P>,
@@ -160,11 +178,7 @@ fn entry<P: Payload + Clone>(
     let mut entry =
         Entry { envelope, source: None, place, id: None, qos, retain, is_timed: false, moves: 0 };
     entry.set_ids(&copy.subscription_ids);
-    if let Some(name) = &copy.group {
-        last_group.take_if(|last| last.group() != Some(name));
-        let source = last_group.get_or_insert_with(|| Arc::new(Source::Group(name.clone())));
-        entry.source = Some(Arc::clone(source));
-    }
+    set_group(&mut entry, copy.group.as_deref(), last_group);
     entry
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use topicroute_topic::TopicName;
 
-use super::admission::{Refusal, Refused, check_budget, check_running, cost};
+use super::admission::{Refusal, Refused, check_budget, check_journal, check_running, cost};
 use super::core::Core;
 use super::fan_out::{Outgoing, finish, push_to_session};
 use super::sample::{record, time_match};
@@ -40,6 +40,9 @@ pub(super) fn publish_retained<P: Payload>(
     effects: &mut Effects<'_, P>,
 ) -> Result<Published, Refused<P>> {
     let (size, is_deletion) = (size_of_message(&header, &payload), payload.is_empty());
+    if let Err(error) = check_journal(core) {
+        return Err(Refusal::for_now(error, payload));
+    }
     // The budget and the delivery hook are asked before the turn, about those who match so far.
     let (has_hook, mut verdicts) = (core.policy.delivery.is_some(), Verdicts::new());
     if has_hook || Envelope::<P>::cost_of(size) > core.budget.allowance() {

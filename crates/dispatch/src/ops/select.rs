@@ -146,6 +146,9 @@ pub(super) fn authorize<P>(
 ) -> Result<(), DropReason> {
     let identity = {
         let inbox = core.sessions.inbox(session.slot).lock();
+        if inbox.key() == session && inbox.is_exempt {
+            return Ok(());
+        }
         (inbox.key() == session).then(|| inbox.identity().clone())
     };
     let (client_id, principal) = identity.as_ref().ok_or(DropReason::SessionEnded)?.parts();

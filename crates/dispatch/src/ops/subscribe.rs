@@ -3,9 +3,10 @@
 use topicroute_topic::SubscriptionFilter;
 
 use super::core::Core;
+use super::lasting::note_subscription;
 use super::offer::choose_strategy;
 use super::receive::lock_inbox;
-use super::replay;
+use super::{exempt, replay};
 use crate::effects::buffer::Effects;
 use crate::sessions::Attachment;
 use crate::subscriptions::{Added, Subscriptions};
@@ -23,13 +24,9 @@ pub(crate) fn subscribe<P>(
 ) -> Result<Subscribed, SubscribeError> {
     let ((client_id, principal), key, budget) =
         (session.identity.parts(), session.key, &*core.budget);
-    let admission = core.policy.admit_subscription(&SubscribeRequest {
-        client_id,
-        principal,
-        session: key,
-        filter,
-        options,
-    });
+    let request = SubscribeRequest { client_id, principal, session: key, filter, options };
+    let admission = core.policy.admit_subscription(&request);
+    let approval = admission.is_ok().then(|| exempt::ask(core, &request, effects)).flatten();
 
     let mut record = core.sessions.record(key.slot);
     let (place, is_replaying) = lock_inbox(core, session.connection())
@@ -48,9 +45,11 @@ pub(crate) fn subscribe<P>(
     }
     // A replacement takes no memory, unless it piles one replay on another.
     let piles_up = wants_replay && is_replaying && budget.is_state_full();
-    if piles_up || !budget.try_resize_state(0, cost, effects) {
+    let is_unwritable = record.is_lasting && !core.journal.has_room_for_state();
+    if piles_up || is_unwritable || !budget.try_resize_state(0, cost, effects) {
         return Err(SubscribeError::OverBudget);
     }
+    exempt::before_subscribe(core, key.slot, &mut record, approval);
     let added = core.subscriptions.add(
         (session, &mut record.filters),
         (filter, options),
@@ -60,6 +59,7 @@ pub(crate) fn subscribe<P>(
     );
     let Added { subscribed, new_group } =
         added.inspect_err(|_| budget.resize_state(cost, 0, effects))?;
+    note_subscription(&record, key, filter, Some(options), effects);
     if wants_replay {
         replay::start(core, (filter, Route::new(key, options)), place, None, effects);
     }
@@ -84,5 +84,7 @@ pub(crate) fn unsubscribe<P>(
         return Ok(Unsubscribed::Absent);
     }
     core.subscriptions.remove(session.key, filter, &core.budget, effects);
+    note_subscription(&record, session.key, filter, None, effects);
+    exempt::after_unsubscribe(core, session.key.slot, &mut record);
     Ok(Unsubscribed::Removed)
 }

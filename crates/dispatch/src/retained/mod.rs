@@ -8,5 +8,5 @@ mod store;
 mod tests;
 mod turns;
 
-pub(crate) use store::{Retained, Stored, Usage};
+pub(crate) use store::{Retained, Stored, Usage, is_lasting};
 pub(crate) use turns::TopicTurn;

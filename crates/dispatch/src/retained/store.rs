@@ -9,6 +9,7 @@ use topicroute_topic::{TopicFilter, TopicName};
 use super::index::TopicIndex;
 use super::turns::{TopicTurn, Turns};
 use crate::effects::buffer::{Effects, Garbage};
+use crate::journal::change::{Change, MessageAddress};
 use crate::types::cursor::Cursor;
 use crate::types::envelope::Envelope;
 use crate::types::error::PublishError;
@@ -42,6 +43,11 @@ type Expiry = (Instant, usize);
 struct Ledger<P> {
     usage: Usage,
     expiring: BTreeMap<Expiry, Envelope<P>>,
+}
+
+/// `$SYS` tells of the running process, so the journal leaves it out.
+pub(crate) fn is_lasting(topic: &TopicName) -> bool {
+    topic.levels().next() != Some("$SYS")
 }
 
 impl<P> Stored<P> {
@@ -116,6 +122,11 @@ impl<P> Retained<P> {
             ledger.expiring.insert(expiry, new.envelope.clone());
         }
         drop(ledger);
+        if effects.journal.is_on() && is_lasting(topic) {
+            let gone = old.iter().map(|old| Change::Unretained(MessageAddress::of(&old.envelope)));
+            let kept = new.clone().map(|new| Change::Retained(new.envelope, new.sender));
+            gone.chain(kept).for_each(|change| effects.note(change));
+        }
         match new {
             Some(new) => {
                 new.envelope.mark_stored();

@@ -22,6 +22,18 @@ pub(crate) struct Record {
     pub(crate) finishes_replays: bool,
     /// Whether it may have what the hooks would refuse, and so they are asked at the next resume.
     pub(crate) needs_reauthorizing: bool,
+    /// Whether it is in the journal.
+    pub(crate) is_lasting: bool,
+    pub(crate) exemption: Exemption,
+}
+
+/// What decides whether its inbox may be exempt from the delivery hook.
+#[derive(Default)]
+pub(crate) struct Exemption {
+    /// Of its subscriptions and its rights.
+    pub(crate) changes: u32,
+    /// Whether it has lost a subscription that may not have been exempt.
+    pub(crate) is_forfeit: bool,
 }
 
 impl Record {
@@ -56,6 +68,8 @@ impl Default for Record {
             follows_expiry,
             finishes_replays,
             needs_reauthorizing,
+            is_lasting: false,
+            exemption: Exemption::default(),
         }
     }
 }

@@ -1,11 +1,16 @@
 //! The router's time, and compact forms of it.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 /// Where a router gets the time. Any `Fn() -> Instant` is one, and the default is [`Instant::now`].
 pub trait Clock: Send + Sync + 'static {
     /// The time now. It must never go back.
     fn now(&self) -> Instant;
+
+    /// The time by the wall, in which a [journal](crate::Router::recover) keeps its deadlines.
+    fn wall(&self) -> SystemTime {
+        SystemTime::now()
+    }
 }
 
 impl<F: Fn() -> Instant + Send + Sync + 'static> Clock for F {
@@ -87,6 +92,10 @@ impl Time {
 
     pub(crate) fn now(&self) -> Instant {
         self.clock.now()
+    }
+
+    pub(crate) fn wall(&self) -> SystemTime {
+        self.clock.wall()
     }
 
     pub(crate) fn second(&self, moment: Instant) -> Second {

@@ -98,6 +98,10 @@ impl SessionOptions {
         }
     }
 
+    pub(crate) fn of_inbox(inbox: InboxOptions) -> Self {
+        Self { inbox, slows_publishers: Some(inbox.slows_publishers), ..Self::new() }
+    }
+
     pub(crate) fn inbox(&self) -> InboxOptions {
         let by_policy = matches!(self.inbox.overflow, Overflow::Reliable | Overflow::Backpressure);
         InboxOptions { slows_publishers: self.slows_publishers.unwrap_or(by_policy), ..self.inbox }

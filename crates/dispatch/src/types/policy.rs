@@ -97,11 +97,18 @@ pub(crate) struct Policy<P> {
     pub(crate) publish: Option<Box<PublishHook<P>>>,
     pub(crate) subscribe: Option<Box<SubscribeHook>>,
     pub(crate) delivery: Option<Box<DeliveryHook<P>>>,
+    pub(crate) exempt: Option<Box<SubscribeHook>>,
 }
 
 impl<P> Policy<P> {
     pub(crate) fn new() -> Self {
-        Self { dollar: DollarPolicy::Refuse, publish: None, subscribe: None, delivery: None }
+        Self {
+            dollar: DollarPolicy::Refuse,
+            publish: None,
+            subscribe: None,
+            delivery: None,
+            exempt: None,
+        }
     }
 
     #[inline]

@@ -118,6 +118,12 @@ pub struct RouterStats {
     pub subscribes: u64,
     /// Subscriptions removed, by unsubscribing or with their session.
     pub unsubscribes: u64,
+    /// The memory of the changes that wait for the [journal](crate::Journal)'s writer.
+    pub journal_backlog_bytes: usize,
+    /// The journal's commits that have been confirmed.
+    pub journal_commits: u64,
+    /// Whether the journal has failed, so that nothing is [confirmed](crate::Router::confirmation).
+    pub has_journal_failed: bool,
     /// The index of subscriptions, in which a whole group counts as one.
     pub trie: TrieStats,
     /// The caches of all [`Publisher`](crate::Publisher)s. Each adds its share every 64 topics.

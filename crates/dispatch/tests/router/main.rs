@@ -8,6 +8,7 @@ mod expiry;
 mod groups;
 mod histories;
 mod inboxes;
+mod journal;
 mod model;
 mod operators;
 mod persistence;
@@ -26,7 +27,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, mpsc};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use topicroute_dispatch::QoS::{AtLeastOnce, AtMostOnce, ExactlyOnce};
 use topicroute_dispatch::*;
@@ -175,6 +176,10 @@ impl TestClock {
 impl Clock for TestClock {
     fn now(&self) -> Instant {
         self.0 + Duration::from_millis(self.1.load(Relaxed))
+    }
+
+    fn wall(&self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + seconds(1_800_000_000) + (self.now() - self.0)
     }
 }
 

@@ -217,3 +217,54 @@ fn a_replay_outlives_its_subscription_only_if_asked_and_within_a_limit() {
         assert_eq!(numbers(&mut session).len(), expected);
     }
 }
+
+#[test]
+fn the_delivery_hook_is_spared_only_while_every_subscription_is_exempt() {
+    let (ban, asked) = (Ban::default(), Arc::new(AtomicU64::new(0)));
+    let (reads, exempts, count) = (ban.clone(), ban.clone(), asked.clone());
+    let router = Router::builder()
+        .authorize_delivery(move |it| {
+            count.fetch_add(1, Relaxed);
+            reads.allows(it.principal, it.topic.as_str())
+        })
+        .exempt_subscriptions(move |it| {
+            it.filter.as_str() != "#" && exempts.allows(it.principal, it.filter.as_str())
+        })
+        .build();
+    let mut session = open_with(&router, "c", &["secret/#"], as_user("ann"));
+    let asked_and_got = |session: &mut Session<Number>| {
+        asked.store(0, Relaxed);
+        send(&router, "secret/a", [1], AtMostOnce);
+        retain(&router, "secret/a", EMPTY);
+        (asked.load(Relaxed), numbers(session).len())
+    };
+    assert_eq!(asked_and_got(&mut session), (0, 2));
+    for (banned, outcome) in [("ann", (2, 0)), ("bob", (0, 2))] {
+        ban.set(banned);
+        router.reauthorize("c");
+        assert_eq!(asked_and_got(&mut session), outcome);
+    }
+    for text in ["#", "other"] {
+        session.subscribe(filter(text), PLAIN).unwrap();
+        assert_eq!(asked_and_got(&mut session), (2, 2));
+    }
+    assert_eq!(asked_and_got(&mut open_with(&router, "c", &["secret/#"], as_user("bob"))), (2, 0));
+}
+
+#[test]
+fn an_exemption_that_a_change_of_rights_overtakes_is_void() {
+    let (ban, this) = (Ban::default(), Arc::new(Mutex::new(None::<Router<Number>>)));
+    let (reads, hooks_router) = (ban.clone(), this.clone());
+    let router = Router::builder()
+        .authorize_delivery(move |it| reads.allows(it.principal, it.topic.as_str()))
+        .exempt_subscriptions(move |_| {
+            ban.set("ann");
+            let router = hooks_router.lock().unwrap().take();
+            router.unwrap().reauthorize("c").is_some()
+        })
+        .build();
+    *this.lock().unwrap() = Some(router.clone());
+    let mut session = open_with(&router, "c", &["secret/#"], as_user("ann"));
+    send(&router, "secret/a", [1], AtMostOnce);
+    assert_eq!(numbers(&mut session), []);
+}

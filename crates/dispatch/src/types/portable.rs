@@ -1,15 +1,18 @@
-use bytes::Bytes;
-use topicroute::Payload;
+//! Payloads as bytes.
 
-/// A payload that can travel between nodes, with whatever properties it carries.
+use bytes::Bytes;
+
+use super::message::Payload;
+
+/// A payload that can go to a disk or to another node, with whatever properties it carries.
 ///
-/// Every node of a cluster must use the same encoding. Retained messages are kept in it, so a later
-/// release of the broker must still read it.
+/// Every node of a cluster must use the same encoding. Messages are stored in it, so a later release
+/// of the broker must still read it.
 pub trait Portable: Payload + Clone {
     /// Appends all of it to `out`.
     fn encode(&self, out: &mut Vec<u8>);
 
-    /// Reads what [`encode`](Self::encode) wrote. Anything else is `None`, and is counted as malformed.
+    /// Reads what [`encode`](Self::encode) wrote. Anything else is `None`.
     fn decode(bytes: &[u8]) -> Option<Self>;
 
     /// One that [is empty](Payload::is_empty), to delete a retained message with.

@@ -1,0 +1,81 @@
+//! Sparing a session the delivery hook, while the embedder vouches for every one of its subscriptions.
+//!
+//! The exemption hook runs with no lock held. So each change of a session's subscriptions or rights
+//! is counted, and an answer is used only if no other change has come since the question.
+
+use topicroute_topic::SubscriptionFilter;
+
+use super::core::Core;
+use crate::effects::buffer::Effects;
+use crate::sessions::Record;
+use crate::types::identity::Identity;
+use crate::types::keys::SessionKey;
+use crate::types::policy::SubscribeRequest;
+
+/// The count of changes at which the hook said yes.
+pub(super) struct Approval(u32);
+
+/// No lock may be held.
+pub(super) fn ask<P>(
+    core: &Core<P>,
+    request: &SubscribeRequest<'_>,
+    effects: &mut Effects<'_, P>,
+) -> Option<Approval> {
+    let exempts = core.policy.exempt.as_ref()?;
+    let changes = core.sessions.record(request.session.slot).exemption.changes;
+    (effects.call(|| exempts(request)) == Some(true)).then_some(Approval(changes))
+}
+
+/// For a subscription that is about to enter the trie.
+pub(super) fn before_subscribe<P>(
+    core: &Core<P>,
+    slot: u32,
+    record: &mut Record,
+    approval: Option<Approval>,
+) {
+    if core.policy.exempt.is_some() {
+        let is_first = record.filters.len() == 0 && !record.exemption.is_forfeit;
+        let is_approved = approval.is_some_and(|it| it.0 == record.exemption.changes);
+        record.exemption.changes = record.exemption.changes.wrapping_add(1);
+        let mut inbox = core.sessions.inbox(slot).lock();
+        inbox.is_exempt = is_approved && (inbox.is_exempt || is_first);
+    }
+}
+
+/// A publish may have matched a subscription that has just been removed, and have yet to ask.
+pub(super) fn after_unsubscribe<P>(core: &Core<P>, slot: u32, record: &mut Record) {
+    if core.policy.exempt.is_some() {
+        record.exemption.is_forfeit |= !core.sessions.inbox(slot).lock().is_exempt;
+    }
+}
+
+/// Asks about each of a session's subscriptions afresh. No lock may be held.
+pub(super) fn review<P>(
+    core: &Core<P>,
+    session: SessionKey,
+    identity: &Identity,
+    effects: &mut Effects<'_, P>,
+) {
+    let Some(exempts) = &core.policy.exempt else { return };
+    let set = |is_exempt| {
+        let mut inbox = core.sessions.inbox(session.slot).lock();
+        inbox.is_exempt = is_exempt && inbox.key() == session;
+    };
+    let mut record = core.sessions.record(session.slot);
+    set(false);
+    record.exemption.changes = record.exemption.changes.wrapping_add(1);
+    let owned = |(filter, options): (&SubscriptionFilter, _)| (filter.to_owned(), options);
+    let (changes, filters) =
+        (record.exemption.changes, Vec::from_iter(record.filters.iter().map(owned)));
+    drop(record);
+
+    let (client_id, principal) = identity.parts();
+    let is_approved = filters.iter().all(|(filter, options)| {
+        let request = SubscribeRequest { client_id, principal, session, filter, options: *options };
+        effects.call(|| exempts(&request)) == Some(true)
+    });
+    let record = core.sessions.record(session.slot);
+    if is_approved && record.exemption.changes == changes && !record.exemption.is_forfeit {
+        set(true);
+    }
+}
