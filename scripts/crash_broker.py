@@ -76,7 +76,7 @@ def messages(client: Client, end: str = "end") -> list[tuple[str, bytes]]:
     """Each topic, and all that follows it in its packet, up to a message that the client sends itself."""
     client.send(0x82, b"\0\1\0" + sized(end.encode()) + b"\0")
     client.publish(end, b"", qos=0)
-    found = []
+    found: list[tuple[str, bytes]] = []
     while True:
         received = client.receive()
         assert not isinstance(received, str), received

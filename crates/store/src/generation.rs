@@ -25,7 +25,18 @@ pub(crate) fn copy(from: &Path, to: &Path) -> io::Result<()> {
             copy.sync_all()?;
         }
     }
-    sync_folder(to)
+    Ok(())
+}
+
+/// Makes every name in a database durable. fjall does not, for a keyspace that it has just made.
+pub(crate) fn sync_names(folder: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            sync_names(&entry.path())?;
+        }
+    }
+    sync_folder(folder)
 }
 
 /// Cuts the last byte off a copy's newest log, so that fjall sees its last batch as unfinished. It
