@@ -1,19 +1,20 @@
 #!/usr/bin/env python3
 """Measures durable QoS 1 beside the same broker in memory, and beside the MQTT listener of NATS.
 
-    scripts/bench_store.py [FOLDER]    # FOLDER has release builds of the commands
+    scripts/bench_store.py [--nats PROGRAM]... [FOLDER]    # FOLDER has release builds of the commands
 
 A thousand publishers send flat out to lasting sessions, over MQTT 3.1.1. The load generator runs on each broker in turn, and checks
-every delivery. Each run has a new broker and folder, under $TMPDIR. It uses the nats-server on the PATH, or installs Debian's.
+every delivery. Each run has a new broker and folder, under $TMPDIR. It installs Debian's nats-server, and --nats adds another.
 """
 
+import argparse
 import json
 import statistics
 import subprocess
-import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 
 from servers import Server, build, free_port, install, serve, topicroute
@@ -23,15 +24,16 @@ ROUNDS = 5
 PUBLISHERS = '[[devices]]\nname = "d"\ncount = 1000\nqos = 1\npublish = [{ topic = "plant/{d}/reading", rate = 1, payload_size = 64 }]\n'
 SCENARIOS = {
     "each to its own": PUBLISHERS + 'session_expiry = "1h"\nfilters = ["plant/{d}/reading"]\n',
+    "all to ten": PUBLISHERS + '[[devices]]\nname = "ingest"\ncount = 10\nqos = 1\nsession_expiry = "1h"\nfilters = ["plant/+/reading"]\n',
     "all to one": PUBLISHERS + '[[devices]]\nname = "ingest"\ncount = 1\nqos = 1\nsession_expiry = "1h"\nfilters = ["plant/+/reading"]\n',
 }
 
 
-def nats(folder: Path) -> AbstractContextManager[Server]:
+def nats(program: str, folder: Path) -> AbstractContextManager[Server]:
     """With JetStream's default, which acknowledges at once and syncs every two minutes."""
     port, config = free_port(), folder / "nats.conf"
     config.write_text(f'server_name: bench\nlisten: "127.0.0.1:-1"\njetstream {{ store_dir: "{folder}" }}\nmqtt {{ listen: "127.0.0.1:{port}" }}\n')
-    return serve(["nats-server", "--config", str(config)], port)
+    return serve([program, "--config", str(config)], port)
 
 
 def deliveries_a_second(programs: Path, text: str, start: Callable[[Path], AbstractContextManager[Server]]) -> float:
@@ -49,12 +51,16 @@ def deliveries_a_second(programs: Path, text: str, start: Callable[[Path], Abstr
 
 def main() -> None:
     install(["nats-server"], ["nats-server"])
-    programs = Path(sys.argv[1]) if sys.argv[1:] else build(is_release=True)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", nargs="?", type=Path)
+    parser.add_argument("--nats", action="append", default=["nats-server"], metavar="PROGRAM")
+    args = parser.parse_args()
+    programs = args.folder or build(is_release=True)
     brokers: dict[str, Callable[[Path], AbstractContextManager[Server]]] = {
         "with --data-dir": lambda folder: topicroute(programs, "--data-dir", str(folder / "data")),
         "in memory": lambda _: topicroute(programs),
-        subprocess.check_output(["nats-server", "--version"], text=True).strip(): nats,
     }
+    brokers |= {subprocess.check_output([it, "--version"], text=True).strip(): partial(nats, it) for it in args.nats}
     for title, text in SCENARIOS.items():
         rounds = [[deliveries_a_second(programs, text, start) for start in brokers.values()] for _ in range(ROUNDS)]
         for column, name in enumerate(brokers):

@@ -3,20 +3,25 @@
 //! Each commit also puts a key with its number, and deletes the one before. So a database that lacks
 //! a commit in the middle has two such keys, and one that lacks its end has too low a number.
 
-use std::error::Error;
 use std::path::Path;
+use std::sync::{Arc, mpsc};
+use std::thread;
 
-use fjall::config::FilterPolicy;
-use fjall::{Keyspace, KeyspaceCreateOptions, PersistMode, Slice};
+use fjall::compaction::Leveled;
+use fjall::config::{BlockSizePolicy, FilterPolicy, RestartIntervalPolicy};
+use fjall::{Guard, Keyspace, KeyspaceCreateOptions, PersistMode};
 
 use crate::error::Fault;
-use crate::long_keys::{restored, stored_key, stored_value};
+use crate::long_keys::{Read, restored, stored_key, stored_value};
 
 /// No key of the journal's starts with it.
 const COMMITS: u8 = u8::MAX;
 
 /// Up to five of these are in memory while the disk is behind.
 const MEMTABLE_BYTES: u64 = 8 << 20;
+
+/// What the reading thread hands over at once.
+const PAGE_BYTES: usize = 128 << 10;
 
 pub(crate) struct Database {
     records: Keyspace,
@@ -31,8 +36,15 @@ impl Database {
     pub(crate) fn open(path: &Path) -> fjall::Result<Self> {
         let database =
             fjall::Database::builder(path).cache_size(1 << 20).worker_threads(2).open()?;
-        // It is read only from end to end, which needs no filter.
+        // It is read only once, from end to end. So it needs no aid to lookups, and is compacted lazily.
+        let lazily = Leveled::default()
+            .with_l0_threshold(16)
+            .with_table_target_size(8 << 20)
+            .with_level_ratio_policy(vec![4.0]);
         let options = KeyspaceCreateOptions::default()
+            .compaction_strategy(Arc::new(lazily))
+            .data_block_size_policy(BlockSizePolicy::all(32 << 10))
+            .data_block_restart_interval_policy(RestartIntervalPolicy::all(128))
             .max_memtable_size(MEMTABLE_BYTES)
             .filter_policy(FilterPolicy::disabled());
         Ok(Self { records: database.keyspace("records", || options)?, database })
@@ -52,10 +64,28 @@ impl Database {
         if last < safe_commit { Err(Fault::damaged(detail())) } else { Ok(last) }
     }
 
-    pub(crate) fn read(
-        &self,
-    ) -> impl Iterator<Item = Result<(Slice, Slice), Box<dyn Error + Send + Sync>>> + use<> {
-        restored(self.records.range(..[COMMITS]).map(fjall::Guard::into_inner))
+    /// Gives `take` the journal's records in order, while another thread reads ahead.
+    pub(crate) fn read<T>(&self, take: impl FnOnce(&mut dyn Iterator<Item = Read>) -> T) -> T {
+        let (sender, pages) = mpsc::sync_channel::<Vec<Read>>(2);
+        thread::scope(|scope| {
+            scope.spawn(move || {
+                let mut records = restored(self.records.range(..[COMMITS]).map(Guard::into_inner));
+                let mut next_page = || {
+                    let (mut page, mut bytes) = (Vec::new(), 0);
+                    while bytes < PAGE_BYTES
+                        && let Some(record) = records.next()
+                    {
+                        bytes += record
+                            .as_ref()
+                            .map_or(PAGE_BYTES, |(key, value)| key.len() + value.len());
+                        page.push(record);
+                    }
+                    Some(page).filter(|page| !page.is_empty())
+                };
+                while next_page().is_some_and(|page| sender.send(page).is_ok()) {}
+            });
+            take(&mut pages.into_iter().flatten())
+        })
     }
 
     /// Returns once the disk has it.

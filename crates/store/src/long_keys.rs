@@ -10,6 +10,8 @@ const LONGEST: usize = 1024;
 
 type Record = (Slice, Slice);
 
+pub(crate) type Read = Result<Record, Box<dyn Error + Send + Sync>>;
+
 pub(crate) fn stored_key(key: &[u8]) -> Slice {
     if key.len() <= LONGEST {
         return key.into();
@@ -27,7 +29,7 @@ pub(crate) fn stored_value(key: &[u8], value: &[u8]) -> Slice {
 /// The records as they were given, in the order of their whole keys.
 pub(crate) fn restored(
     stored: impl Iterator<Item = fjall::Result<Record>>,
-) -> impl Iterator<Item = Result<Record, Box<dyn Error + Send + Sync>>> {
+) -> impl Iterator<Item = Read> {
     // Those that start alike are side by side, but in the order of their hashes.
     let (mut stored, mut run) = (stored.peekable(), Vec::<Record>::new());
     std::iter::from_fn(move || {

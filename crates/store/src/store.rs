@@ -138,7 +138,7 @@ fn recover<P: Portable>(
         opened => opened,
     }?;
     let last_commit = database.last_commit(folder.safe_commit)?;
-    let (journal, recovered) = router.recover(database.read())?;
+    let (journal, recovered) = database.read(|records| router.recover(records))?;
     Ok((database, last_commit, journal, recovered))
 }
 

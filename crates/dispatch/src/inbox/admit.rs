@@ -37,14 +37,14 @@ impl<P> Inbox<P> {
         let size = envelope.size + size_of_val(route.id().as_slice());
         let load = Load { copies: self.len as usize + 1, bytes: self.bytes + size };
         let percent = u64::from(self.options.soft_percent);
-        let qos = envelope.qos.min(route.qos());
         let is_usual = route.session() == self.key
-            && !(self.is_lasting && qos != QoS::AtMostOnce)
+            && (!self.is_lasting || envelope.qos == QoS::AtMostOnce)
             && load.copies as u64 * 100 <= u64::from(self.options.messages) * percent
             && load.bytes as u64 <= self.options.bytes as u64 / 128 * percent
             && load.weight() <= effects.fair_share;
         if is_usual {
-            let retain = envelope.retain && route.keeps_retain();
+            let (qos, retain) =
+                (envelope.qos.min(route.qos()), envelope.retain && route.keeps_retain());
             self.queue.push_usual(share(), route.id(), qos, retain);
             self.add_load(size, qos != QoS::AtMostOnce);
             self.mark_active(effects);

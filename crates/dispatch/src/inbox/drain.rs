@@ -30,9 +30,8 @@ impl<P> Inbox<P> {
             stop = self.next_stop();
         }
         loop {
-            if !self.is_lasting {
-                self.hand_out_usual(limit - taken.copies, stop, into, &mut taken, effects);
-            }
+            let unnoted = if self.is_lasting { 0 } else { limit - taken.copies };
+            self.hand_out_usual(unnoted, stop, into, &mut taken, effects);
             let is_empty = self.queue.is_empty() && stop == u64::MAX;
             if taken.copies == limit
                 || is_empty

@@ -195,7 +195,9 @@ fn subscription_id(number: u64) -> Option<SubscriptionId> {
 pub(super) fn put_copy<P>(out: &mut Vec<u8>, message: u64, entry: &Entry<P>) {
     put_number(out, message);
     put_flags(out, entry.qos, entry.retain);
-    put_text(out, entry.group().map(SubscriptionFilter::as_str));
+    if entry.group().is_some() || !entry.ids().is_empty() {
+        put_text(out, entry.group().map(SubscriptionFilter::as_str));
+    }
     entry.ids().iter().for_each(|id| put_number(out, id.get().into()));
 }
 
@@ -210,7 +212,8 @@ pub(crate) struct StoredCopy<'a> {
 pub(crate) fn copy(bytes: &[u8]) -> Option<StoredCopy<'_>> {
     let (mut reader, mut ids) = (Reader(bytes), SmallVec::new());
     let (message, (qos, retain)) = (reader.number()?, flags(&mut reader)?);
-    let group = reader.optional_text()?.map(SubscriptionFilter::new).transpose().ok()?;
+    let group = if reader.0.is_empty() { None } else { reader.optional_text()? };
+    let group = group.map(SubscriptionFilter::new).transpose().ok()?;
     while !reader.0.is_empty() {
         ids.push(subscription_id(reader.number()?)?);
     }

@@ -136,7 +136,10 @@ fn push_to_sessions<P>(
         && sessions == routes.len()
         && (!has_hook || core.policy.exempt.is_some())
     {
-        return push_usual_copies(core, message, routes, has_hook, effects);
+        return match has_hook {
+            true => push_usual_copies::<P, true>(core, message, routes, effects),
+            false => push_usual_copies::<P, false>(core, message, routes, effects),
+        };
     }
     let mut slot = core.sessions.slot_finder();
     let mut ahead = routes.iter().map(|route| slot(route.session().slot));
@@ -154,11 +157,10 @@ fn push_to_sessions<P>(
 
 /// The loop that most copies go through: one message, and one route for each session.
 #[inline(never)]
-fn push_usual_copies<P>(
+fn push_usual_copies<P, const HAS_HOOK: bool>(
     core: &Core<P>,
     message: &mut Outgoing<P>,
     routes: &[Route],
-    has_hook: bool,
     effects: &mut Effects<'_, P>,
 ) {
     let (mut find, mut slots) = (core.sessions.slot_finder(), SmallVec::<[_; PART]>::new());
@@ -172,7 +174,7 @@ fn push_usual_copies<P>(
         slots.get(position + AHEAD).inspect(|slot| slot.prefetch_tail());
         let mut inbox = slot.inbox.lock();
         let share = || clones.next().expect("there is one for each route");
-        if (!has_hook || inbox.is_exempt) && inbox.push_usual(envelope, share, route, effects) {
+        if (!HAS_HOOK || inbox.is_exempt) && inbox.push_usual(envelope, share, route, effects) {
             slot.note_tail(&inbox);
         } else {
             unusual.push(route);
@@ -185,7 +187,7 @@ fn push_usual_copies<P>(
     message.published.reached += usual;
     effects.charged += usual * COPY_COST;
     for route in unusual {
-        let push = if has_hook { push_if_authorized } else { push_to_session };
+        let push = if HAS_HOOK { push_if_authorized } else { push_to_session };
         push(core, slice::from_mut(message), &[route], effects);
         effects.wake_now();
     }
