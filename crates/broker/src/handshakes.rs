@@ -53,6 +53,20 @@ pub(crate) enum Awaits {
     Comp = 7,
 }
 
+impl Flight {
+    /// Its record. At QoS 1 the router's held copy says all that there is to say, unless its id was taken.
+    #[inline]
+    fn item(&self) -> Option<Item> {
+        let is_implied = self.awaits == Awaits::Ack && self.serial == implied_serial(self.receipt);
+        (!is_implied).then_some(Item::Outgoing(self.serial))
+    }
+}
+
+/// The serial of a stored session's copy, if that is free.
+fn implied_serial(receipt: Receipt) -> u64 {
+    receipt.get() + 1
+}
+
 fn packet_id(serial: u64) -> NonZeroU16 {
     NonZeroU16::MIN.saturating_add(((serial - 1) % IDS) as u16)
 }
@@ -114,7 +128,7 @@ impl Handshakes {
         if self.in_flight < self.outgoing.len() {
             if let Some(stored) = &mut self.stored {
                 let unsent = self.outgoing.iter().filter(|flight| !flight.is_on_this_connection);
-                stored.changed.extend(unsent.map(|flight| Item::Outgoing(flight.serial)));
+                stored.changed.extend(unsent.filter_map(Flight::item));
             }
             self.outgoing
                 .retain(|flight| flight.is_on_this_connection || flight.awaits == Awaits::Rec);
@@ -129,27 +143,40 @@ impl Handshakes {
 
     /// The packet id for a copy that is being sent: its own, if it has been sent before.
     pub(crate) fn send(&mut self, receipt: Receipt, qos: QoS) -> NonZeroU16 {
-        let unsent = self.outgoing.len() - self.in_flight;
         self.in_flight += 1;
-        if unsent > 0
-            && let Ok(position) = self.outgoing.binary_search_by_key(&receipt, |it| it.receipt)
-        {
-            let flight = &mut self.outgoing[position];
-            flight.is_on_this_connection = true;
-            return packet_id(flight.serial);
-        }
-        // Ids go round, so that a late or repeated acknowledgement is not taken for a newer one.
-        let serial = (self.last_serial + 1..).find(|&serial| !self.is_taken(serial));
-        self.last_serial = serial.expect("fewer are in flight than there are ids");
+        let found = match self.outgoing.back() {
+            Some(last) if receipt <= last.receipt => {
+                self.outgoing.binary_search_by_key(&receipt, |it| it.receipt)
+            }
+            _ => Err(self.outgoing.len()),
+        };
+        let (position, serial) = match found {
+            Ok(position) => {
+                let flight = &mut self.outgoing[position];
+                flight.is_on_this_connection = true;
+                return packet_id(flight.serial);
+            }
+            // It was sent before a restart, and needed no record.
+            Err(position) if position < self.outgoing.len() => (position, implied_serial(receipt)),
+            Err(position) => (position, self.next_serial(receipt)),
+        };
         let awaits = if qos == QoS::ExactlyOnce { Awaits::Rec } else { Awaits::Ack };
-        self.outgoing.push_back(Flight {
-            serial: self.last_serial,
-            receipt,
-            awaits,
-            is_on_this_connection: true,
-        });
-        self.note(Item::Outgoing(self.last_serial));
-        packet_id(self.last_serial)
+        let flight = Flight { serial, receipt, awaits, is_on_this_connection: true };
+        self.note(flight.item());
+        if position == self.outgoing.len() {
+            self.outgoing.push_back(flight)
+        } else {
+            self.outgoing.insert(position, flight)
+        }
+        packet_id(serial)
+    }
+
+    /// Ids go round, so that a late or repeated acknowledgement is not taken for a newer one.
+    fn next_serial(&mut self, receipt: Receipt) -> u64 {
+        let least = if self.is_stored() { implied_serial(receipt) } else { 0 };
+        let serial = (least.max(self.last_serial + 1)..).find(|&serial| !self.is_taken(serial));
+        self.last_serial = serial.expect("fewer are in flight than there are ids");
+        self.last_serial
     }
 
     /// Takes a PUBREC that accepts a message. Gives its receipt, if it is one that is known.
@@ -167,7 +194,7 @@ impl Handshakes {
     pub(crate) fn finish(&mut self, id: NonZeroU16, packet: Awaits) -> Option<Receipt> {
         let flight = self.outgoing.remove(self.position(id, |awaits| awaits == packet)?)?;
         self.in_flight -= usize::from(flight.is_on_this_connection);
-        self.note(Item::Outgoing(flight.serial));
+        self.note(flight.item());
         Some(flight.receipt)
     }
 
@@ -213,7 +240,9 @@ impl Handshakes {
     pub(crate) fn restore(&mut self, record: &Record<'_>) -> Option<()> {
         match *record {
             Record::Incoming(id) => _ = self.incoming.insert(id),
-            Record::Outgoing { serial, receipt, awaits } if (self.outgoing.len() as u64) < IDS => {
+            Record::Outgoing { serial, receipt, awaits }
+                if (self.outgoing.len() as u64) < IDS && serial >= implied_serial(receipt) =>
+            {
                 let all = [Awaits::Ack, Awaits::Rec, Awaits::Comp];
                 let awaits = all.into_iter().find(|&it| it as u8 == awaits)?;
                 self.outgoing.push_back(Flight {
@@ -262,15 +291,15 @@ impl Handshakes {
     /// For those that have been saved, and that no connection will take up.
     pub(crate) fn erase(self) {
         let Some(stored) = self.stored.filter(|stored| stored.is_named) else { return };
-        let outgoing = self.outgoing.iter().map(|flight| Item::Outgoing(flight.serial));
+        let outgoing = self.outgoing.iter().filter_map(Flight::item);
         let items = self.incoming.into_iter().map(Item::Incoming).chain(outgoing);
         items.chain([Item::Client]).for_each(|item| stored.owner.delete(item));
     }
 
     #[inline]
-    fn note(&mut self, item: Item) {
+    fn note(&mut self, item: impl Into<Option<Item>>) {
         if let Some(stored) = &mut self.stored {
-            stored.changed.push(item);
+            stored.changed.extend(item.into());
         }
     }
 }

@@ -53,13 +53,14 @@ fn start(records: Records) -> anyhow::Result<(World, Disk)> {
 
 const SUBSCRIBE: &[u8] = b"\x82\x06\0\x01\0\x01t\x02";
 
-/// A lasting client with a held copy, a message in each state of a handshake, and two wills. It never changes.
+/// A lasting client with two held copies, a message in each state of a handshake, and two wills. It never changes.
 fn first_format() -> Records {
-    let records: [(&[u8], &[u8]); 12] = [
+    let records: [(&[u8], &[u8]); 13] = [
         (b"\0", b"\x01\0\x09"),
         (b"\x01\0", b"\x02\0\x02t\0\0\0\0held"),
         (b"\x03\0\0", b"\x02a\0\0\0\x64\xf9\x10\0\x32\x03"),
         (b"\x03\0\x01t", b"\x02\0"),
+        (b"\x03\0\x02\x02", b"\0\x01"),
         (b"\x03\0\x02\x08", b"\0\x02"),
         (b"\x04h\0\0\0\0\0\0\0\x01", b"a"),
         (b"\x04h\0\0\0\0\0\0\0\x01i\0\x2a", b""),
@@ -85,9 +86,10 @@ fn records_of_the_first_format_bring_back_handshakes_and_wills() {
     let (world, mut disk) = start(first_format()).unwrap();
     world.advance(0);
     let (mut client, answers) = disk.connect(&world, lasting("a", 0));
-    let wanted: [&[u8]; 5] = [
+    let wanted: [&[u8]; 6] = [
         b"\x20\x02\x01\0",
         b"\x62\x02\0\x05",
+        b"\x3a\x09\0\x01t\0\x03held",
         b"\x3c\x09\0\x01t\0\x06held",
         b"\x32\x09\0\x01t\0\x07soon",
         b"\x32\x09\0\x01t\0\x08late",
