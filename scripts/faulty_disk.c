@@ -55,7 +55,7 @@ static void describe_folder(FILE *line, const char *path, ino_t inode) {
 static void describe_file(FILE *line, int fd, const char *path, const struct stat *status) {
     char name[PATH_MAX] = "";
     int is_log = readlink(path, name, sizeof name - 1) > 0 && strstr(name, ".jnl");
-    int has_room = is_log && !(fcntl(fd, F_GETFL) & O_APPEND);
+    int has_room = is_log && status->st_size == 64 << 20;
     keep(AT_FDCWD, path, status);
     fprintf(line, "file %lu %ld ", status->st_ino, has_room ? lseek(fd, 0, SEEK_CUR) : status->st_size);
     FILE *file = !is_log && status->st_size <= 512 ? fopen(path, "r") : NULL;

@@ -66,13 +66,14 @@ impl Folder {
         self.record(safe_commit).and_then(|()| self.header.sync_all())
     }
 
-    /// Makes the next database the store's, and deletes the others.
-    pub(crate) fn advance(&mut self) -> io::Result<()> {
+    /// Makes the next database the store's, whose commits are all on the disk, and deletes the others.
+    pub(crate) fn advance(&mut self, last_commit: u64) -> io::Result<()> {
         sync_folder(&self.path)?;
         self.generation += 1;
-        self.record_durably(self.safe_commit)?;
+        self.record_durably(last_commit)?;
         let others = generations(&self.path)?.into_iter().filter(|&it| it != self.generation);
-        others.map(|it| self.database(it)).try_for_each(fs::remove_dir_all)
+        others.map(|it| self.database(it)).try_for_each(fs::remove_dir_all)?;
+        sync_folder(&self.path)
     }
 }
 

@@ -57,7 +57,7 @@ impl Store {
         let (database, last_commit, journal, recovered) =
             recover(&folder, &next, router).inspect_err(|_| _ = fs::remove_dir_all(&next))?;
         generation::sync_names(&next)?;
-        folder.advance()?;
+        folder.advance(last_commit)?;
 
         let (disk, status) = (Arc::new(Disk { database, folder }), Arc::<Status>::default());
         let ((alive, threads), confirming) = (mpsc::channel(), router.clone());
