@@ -17,7 +17,7 @@ from pathlib import Path
 
 from servers import Server, build, install_mosquitto, topicroute
 
-USERS, ROUNDS = 1000, 7
+USERS, ROUNDS = 1000, 12
 
 CLASS = '[[devices]]\nname = "{name}"\ncount = {count}\nusername = "{name}{{{name}}}"\npassword = "sesame"\nqos = 1\n'
 SCENARIOS = {
@@ -58,7 +58,11 @@ def main() -> None:
             brokers[name] = stack.enter_context(topicroute(programs, "--password-file", str(passwords), *flags))
         for title, text in SCENARIOS.items():
             scenario.write_text("version = 1\n" + text)
-            rounds = [[deliveries_per_cpu_second(programs, scenario, broker) for broker in brokers.values()] for _ in range(ROUNDS)]
+            rounds = []
+            for number in range(ROUNDS):
+                # Each goes first as often as the others.
+                found = {name: deliveries_per_cpu_second(programs, scenario, brokers[name]) for name in ([*brokers] * 2)[number % 3 :][:3]}
+                rounds.append([found[name] for name in brokers])
             for column, name in enumerate(brokers):
                 ratios = [rates[column] / rates[0] for rates in rounds]
                 rate = statistics.median(rates[column] for rates in rounds)

@@ -138,8 +138,9 @@ impl Broker {
     /// Reads the passwords, rules and certificates again, and applies them to every session.
     pub(crate) fn reload(&self) {
         let outcomes = self.access.reload(&self.args.access);
+        let sessions = self.router.reauthorize_all();
         self.clients.wake_all();
-        let copies: usize = self.router.reauthorize_all().map(|revoked| revoked.copies).sum();
+        let copies: usize = sessions.map(|revoked| revoked.copies).sum();
         if copies > 0 {
             self.log.line(format_args!(
                 "note: the new rules took back {}",

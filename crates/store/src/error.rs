@@ -24,6 +24,8 @@ pub enum StoreErrorKind {
     Damaged,
     /// The router's budget or limits have no room for all that it holds.
     DoesNotFit,
+    /// The broker [refused](crate::Store::open_with) its own records.
+    Refused,
     /// The system refused a read, a write or a sync, as when the disk is full, or did not answer.
     Disk,
 }
@@ -38,7 +40,7 @@ impl StoreError {
 impl StoreErrorKind {
     fn summary(self) -> &'static str {
         match self {
-            Self::InUse => "cannot be opened",
+            Self::InUse | Self::Refused => "cannot be opened",
             Self::NewerFormat => "is from a later release",
             Self::Damaged => "is damaged",
             Self::DoesNotFit => "is too large",

@@ -1,5 +1,6 @@
 //! Opening and closing.
 
+use std::convert::Infallible;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
@@ -43,19 +44,39 @@ impl Store {
         folder: impl AsRef<Path>,
         router: &Router<P>,
     ) -> Result<(Self, Recovered), StoreError> {
-        let path = folder.as_ref();
-        Self::start(path, router).map_err(|fault| fault.within(path))
+        Self::open_with(folder, router, Ok::<_, Infallible>)
     }
 
-    fn start<P: Portable>(path: &Path, router: &Router<P>) -> Result<(Self, Recovered), Fault> {
+    /// [`open`](Self::open) for a broker that may refuse its own records. `take_up` runs before any
+    /// file has changed, and what it does to the router goes into the first commit.
+    pub fn open_with<P: Portable, T, E: fmt::Display>(
+        folder: impl AsRef<Path>,
+        router: &Router<P>,
+        take_up: impl FnOnce(Recovered) -> Result<T, E>,
+    ) -> Result<(Self, T), StoreError> {
+        let path = folder.as_ref();
+        let refuse = |cause: E| Fault(StoreErrorKind::Refused, cause.to_string());
+        Self::start(path, router, |recovered| take_up(recovered).map_err(refuse))
+            .map_err(|fault| fault.within(path))
+    }
+
+    fn start<P: Portable, T>(
+        path: &Path,
+        router: &Router<P>,
+        take_up: impl FnOnce(Recovered) -> Result<T, Fault>,
+    ) -> Result<(Self, T), Fault> {
         let mut folder = Folder::lock(path)?;
         let (current, next) =
             (folder.database(folder.generation), folder.database(folder.generation + 1));
         if folder.generation > 0 && !current.is_dir() {
             return Err(Fault::damaged(format!("its database {current:?} is missing")));
         }
-        let (database, last_commit, journal, recovered) =
-            recover(&folder, &next, router).inspect_err(|_| _ = fs::remove_dir_all(&next))?;
+        let opened =
+            recover(&folder, &next, router).and_then(|(database, last, journal, recovered)| {
+                Ok((database, last, journal, take_up(recovered)?))
+            });
+        let (database, last_commit, journal, taken) =
+            opened.inspect_err(|_| _ = fs::remove_dir_all(&next))?;
         generation::sync_names(&next)?;
         folder.advance(last_commit)?;
 
@@ -77,7 +98,7 @@ impl Store {
         let router = router.clone();
         spawn("store", Box::new(move |disk, status| disk.write(journal, last_commit, status)))?;
         spawn("store-tidy", Box::new(move |disk, status| disk.tidy(&router, status)))?;
-        Ok((store, recovered))
+        Ok((store, taken))
     }
 
     /// Why the router's confirmations fail, if they do. Nothing more is written after that, so the

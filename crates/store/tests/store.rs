@@ -137,6 +137,8 @@ fn a_second_opening_and_a_budget_that_is_too_small_are_refused() {
     let (before, small) =
         (files(&folder), Router::<Bytes>::builder().memory_budget(2 << 20).build());
     assert_eq!(Store::open(&folder, &small).unwrap_err().kind(), DoesNotFit);
+    let refusal = Store::open_with(&folder, &Router::<Bytes>::new(), |_| Err::<(), _>("bad will"));
+    assert!(refusal.unwrap_err().to_string().ends_with("cannot be opened: bad will"));
     assert!(files(&folder) == before);
     assert_eq!(open(&folder).unwrap().0.stats().queued, 30);
 }

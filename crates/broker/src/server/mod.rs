@@ -104,10 +104,9 @@ fn open_store(broker: &Broker) -> Result<Option<Store>> {
     let Some(folder) = &broker.args.data_dir else { return Ok(None) };
     #[cfg(unix)]
     rustix::process::umask(rustix::fs::Mode::RWXG | rustix::fs::Mode::RWXO);
-    let (store, recovered) = Store::open(folder, &broker.router)?;
-    recovery::recover(broker, &recovered, (Instant::now(), SystemTime::now()))
-        .with_context(|| format!("the store in {folder:?} cannot be opened"))?;
-    Ok(Some(store))
+    let take_up =
+        |recovered| recovery::recover(broker, &recovered, (Instant::now(), SystemTime::now()));
+    Ok(Some(Store::open_with(folder, &broker.router, take_up)?.0))
 }
 
 fn describe_storage(broker: &Broker) -> String {

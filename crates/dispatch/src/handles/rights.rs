@@ -28,9 +28,11 @@ impl<P: Payload> Router<P> {
     }
 
     /// [Reauthorizes](Self::reauthorize) one session for each step of the iterator, with no lock held
-    /// in between, so the caller sets the pace. Each that lasts throughout comes once.
+    /// in between, so the caller sets the pace. Each that lasts throughout comes once. The call
+    /// itself suspends every [exemption](crate::RouterBuilder::exempt_subscriptions) until its step.
     pub fn reauthorize_all(&self) -> impl Iterator<Item = Revoked> {
         let core = &*self.core;
+        core.policy.end_exemptions();
         core.sessions.slots().filter_map(|slot| reauthorize(core, slot, &mut Operation::new(core)))
     }
 }

@@ -65,8 +65,8 @@ pub(crate) struct Inbox<P> {
     pub(super) is_awaited: bool,
     /// Whether its copies are in the journal.
     pub(super) is_lasting: bool,
-    /// Whether its plain copies need no word from the delivery hook.
-    pub(crate) is_exempt: bool,
+    /// The edition of the rights under which its plain copies need no word from the delivery hook, or 0.
+    pub(crate) exempt_under: u8,
     /// The part of `len` and `bytes` that is at QoS 1 or 2.
     pub(super) reliable_len: u32,
     pub(super) reliable_bytes: usize,
@@ -129,7 +129,7 @@ impl<P> Inbox<P> {
             is_listed: false,
             is_awaited: false,
             is_lasting: false,
-            is_exempt: false,
+            exempt_under: 0,
             options: SessionOptions::new().inbox(),
             len: 0,
             bytes: 0,

@@ -129,8 +129,8 @@ impl<P> Inbox<P> {
         let (has_copies, lasting) = (self.len() > 0, self.stop_lasting(effects));
         self.key.generation = self.key.generation.wrapping_add(1);
         (self.len, self.bytes, self.reliable_len, self.reliable_bytes) = (0, 0, 0, 0);
-        (self.first_expiry, self.identity, self.is_exempt) =
-            (Second::NEVER, Identity::VACANT, false);
+        (self.first_expiry, self.identity, self.exempt_under) =
+            (Second::NEVER, Identity::VACANT, 0);
         let queue = mem::replace(&mut self.queue, Queue::new());
         let (held, strain) = self.extras.take().map(|extras| (extras.held, extras.strain)).unzip();
         let kept = strain.flatten().map(|strain| strain.kept).unwrap_or_default();

@@ -73,9 +73,13 @@ impl<P> Change<P> {
         }
     }
 
-    /// Whether it adds a session or a subscription, which no publisher can be slowed for.
+    /// Whether it is what a CONNECT or a SUBSCRIBE adds, which no publisher can be slowed for. A
+    /// record of a few bytes is taken for a packet id, and a longer one for a will.
     pub(super) fn is_state(&self) -> bool {
-        matches!(self, Self::Session(..) | Self::Subscription(.., Some(_)))
+        match self {
+            Self::Record(_, Some(value)) => value.len() > 16,
+            _ => matches!(self, Self::Session(..) | Self::Subscription(.., Some(_))),
+        }
     }
 
     /// Its memory, besides its message.

@@ -1,5 +1,7 @@
 //! Numbers and text in keys and values.
 
+use topicroute_topic::{Limits, SubscriptionFilter, TopicName};
+
 /// A number below this takes one byte. Any other has a byte for its length, and then its bytes from
 /// the highest that is not zero. So keys sort as their numbers do.
 const SMALL: u8 = 248;
@@ -23,6 +25,15 @@ pub(super) fn put_text<'a>(out: &mut Vec<u8>, text: impl Into<Option<&'a str>>) 
     let text = text.into();
     put_optional(out, text.map(|text| text.len() as u64));
     out.extend_from_slice(text.unwrap_or_default().as_bytes());
+}
+
+/// Whatever limits the embedder checked it against.
+pub(super) fn name(text: &str) -> Option<&TopicName> {
+    TopicName::new_within(text, Limits::PROTOCOL).ok()
+}
+
+pub(super) fn filter(text: &str) -> Option<&SubscriptionFilter> {
+    SubscriptionFilter::new_within(text, Limits::PROTOCOL).ok()
 }
 
 /// Each method gives `None` for bytes that no writer writes.
@@ -52,6 +63,13 @@ impl<'a> Reader<'a> {
     pub(super) fn optional_text(&mut self) -> Option<Option<&'a str>> {
         let Some(length) = self.optional()? else { return Some(None) };
         str::from_utf8(self.0.split_off(..length.try_into().ok()?)?).ok().map(Some)
+    }
+
+    pub(super) fn optional_checked<T>(
+        &mut self,
+        check: fn(&'a str) -> Option<T>,
+    ) -> Option<Option<T>> {
+        self.optional_text()?.map_or(Some(None), |text| check(text).map(Some))
     }
 
     pub(super) fn text(&mut self) -> Option<&'a str> {

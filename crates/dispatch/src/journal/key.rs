@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 use topicroute_topic::SubscriptionFilter;
 
-use super::codec::{Reader, put_number};
+use super::codec::{Reader, filter, put_number};
 
 pub(crate) type KeyBytes = SmallVec<[u8; 24]>;
 
@@ -74,7 +74,7 @@ impl<'a> Part<'a> {
             0 => Self::Itself,
             1 => {
                 let text = str::from_utf8(std::mem::take(&mut reader.0)).ok()?;
-                Self::Subscription(SubscriptionFilter::new(text).ok()?)
+                Self::Subscription(filter(text)?)
             }
             2 => Self::Copy(Stage::Held, reader.counter()?),
             3 => Self::Copy(Stage::Waiting, reader.counter()?),

@@ -46,7 +46,7 @@ pub(crate) struct Log<P> {
 struct Mark {
     changes: u64,
     bytes: u64,
-    /// The part of those that is for sessions and subscriptions.
+    /// The part of those that is for sessions, subscriptions and wills.
     state_bytes: u64,
 }
 

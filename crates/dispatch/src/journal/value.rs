@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use topicroute_topic::{SubscriptionFilter, TopicName};
 
 use super::change::{ReplayState, SessionState};
-use super::codec::{Reader, put_number, put_optional, put_text};
+use super::codec::{Reader, filter, name, put_number, put_optional, put_text};
 use crate::types::clock::{Deadline, Nanos, Time};
 use crate::types::entry::Entry;
 use crate::types::envelope::{Envelope, size_of_message};
@@ -104,7 +104,7 @@ pub(crate) fn message<P: Portable>(bytes: &[u8], at: Moment<'_>) -> Option<Envel
     let mut reader = Reader(bytes);
     let ((qos, retain), deadline) = (flags(&mut reader)?, reader.optional()?);
     let deadline = deadline.and_then(|it| at.time.deadline(at.now, at.time_left(it)));
-    let topic = TopicName::new(reader.text()?).ok()?;
+    let topic = name(reader.text()?)?;
     let Message { header, payload } =
         Message::new(topic, P::decode(reader.0)?).qos(qos).retain(retain);
     let size = size_of_message(&header, &payload);
@@ -212,8 +212,7 @@ pub(crate) struct StoredCopy<'a> {
 pub(crate) fn copy(bytes: &[u8]) -> Option<StoredCopy<'_>> {
     let (mut reader, mut ids) = (Reader(bytes), SmallVec::new());
     let (message, (qos, retain)) = (reader.number()?, flags(&mut reader)?);
-    let group = if reader.0.is_empty() { None } else { reader.optional_text()? };
-    let group = group.map(SubscriptionFilter::new).transpose().ok()?;
+    let group = if reader.0.is_empty() { None } else { reader.optional_checked(filter)? };
     while !reader.0.is_empty() {
         ids.push(subscription_id(reader.number()?)?);
     }
@@ -230,8 +229,8 @@ pub(super) fn put_replay(out: &mut Vec<u8>, state: &ReplayState) {
 
 pub(crate) fn replay(bytes: &[u8]) -> Option<ReplayState> {
     let mut reader = Reader(bytes);
-    let (place, filter) = (reader.counter()?, SubscriptionFilter::new(reader.text()?).ok()?);
-    let after = reader.optional_text()?.map(TopicName::new).transpose().ok()?;
+    let (place, filter) = (reader.counter()?, filter(reader.text()?)?);
+    let after = reader.optional_checked(name)?;
     let (after, options) = (after.map(ToOwned::to_owned), options(reader.0)?);
     let state = ReplayState { place, filter: filter.to_owned(), options, after };
     filter.share_name().is_none().then_some(state)

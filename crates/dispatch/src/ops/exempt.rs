@@ -12,8 +12,11 @@ use crate::types::identity::Identity;
 use crate::types::keys::SessionKey;
 use crate::types::policy::SubscribeRequest;
 
-/// The count of changes at which the hook said yes.
-pub(super) struct Approval(u32);
+/// How things stood when the hook was asked, and said yes.
+pub(super) struct Approval {
+    changes: u32,
+    edition: u8,
+}
 
 /// No lock may be held.
 pub(super) fn ask<P>(
@@ -23,7 +26,8 @@ pub(super) fn ask<P>(
 ) -> Option<Approval> {
     let exempts = core.policy.exempt.as_ref()?;
     let changes = core.sessions.record(request.session.slot).exemption.changes;
-    (effects.call(|| exempts(request)) == Some(true)).then_some(Approval(changes))
+    let approval = Approval { changes, edition: core.policy.edition() };
+    (effects.call(|| exempts(request)) == Some(true)).then_some(approval)
 }
 
 /// For a subscription that is about to enter the trie.
@@ -35,17 +39,20 @@ pub(super) fn before_subscribe<P>(
 ) {
     if core.policy.exempt.is_some() {
         let is_first = record.filters.len() == 0 && !record.exemption.is_forfeit;
-        let is_approved = approval.is_some_and(|it| it.0 == record.exemption.changes);
+        let edition =
+            approval.filter(|it| it.changes == record.exemption.changes).map(|it| it.edition);
         record.exemption.changes = record.exemption.changes.wrapping_add(1);
         let mut inbox = core.sessions.inbox(slot).lock();
-        inbox.is_exempt = is_approved && (inbox.is_exempt || is_first);
+        inbox.exempt_under =
+            edition.filter(|&it| is_first || it == inbox.exempt_under).unwrap_or(0);
     }
 }
 
 /// A publish may have matched a subscription that has just been removed, and have yet to ask.
 pub(super) fn after_unsubscribe<P>(core: &Core<P>, slot: u32, record: &mut Record) {
     if core.policy.exempt.is_some() {
-        record.exemption.is_forfeit |= !core.sessions.inbox(slot).lock().is_exempt;
+        record.exemption.is_forfeit |=
+            core.sessions.inbox(slot).lock().exempt_under != core.policy.edition();
     }
 }
 
@@ -57,9 +64,10 @@ pub(super) fn review<P>(
     effects: &mut Effects<'_, P>,
 ) {
     let Some(exempts) = &core.policy.exempt else { return };
-    let set = |is_exempt| {
+    let edition = core.policy.edition();
+    let set = |is_exempt: bool| {
         let mut inbox = core.sessions.inbox(session.slot).lock();
-        inbox.is_exempt = is_exempt && inbox.key() == session;
+        inbox.exempt_under = if is_exempt && inbox.key() == session { edition } else { 0 };
     };
     let mut record = core.sessions.record(session.slot);
     set(false);

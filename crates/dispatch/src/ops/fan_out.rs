@@ -174,7 +174,9 @@ fn push_usual_copies<P, const HAS_HOOK: bool>(
         slots.get(position + AHEAD).inspect(|slot| slot.prefetch_tail());
         let mut inbox = slot.inbox.lock();
         let share = || clones.next().expect("there is one for each route");
-        if (!HAS_HOOK || inbox.is_exempt) && inbox.push_usual(envelope, share, route, effects) {
+        if (!HAS_HOOK || inbox.exempt_under == core.policy.edition())
+            && inbox.push_usual(envelope, share, route, effects)
+        {
             slot.note_tail(&inbox);
         } else {
             unusual.push(route);

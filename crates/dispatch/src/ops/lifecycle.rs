@@ -26,6 +26,8 @@ pub(crate) enum Existing {
     End,
     Resume,
     Refuse,
+    /// The same, but a new session is let in past the budget, which the caller checks as a whole.
+    RefuseInRecovery,
 }
 
 /// A session that has ended, and what is left to do about it with no lock held.
@@ -72,8 +74,10 @@ pub(crate) fn open<P>(
         record.deadline != Nanos::NEVER && record.deadline <= effects.now_in_nanos()
     };
     let is_resumed = match (&older, existing) {
-        (None, _) => count_in(core, &identity, effects).map(|()| false)?,
-        (Some(_), Existing::Refuse) => return Err(OpenError::AlreadyOpen),
+        (None, _) => count_in(core, &identity, existing, effects).map(|()| false)?,
+        (Some(_), Existing::Refuse | Existing::RefuseInRecovery) => {
+            return Err(OpenError::AlreadyOpen);
+        }
         (Some((_, record)), _) if has_expired(record, effects) => {
             effects.tally.sessions_expired.add(1);
             false
@@ -126,10 +130,15 @@ pub(crate) fn open<P>(
 fn count_in<P>(
     core: &Core<P>,
     identity: &Identity,
+    existing: Existing,
     effects: &mut Effects<'_, P>,
 ) -> Result<(), OpenError> {
     core.sessions.count_in()?;
-    if core.budget.try_resize_state(0, Sessions::<P>::cost(identity), effects) {
+    let cost = Sessions::<P>::cost(identity);
+    if existing == Existing::RefuseInRecovery {
+        core.budget.resize_state(0, cost, effects);
+        return Ok(());
+    } else if core.budget.try_resize_state(0, cost, effects) {
         return Ok(());
     }
     core.sessions.count_out();

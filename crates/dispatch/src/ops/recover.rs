@@ -252,11 +252,17 @@ impl<'a, P: Portable> Recovery<'a, P> {
             parts.fill(core, session, record, next_receipt, effects);
         };
         let mut operation = Operation::new(core);
-        let opened =
-            open(core, stored.identity, &options, Existing::Refuse, prepare, &mut operation);
+        let opened = open(
+            core,
+            stored.identity,
+            &options,
+            Existing::RefuseInRecovery,
+            prepare,
+            &mut operation,
+        );
         drop(operation);
         let key = match opened {
-            Ok(session) => session.key,
+            Ok(session) if !core.budget.is_state_far_over() => session.key,
             Err(OpenError::TooManySessions { limit }) => {
                 let limit = format!("the limit of {limit} sessions");
                 return Err(RecoveryError::DoesNotFit { limit });
@@ -265,7 +271,7 @@ impl<'a, P: Portable> Recovery<'a, P> {
                 let key = Key::Session(number, Part::Itself).encode();
                 return Err(damaged(&key, "another session has its client id"));
             }
-            Err(_) => return Err(self.over_budget()),
+            _ => return Err(self.over_budget()),
         };
         self.ledger.add_session(key, number, copies);
         self.changed.extend(has_changed.then_some(key.slot));

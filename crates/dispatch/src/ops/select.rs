@@ -146,7 +146,7 @@ pub(super) fn authorize<P>(
 ) -> Result<(), DropReason> {
     let identity = {
         let inbox = core.sessions.inbox(session.slot).lock();
-        if inbox.key() == session && inbox.is_exempt {
+        if inbox.key() == session && inbox.exempt_under == core.policy.edition() {
             return Ok(());
         }
         (inbox.key() == session).then(|| inbox.identity().clone())

@@ -1,5 +1,8 @@
 //! The embedder's say in what is published, subscribed to and delivered.
 
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::SeqCst;
+
 use bytes::Bytes;
 use topicroute_topic::{SubscriptionFilter, SubscriptionFilterBuf, TopicName};
 
@@ -98,6 +101,8 @@ pub(crate) struct Policy<P> {
     pub(crate) subscribe: Option<Box<SubscribeHook>>,
     pub(crate) delivery: Option<Box<DeliveryHook<P>>>,
     pub(crate) exempt: Option<Box<SubscribeHook>>,
+    /// Goes round with each change of everybody's rights, and is odd. An exemption holds under one value.
+    edition: AtomicU8,
 }
 
 impl<P> Policy<P> {
@@ -108,7 +113,17 @@ impl<P> Policy<P> {
             subscribe: None,
             delivery: None,
             exempt: None,
+            edition: 1.into(),
         }
+    }
+
+    #[inline]
+    pub(crate) fn edition(&self) -> u8 {
+        self.edition.load(SeqCst)
+    }
+
+    pub(crate) fn end_exemptions(&self) {
+        self.edition.fetch_add(2, SeqCst);
     }
 
     #[inline]

@@ -444,3 +444,57 @@ fn records_that_no_journal_left_are_refused_by_name() {
     assert!(matches!(live.router.recover(cut_short), Err(RecoveryError::InUse)));
     assert!(matches!(Router::<Number>::new().recover(cut_short), Err(RecoveryError::Read(_))));
 }
+
+#[test]
+fn names_beyond_the_default_limits_come_back() {
+    let (mut live, deep) = (Durable::new(Router::builder()), ["a"; 200].join("/"));
+    let mut session = live.router.open("a", LASTING).unwrap();
+    let publish = |text: &str| {
+        let message =
+            Message::new(TopicName::new_within(text, Limits::PROTOCOL).unwrap(), Number(1));
+        live.router.publish(message.qos(AtLeastOnce).retain(true)).unwrap();
+    };
+    [&deep, &format!("{deep}/b")].into_iter().for_each(|text| publish(text));
+    for text in [format!("{deep}/#"), format!("$share/g/{deep}/c")] {
+        let filter = SubscriptionFilter::new_within(&text, Limits::PROTOCOL).unwrap();
+        session.subscribe(filter, PLAIN.qos(AtLeastOnce)).unwrap();
+    }
+    next(&mut session);
+    publish(&format!("{deep}/c"));
+    let again = live.restart(Router::builder());
+    assert_eq!(lasting_state(&again.router), lasting_state(&live.router));
+}
+
+#[test]
+fn a_router_that_is_full_of_subscriptions_comes_back() {
+    for mib in [2, 3, 5, 8] {
+        let budget = || Router::builder().memory_budget(mib << 20);
+        let mut live = Durable::new(budget());
+        let sessions = ["a", "b"].map(|id| live.router.open(id, LASTING).unwrap());
+        for number in 0.. {
+            if number % 100 == 0 {
+                live.commit();
+            }
+            let text = format!("site/{number}/+/a-level-that-is-long-{number}");
+            if sessions[0].subscribe(filter(&text), PLAIN).is_err() {
+                break;
+            }
+        }
+        let subscriptions = live.router.stats().subscriptions;
+        assert!(subscriptions > 1000);
+        assert_eq!(live.restart(budget()).router.stats().subscriptions, subscriptions);
+        let smaller = Durable::recover(Router::builder().memory_budget(mib << 19), &live.disk);
+        assert!(matches!(smaller, Err(RecoveryError::DoesNotFit { .. })));
+    }
+}
+
+#[test]
+fn wills_that_wait_for_the_writer_keep_more_clients_out() {
+    let mut live = Durable::new(Router::builder().memory_budget(16 << 20));
+    let connect = |router: &Router<Number>| {
+        router.open("a", HOLDING).map(|_| router.put_record(b"will", &[0; 100_000])).is_ok()
+    };
+    assert_eq!((0..100).take_while(|_| connect(&live.router)).count(), 11);
+    live.commit();
+    assert!(connect(&live.router));
+}

@@ -244,6 +244,9 @@ fn the_delivery_hook_is_spared_only_while_every_subscription_is_exempt() {
         router.reauthorize("c");
         assert_eq!(asked_and_got(&mut session), outcome);
     }
+    let unfinished = router.reauthorize_all();
+    assert_eq!(asked_and_got(&mut session), (2, 2));
+    assert_eq!((unfinished.count(), asked_and_got(&mut session)), (1, (0, 2)));
     for text in ["#", "other"] {
         session.subscribe(filter(text), PLAIN).unwrap();
         assert_eq!(asked_and_got(&mut session), (2, 2));
