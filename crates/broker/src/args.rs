@@ -32,7 +32,7 @@ pub(crate) struct Args {
     /// Where to accept them over WebSocket and TLS too
     #[arg(long, value_name = "ADDR", requires = "tls_cert")]
     pub(crate) wss_listen: Option<SocketAddr>,
-    /// Let web pages from here connect, such as https://app.example, or * for all. Repeatable
+    /// Let web pages from here connect, such as `https://app.example`, or * for all. Repeatable
     #[arg(long, value_name = "ORIGIN", requires = "ws")]
     pub(crate) ws_origin: Vec<AllowedOrigin>,
     /// Keep lasting sessions, retained messages and wills in this folder, and acknowledge only what
