@@ -76,6 +76,14 @@ ROUTER = {
         Panel("Replays and expiry", "Copies made for new subscriptions, and messages that ran out.", "cps",
               {"replays": rate("retained_replays_total"), "expired": rate("retained_expired_total")}),
     ],
+    "Store": [
+        Panel("Failed journals", "Above zero, nothing is acknowledged until the disk is mended and the process restarted.", "short",
+              {"failed": total("journal_failed")}),
+        Panel("Commits", "Each is one sync. Few of them beside a large backlog mean a slow disk.", "cps",
+              {"commits": rate("journal_commits_total")}),
+        Panel("Waiting for the disk", "Publishers are slowed from a 64th of the memory budget.", "bytes",
+              {"backlog": total("journal_backlog_bytes")}),
+    ],
     "Trie and cache": [
         Panel("Trie size", "It should follow subscriptions, and never traffic.", "short",
               {"nodes": total("trie_nodes"), "long levels": total("trie_interned_levels")}),
@@ -139,6 +147,8 @@ BROKER = {
               {"{{reason}}": rate("broker_disconnects_total", by="reason")}),
         Panel("Never routed", "Messages that were parked when their connection closed, and wills that were refused.", "cps",
               {"{{reason}}": rate("broker_dropped_total", by="reason")}),
+        Panel("Reloads", "Of passwords, rules and certificates. One that failed left the old file in force.", "cps",
+              {"{{result}}": rate("broker_reloads_total", by="result")}),
     ],
     "Cluster": [
         Panel("Link and bucket", "The share of nodes that forward through NATS, and that follow the bucket of retained messages.",

@@ -267,9 +267,9 @@ fn dismantle<P>(
     let key = core.sessions.inbox(slot).lock().key();
     for (filter, _) in filters.iter() {
         core.subscriptions.remove(key, filter, &core.budget, effects);
-        if is_lasting {
-            effects.note(Change::Subscription(key, filter.to_owned(), None));
-        }
+    }
+    for (filter, _) in filters.iter().take_while(|_| is_lasting) {
+        effects.note(Change::Subscription(key, filter.to_owned(), None));
     }
     let mut inbox = core.sessions.inbox(slot).lock();
     let (identity, missed) = (inbox.identity().clone(), inbox.take_unreported());

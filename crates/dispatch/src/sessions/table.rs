@@ -121,10 +121,12 @@ impl<P> Sessions<P> {
     }
 
     /// The stripe that `client_id` belongs in.
+    #[cfg_attr(topicroute_loom, expect(clippy::modulo_one, reason = "a model has one stripe"))]
     pub(crate) fn names(&self, client_id: &str) -> MutexGuard<'_, Names> {
         self.stripe(self.keys.hash_one(client_id) as usize % STRIPES)
     }
 
+    #[cfg_attr(topicroute_loom, expect(clippy::modulo_one, reason = "a model has one stripe"))]
     fn stripe(&self, number: usize) -> MutexGuard<'_, Names> {
         let make = || (0..BLOCK).map(|_| Mutex::default()).collect();
         self.names[number / BLOCK].get_or_init(make)[number % BLOCK].lock()

@@ -447,7 +447,8 @@ fn records_that_no_journal_left_are_refused_by_name() {
 
 #[test]
 fn names_beyond_the_default_limits_come_back() {
-    let (mut live, deep) = (Durable::new(Router::builder()), ["a"; 200].join("/"));
+    let (clock, deep) = (TestClock::new(), ["a"; 200].join("/"));
+    let mut live = Durable::new(clock.builder());
     let mut session = live.router.open("a", LASTING).unwrap();
     let publish = |text: &str| {
         let message =
@@ -461,7 +462,7 @@ fn names_beyond_the_default_limits_come_back() {
     }
     next(&mut session);
     publish(&format!("{deep}/c"));
-    let again = live.restart(Router::builder());
+    let again = live.restart(clock.builder());
     assert_eq!(lasting_state(&again.router), lasting_state(&live.router));
 }
 
