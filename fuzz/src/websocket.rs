@@ -12,23 +12,26 @@ use topicroute_wire::websocket::WebSocket;
 /// Takes the first byte as the size of each read, and the rest as what a client sends.
 pub fn check(input: &[u8]) {
     let [size, frames @ ..] = input else { return };
-    let (data, is_clean) = ours(frames, frames.len() + 1);
-    assert_eq!(ours(frames, usize::from(*size) + 1), (data.clone(), is_clean));
-    // The library hands over only whole messages, so ours may have the start of one more.
+    let (data, fault) = ours(frames, frames.len() + 1);
+    assert_eq!(ours(frames, usize::from(*size) + 1), (data.clone(), fault.clone()));
+    // The library hands over only whole messages. So ours may have the start of one more, or have
+    // refused a text message that never ends.
     let (messages, verdict) = theirs(frames);
-    assert!(data.starts_with(&messages) || !is_clean && verdict != Some(true));
-    assert!(verdict != Some(true) || is_clean);
+    assert!(data.starts_with(&messages) || fault.is_some() && verdict != Some(true));
+    assert!(verdict != Some(true) || fault.is_none_or(|fault| fault.ends_with("is text")));
 }
 
-/// The data, and whether the frames kept the rules.
-fn ours(frames: &[u8], read_size: usize) -> (Vec<u8>, bool) {
+/// The data, and the rule that the frames broke.
+fn ours(frames: &[u8], read_size: usize) -> (Vec<u8>, Option<String>) {
     let mut socket = WebSocket::new(tokio::io::join(frames, tokio::io::sink()), false);
     let (mut data, mut room) = (Vec::new(), vec![0; read_size]);
     loop {
         let (context, mut into) =
             (&mut Context::from_waker(Waker::noop()), ReadBuf::new(&mut room));
         match Pin::new(&mut socket).poll_read(context, &mut into) {
-            Poll::Ready(outcome) if into.filled().is_empty() => return (data, outcome.is_ok()),
+            Poll::Ready(outcome) if into.filled().is_empty() => {
+                return (data, outcome.err().map(|it| it.to_string()));
+            }
             _ => data.extend(into.filled()),
         }
     }
@@ -83,7 +86,7 @@ fn seeded_frames_are_read_whole_and_a_damaged_one_as_the_library_reads_it() {
             bytes.extend(payload.iter().zip(mask.iter().cycle()).map(|(byte, key)| byte ^ key));
             sent.extend(payload.into_iter().filter(|_| first & 8 == 0));
         }
-        assert_eq!(ours(&bytes[1..], 7), (sent, true));
+        assert_eq!(ours(&bytes[1..], 7), (sent, None));
         check(&bytes);
         let at = random.usize(..bytes.len().min(200));
         bytes[at] ^= 1 << random.u8(..8);
@@ -103,10 +106,8 @@ fn a_frame_that_breaks_the_rules_ends_the_stream_after_what_came_before() {
         b"\x09\x80\0\0\0\0",                  // a split ping
         b"\x89\xfe\0\x7e\0\0\0\0",            // a long one
     ] {
-        assert_eq!(
-            ours(&[b"\x82\x81\0\0\0\0!", bad].concat(), 99),
-            (b"!".to_vec(), false),
-            "{bad:?}"
-        );
+        let (data, fault) = ours(&[b"\x82\x81\0\0\0\0!", bad].concat(), 99);
+        assert!(data == b"!" && fault.is_some(), "{bad:?}");
     }
+    check(b"\xff\x01\x80\0\0\0\0\x88\x80\0\0\0\0");
 }
