@@ -23,7 +23,9 @@ pub(crate) struct Folder {
 impl Folder {
     /// Makes it if need be.
     pub(crate) fn lock(path: &Path) -> Result<Self, Fault> {
-        create_private(path)?;
+        create_private(path).map_err(|cause| {
+            Fault(StoreErrorKind::Disk, format!("it cannot be made a folder: {cause}"))
+        })?;
         let has_database = !generations(path)?.is_empty();
         let mut options = File::options();
         #[cfg(unix)]

@@ -14,7 +14,7 @@ use crate::types::policy::SubscribeRequest;
 
 /// How things stood when the hook was asked, and said yes.
 pub(super) struct Approval {
-    changes: u32,
+    changes: u16,
     edition: u8,
 }
 
@@ -25,7 +25,7 @@ pub(super) fn ask<P>(
     effects: &mut Effects<'_, P>,
 ) -> Option<Approval> {
     let exempts = core.policy.exempt.as_ref()?;
-    let changes = core.sessions.record(request.session.slot).exemption.changes;
+    let changes = core.sessions.record(request.session.slot).changes;
     let approval = Approval { changes, edition: core.policy.edition() };
     (effects.call(|| exempts(request)) == Some(true)).then_some(approval)
 }
@@ -38,10 +38,9 @@ pub(super) fn before_subscribe<P>(
     approval: Option<Approval>,
 ) {
     if core.policy.exempt.is_some() {
-        let is_first = record.filters.len() == 0 && !record.exemption.is_forfeit;
-        let edition =
-            approval.filter(|it| it.changes == record.exemption.changes).map(|it| it.edition);
-        record.exemption.changes = record.exemption.changes.wrapping_add(1);
+        let is_first = record.filters.len() == 0 && !record.forfeits_exemption;
+        let edition = approval.filter(|it| it.changes == record.changes).map(|it| it.edition);
+        record.changes = record.changes.wrapping_add(1);
         let mut inbox = core.sessions.inbox(slot).lock();
         inbox.exempt_under =
             edition.filter(|&it| is_first || it == inbox.exempt_under).unwrap_or(0);
@@ -51,7 +50,7 @@ pub(super) fn before_subscribe<P>(
 /// A publish may have matched a subscription that has just been removed, and have yet to ask.
 pub(super) fn after_unsubscribe<P>(core: &Core<P>, slot: u32, record: &mut Record) {
     if core.policy.exempt.is_some() {
-        record.exemption.is_forfeit |=
+        record.forfeits_exemption |=
             core.sessions.inbox(slot).lock().exempt_under != core.policy.edition();
     }
 }
@@ -71,10 +70,9 @@ pub(super) fn review<P>(
     };
     let mut record = core.sessions.record(session.slot);
     set(false);
-    record.exemption.changes = record.exemption.changes.wrapping_add(1);
+    record.changes = record.changes.wrapping_add(1);
     let owned = |(filter, options): (&SubscriptionFilter, _)| (filter.to_owned(), options);
-    let (changes, filters) =
-        (record.exemption.changes, Vec::from_iter(record.filters.iter().map(owned)));
+    let (changes, filters) = (record.changes, Vec::from_iter(record.filters.iter().map(owned)));
     drop(record);
 
     let (client_id, principal) = identity.parts();
@@ -83,7 +81,7 @@ pub(super) fn review<P>(
         effects.call(|| exempts(&request)) == Some(true)
     });
     let record = core.sessions.record(session.slot);
-    if is_approved && record.exemption.changes == changes && !record.exemption.is_forfeit {
+    if is_approved && record.changes == changes && !record.forfeits_exemption {
         set(true);
     }
 }

@@ -24,16 +24,10 @@ pub(crate) struct Record {
     pub(crate) needs_reauthorizing: bool,
     /// Whether it is in the journal.
     pub(crate) is_lasting: bool,
-    pub(crate) exemption: Exemption,
-}
-
-/// What decides whether its inbox may be exempt from the delivery hook.
-#[derive(Default)]
-pub(crate) struct Exemption {
-    /// Of its subscriptions and its rights.
-    pub(crate) changes: u32,
-    /// Whether it has lost a subscription that may not have been exempt.
-    pub(crate) is_forfeit: bool,
+    /// Counts the changes of its subscriptions and rights, on which an exemption from the delivery hook rests.
+    pub(crate) changes: u16,
+    /// Whether it has lost a subscription that may not have been exempt, and so never will be.
+    pub(crate) forfeits_exemption: bool,
 }
 
 impl Record {
@@ -69,7 +63,8 @@ impl Default for Record {
             finishes_replays,
             needs_reauthorizing,
             is_lasting: false,
-            exemption: Exemption::default(),
+            changes: 0,
+            forfeits_exemption: false,
         }
     }
 }
