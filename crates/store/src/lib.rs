@@ -24,7 +24,7 @@
 //! [The guide](topicroute#surviving-a-crash) goes on from there.
 //!
 //! One thread writes all that has changed since its last sync, and syncs once for it. The database
-//! is [fjall](https://docs.rs/fjall), whose buffers take up to 50 MiB beside the memory budget.
+//! is [fjall](https://docs.rs/fjall), which has up to five 8 MiB buffers beside the memory budget.
 
 #![forbid(unsafe_code)]
 
