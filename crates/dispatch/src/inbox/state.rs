@@ -33,6 +33,12 @@ pub(crate) enum AttachState {
     Vacant,
 }
 
+impl AttachState {
+    pub(crate) fn has_session(self) -> bool {
+        !matches!(self, Self::Vacant | Self::Revoked)
+    }
+}
+
 /// Whether the inbox is on the list of active ones.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Listing {

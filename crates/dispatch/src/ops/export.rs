@@ -6,7 +6,7 @@ use std::time::Instant;
 use ahash::AHashMap;
 
 use super::core::Core;
-use crate::inbox::{AttachState, Contents};
+use crate::inbox::Contents;
 use crate::retained::Stored;
 use crate::types::clock::Nanos;
 use crate::types::cursor::Cursor;
@@ -41,7 +41,7 @@ pub(crate) fn export_slot<P: Clone>(
 ) -> Option<SavedSession<P>> {
     let record = core.sessions.record(slot);
     let inbox = core.sessions.inbox(slot).lock();
-    if matches!(inbox.state(), AttachState::Vacant | AttachState::Revoked) {
+    if !inbox.state().has_session() {
         return None;
     }
     let (client_id, principal) = inbox.identity().parts();

@@ -67,9 +67,9 @@ pub(crate) fn open<P>(
     } else if !core.journal.has_room_for_state() {
         return Err(OpenError::OverBudget { copies: 0 });
     }
-    let is_own =
-        names.get_key_value(client_id).is_some_and(|(it, _)| it.0.principal() == principal);
-    let mut older = names.get(client_id).map(|&slot| (slot, core.sessions.record(slot)));
+    let known = names.get_key_value(client_id);
+    let is_own = known.is_some_and(|(it, _)| it.0.principal() == principal);
+    let mut older = known.map(|(_, &slot)| (slot, core.sessions.record(slot)));
     let has_expired = |record: &Record, effects: &mut Effects<'_, P>| {
         record.deadline != Nanos::NEVER && record.deadline <= effects.now_in_nanos()
     };
@@ -244,10 +244,7 @@ fn set_state<P>(
         (true, false) => _ = core.sessions.detached.fetch_sub(1, Relaxed),
         _ => {}
     }
-    if inbox.is_lasting()
-        && matches!(state, AttachState::Vacant | AttachState::Revoked)
-        && before != AttachState::Revoked
-    {
+    if inbox.is_lasting() && !state.has_session() && before != AttachState::Revoked {
         effects.note(Change::Ended(inbox.key()));
     }
     inbox.set_state(state, effects);

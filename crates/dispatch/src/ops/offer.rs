@@ -157,17 +157,9 @@ pub(super) fn answer<P>(
         }
         Question::Verdicts(source, members) => {
             for Member { route, identity } in &members {
-                let (client_id, principal) = identity.parts();
-                let (session, group) = (route.session(), source.group());
-                let request = DeliveryRequest {
-                    client_id,
-                    principal,
-                    session,
-                    topic,
-                    payload,
-                    group,
-                    is_replay: false,
-                };
+                let session = route.session();
+                let request =
+                    DeliveryRequest::new(identity, session, (topic, payload), source.group());
                 if core.allows_delivery(&request, effects) {
                     answers.allowed.insert(session);
                     break;

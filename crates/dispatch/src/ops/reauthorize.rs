@@ -9,7 +9,7 @@ use super::hand_back::pass_on_one;
 use super::lasting::note_subscription;
 use super::{exempt, replay};
 use crate::effects::buffer::Effects;
-use crate::inbox::{AttachState, Contents, Inbox};
+use crate::inbox::{Contents, Inbox};
 use crate::types::entry::Entry;
 use crate::types::identity::Identity;
 use crate::types::keys::SessionKey;
@@ -27,7 +27,7 @@ pub(crate) fn reauthorize<P>(
     effects: &mut Effects<'_, P>,
 ) -> Option<Revoked> {
     let inbox = core.sessions.inbox(slot).lock();
-    let session = is_occupied(&inbox).then(|| (inbox.key(), inbox.identity().clone()));
+    let session = inbox.state().has_session().then(|| (inbox.key(), inbox.identity().clone()));
     drop(inbox);
     let (key, identity) = session?;
     let mut revoked = Revoked { identity, subscriptions: Vec::new(), copies: 0 };
@@ -40,10 +40,6 @@ pub(crate) fn reauthorize<P>(
     Some(revoked)
 }
 
-fn is_occupied<P>(inbox: &Inbox<P>) -> bool {
-    !matches!(inbox.state(), AttachState::Vacant | AttachState::Revoked)
-}
-
 /// Runs `act` on the session's inbox, unless the session has ended.
 fn with_inbox<P, T>(
     core: &Core<P>,
@@ -51,7 +47,7 @@ fn with_inbox<P, T>(
     act: impl FnOnce(&mut Inbox<P>) -> T,
 ) -> Option<T> {
     let mut inbox = core.sessions.inbox(key.slot).lock();
-    (inbox.key() == key && is_occupied(&inbox)).then(|| act(&mut inbox))
+    (inbox.key() == key && inbox.state().has_session()).then(|| act(&mut inbox))
 }
 
 /// Asks about each subscription, and about each replay that has outlived its own.
@@ -107,18 +103,10 @@ fn remove_copies<P>(
 ) -> Option<usize> {
     let Contents { held, waiting, next_receipt, .. } =
         with_inbox(core, session, |it| it.contents())?;
-    let (filters, (client_id, principal)) = (Filters::new(verdicts), identity.parts());
+    let filters = Filters::new(verdicts);
     let mut is_refused = |entry: &Entry<P>| {
-        let ((topic, payload), group) = (entry.envelope.contents(), entry.group());
-        let request = DeliveryRequest {
-            client_id,
-            principal,
-            session,
-            topic,
-            payload,
-            group,
-            is_replay: false,
-        };
+        let group = entry.group();
+        let request = DeliveryRequest::new(identity, session, entry.envelope.contents(), group);
         filters.refuse(entry, group) || !core.allows_delivery(&request, effects)
     };
     let [receipts, places] = [&held, &waiting]

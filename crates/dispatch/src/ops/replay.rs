@@ -64,7 +64,7 @@ pub(super) fn read<P>(
     effects: &mut Effects<'_, P>,
 ) -> Page<P> {
     let Replay { filter, route, cursor, newest, arrived_live } = &mut step.replay;
-    let (mut copies, (client_id, principal)) = (Vec::new(), identity.parts());
+    let (mut copies, client_id) = (Vec::new(), identity.client_id());
     core.retained.index.read_page(cursor, step.limit, |Stored { envelope, sender }| {
         let is_live =
             envelope.version > *newest || arrived_live.binary_search(&envelope.version).is_ok();
@@ -84,16 +84,8 @@ pub(super) fn read<P>(
     copies.retain(|copy| !copy.envelope.has_expired(|| effects.now()));
     let (found, session) = (copies.len(), route.session());
     copies.retain(|Entry { envelope, .. }| {
-        let (topic, payload) = (envelope.topic(), envelope.payload());
-        let request = DeliveryRequest {
-            client_id,
-            principal,
-            session,
-            topic,
-            payload,
-            group: None,
-            is_replay: true,
-        };
+        let live = DeliveryRequest::new(identity, session, envelope.contents(), None);
+        let request = DeliveryRequest { is_replay: true, ..live };
         core.allows_delivery(&request, effects)
     });
     Page { denied: found - copies.len(), copies }

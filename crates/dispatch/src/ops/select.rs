@@ -151,15 +151,7 @@ pub(super) fn authorize<P>(
         }
         (inbox.key() == session).then(|| inbox.identity().clone())
     };
-    let (client_id, principal) = identity.as_ref().ok_or(DropReason::SessionEnded)?.parts();
-    let request = DeliveryRequest {
-        client_id,
-        principal,
-        session,
-        topic,
-        payload,
-        group: None,
-        is_replay: false,
-    };
+    let identity = identity.ok_or(DropReason::SessionEnded)?;
+    let request = DeliveryRequest::new(&identity, session, (topic, payload), None);
     if core.allows_delivery(&request, effects) { Ok(()) } else { Err(DropReason::NotAuthorized) }
 }

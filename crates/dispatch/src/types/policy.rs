@@ -79,6 +79,20 @@ pub struct DeliveryRequest<'a, P = Bytes> {
     pub is_replay: bool,
 }
 
+impl<'a, P> DeliveryRequest<'a, P> {
+    /// For a copy that is no replay.
+    #[inline]
+    pub(crate) fn new(
+        identity: &'a Identity,
+        session: SessionKey,
+        (topic, payload): (&'a TopicName, &'a P),
+        group: Option<&'a SubscriptionFilter>,
+    ) -> Self {
+        let (client_id, principal) = identity.parts();
+        Self { client_id, principal, session, topic, payload, group, is_replay: false }
+    }
+}
+
 /// What [`Router::reauthorize`](crate::Router::reauthorize) took from one session.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
