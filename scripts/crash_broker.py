@@ -163,7 +163,7 @@ def fail_disk(broker: Broker, dice: random.Random) -> None:
         run(peers, dice.uniform(0.1, 0.3))
         broker.disk.fault(fault).touch()
         expect(f"{fault}: whoever waits is closed", run(peers, PATIENCE, lambda: not any(it.socket for it in load.senders)), True)
-        expect(f"{fault}: the metric and the log say so", run([], PATIENCE, lambda: broker.has_failed() and "error: the store" in broker.log.read_text()), True)
+        expect(f"{fault}: the metric and the log say so", run([], PATIENCE, lambda: broker.has_failed() and "ERROR the store" in broker.log.read_text()), True)
         expect(f"{fault}: the log has the cause", cause in broker.log.read_text() or "in the background" in broker.log.read_text(), True)
         expect(f"{fault}: nobody is let in", Client(broker.port, "late").is_accepted, False)
         load.crash(peers)

@@ -8,6 +8,7 @@
 mod check;
 mod delivery;
 mod idle;
+mod inspection;
 mod metrics_cost;
 mod route_only;
 mod scaling;
@@ -28,7 +29,7 @@ struct Args {
     #[arg(
         long,
         value_delimiter = ',',
-        default_value = "idle,route,deliver,latency,workers,metrics,scaling"
+        default_value = "idle,route,deliver,latency,workers,metrics,inspection,scaling"
     )]
     only: Vec<Part>,
 }
@@ -41,6 +42,7 @@ enum Part {
     Latency,
     Workers,
     Metrics,
+    Inspection,
     Scaling,
 }
 
@@ -72,6 +74,7 @@ fn main() -> Result<()> {
             Part::Latency => delivery::latency(&inputs, &mut results)?,
             Part::Workers => workers::measure(&inputs, &mut results),
             Part::Metrics => metrics_cost::measure(&inputs, &mut results)?,
+            Part::Inspection => inspection::measure(&inputs, &mut results)?,
             Part::Scaling => scaling::measure(&inputs, &mut results),
         }
     }

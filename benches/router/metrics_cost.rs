@@ -6,7 +6,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use metrics_exporter_prometheus::{Matcher, PrometheusBuilder};
+use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusRecorder};
 use topicroute::HISTOGRAM_BUCKETS;
 use topicroute::{Message, Publisher, Router, Session};
 use topicroute_benches::Inputs;
@@ -31,12 +31,16 @@ struct Side {
     spent: Duration,
 }
 
-pub(crate) fn measure(inputs: &Inputs, results: &mut Results) -> Result<()> {
+pub(crate) fn recorder() -> Result<PrometheusRecorder> {
     let mut builder = PrometheusBuilder::new();
     for &(name, buckets) in HISTOGRAM_BUCKETS {
         builder = builder.set_buckets_for_metric(Matcher::Full(name.to_owned()), buckets)?;
     }
-    let recorder = builder.build_recorder();
+    Ok(builder.build_recorder())
+}
+
+pub(crate) fn measure(inputs: &Inputs, results: &mut Results) -> Result<()> {
+    let recorder = recorder()?;
     let _installed = metrics::set_default_local_recorder(&recorder);
     for shape in Shape::all() {
         eprintln!("Metrics, {}", shape.name);

@@ -8,6 +8,7 @@ use clap::builder::RangedU64ValueParser;
 use clap::{ArgGroup, Parser, ValueEnum, value_parser};
 use topicroute::TopicFilterBuf;
 use topicroute_wire::LARGEST_PACKET;
+use url::Host;
 
 use crate::allowed_origin::AllowedOrigin;
 use crate::expiry::SessionExpiry;
@@ -77,13 +78,38 @@ pub(crate) struct Args {
     /// Accept control characters and non-characters in topics, which some clients cannot receive
     #[arg(long)]
     pub(crate) allow_control_characters: bool,
-    /// Say on standard error why each connection closes
+    /// Log the end of every connection, and not only of those that the broker closes
     #[arg(long, short)]
     pub(crate) verbose: bool,
+    /// How to write the log, which goes to standard error
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    pub(crate) log_format: LogFormat,
+    #[command(flatten)]
+    pub(crate) admin: AdminArgs,
     #[command(flatten)]
     pub(crate) access: AccessArgs,
     #[command(flatten)]
     pub(crate) nats: NatsArgs,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Admin API")]
+pub(crate) struct AdminArgs {
+    /// Where to serve the admin API, and the routes for health and readiness
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) admin_addr: Option<SocketAddr>,
+    /// Insist on the bearer token in this file. An address beyond loopback needs one
+    #[arg(long, value_name = "FILE", requires = "admin_addr")]
+    pub(crate) admin_token_file: Option<PathBuf>,
+    /// Answer to this name too, besides localhost and the address itself. Repeatable
+    #[arg(long, value_name = "NAME", requires = "admin_addr", value_parser = Host::parse)]
+    pub(crate) admin_host: Vec<Host>,
 }
 
 #[derive(clap::Args)]

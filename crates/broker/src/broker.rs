@@ -4,8 +4,9 @@ use std::cell::{RefCell, RefMut};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use thread_local::ThreadLocal;
 use topicroute::{Clock, Message, PublishError, Publisher, Router, SessionOptions};
 use topicroute_cli::text::counted;
@@ -17,7 +18,7 @@ use crate::args::{Args, SlowSubscribers};
 use crate::buffers::Buffers;
 use crate::clients::Clients;
 use crate::content::Content;
-use crate::log::Log;
+use crate::log::{About, Event, Log};
 use crate::metrics::{self, Dropped};
 use crate::policy;
 use crate::records::Owner;
@@ -27,6 +28,9 @@ use crate::workers::Workers;
 
 /// Each group is a NATS subscription, which cannot be widened.
 const GROUPS_IN_A_CLUSTER: usize = 100_000;
+
+/// Timers that have not run for this long have stopped.
+const LONGEST_TICK: Duration = Duration::from_secs(30);
 
 pub(crate) struct Broker {
     pub(crate) args: Args,
@@ -50,6 +54,8 @@ pub(crate) struct Broker {
     /// Open connections whose CONNECT has been accepted.
     pub(crate) connected: AtomicUsize,
     pub(crate) started: Instant,
+    last_tick: Mutex<Instant>,
+    pub(crate) is_stopping: AtomicBool,
     publishers: ThreadLocal<RefCell<Publisher<Content>>>,
     forwarders: ThreadLocal<RefCell<ClusterPublisher<Content>>>,
 }
@@ -58,10 +64,16 @@ impl Broker {
     pub(crate) fn new(args: Args, access: Access, clock: impl Clock, log: Arc<Log>) -> Self {
         let (started, clients) = (clock.now(), Arc::new(Clients::new()));
         let (expiring, warnings) = (Arc::downgrade(&clients), Arc::clone(&log));
+        let addresses = Arc::downgrade(&clients);
         let mut router = Router::builder()
             .max_sessions(args.max_sessions)
             .clock(clock)
-            .on_missed(move |who, copies| warnings.missed(who.client_id(), copies))
+            .on_missed(move |who, copies| {
+                let client_id = who.client_id();
+                let address = addresses.upgrade().and_then(|clients| clients.address(client_id));
+                let about = About { client_id: Some(client_id), address, ..About::default() };
+                warnings.event(Event::Missed, about, copies);
+            })
             .on_session_expired(move |who, key| {
                 expiring.upgrade().inspect(|clients| clients.forget(who.client_id(), key));
             });
@@ -89,6 +101,8 @@ impl Broker {
             accepted: AtomicUsize::new(0),
             connected: AtomicUsize::new(0),
             started,
+            last_tick: Mutex::new(started),
+            is_stopping: false.into(),
             publishers: ThreadLocal::new(),
             forwarders: ThreadLocal::new(),
         }
@@ -125,14 +139,39 @@ impl Broker {
 
     /// To be called several times a second.
     pub(crate) fn tick(&self, now: Instant) {
+        *self.last_tick.lock() = now;
         self.router.maintain();
         self.wills.tick();
         self.log.tick(now);
         if let Some(failure) = self.store.as_ref().and_then(Store::failure)
             && !self.has_store_failed.swap(true, Relaxed)
         {
-            self.log.line(format_args!("error: {failure}. Nothing is acknowledged until the disk is mended and the broker restarted"));
+            self.log.error(format_args!("{failure}. Nothing is acknowledged until the disk is mended and the broker restarted"));
         }
+    }
+
+    /// What only a restart can mend.
+    pub(crate) fn why_unhealthy(&self, now: Instant) -> Option<&'static str> {
+        let is_stuck = now.saturating_duration_since(*self.last_tick.lock()) > LONGEST_TICK;
+        let has_failed = self.store.as_ref().is_some_and(|store| store.failure().is_some());
+        has_failed
+            .then_some("the store has failed")
+            .or(is_stuck.then_some("the timers have stopped"))
+    }
+
+    /// Why new clients would do better elsewhere.
+    pub(crate) fn why_unready(&self, now: Instant) -> Option<&'static str> {
+        let is_cut_off = self.cluster.as_ref().is_some_and(|cluster| !cluster.stats().is_link_up);
+        let stopping = self.is_stopping.load(Relaxed).then_some("the broker is stopping");
+        stopping.or(self.why_unhealthy(now)).or(is_cut_off.then_some("the link to NATS is down"))
+    }
+
+    /// Ends a session with all that is kept for it, and says whether there was one.
+    pub(crate) fn end_session(&self, client_id: &str) -> bool {
+        self.router.together(|| {
+            let key = self.router.session_key(client_id).filter(|_| self.router.end(client_id));
+            key.inspect(|&key| self.clients.forget(client_id, key)).is_some()
+        })
     }
 
     /// Reads the passwords, rules and certificates again, and applies them to every session.
@@ -142,18 +181,16 @@ impl Broker {
         self.clients.wake_all();
         let copies: usize = sessions.map(|revoked| revoked.copies).sum();
         if copies > 0 {
-            self.log.line(format_args!(
-                "note: the new rules took back {}",
+            self.log.info(format_args!(
+                "the new rules took back {}",
                 counted(copies, "queued message")
             ));
         }
         for (what, outcome) in outcomes {
             metrics::count_reload(outcome.is_ok());
             match outcome {
-                Ok(()) => self.log.line(format_args!("note: reloaded the {what}")),
-                Err(cause) => {
-                    self.log.line(format_args!("warning: kept the old {what}: {cause:#}"))
-                }
+                Ok(()) => self.log.info(format_args!("reloaded the {what}")),
+                Err(cause) => self.log.warn(format_args!("kept the old {what}: {cause:#}")),
             }
         }
     }

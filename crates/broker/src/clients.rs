@@ -4,6 +4,7 @@
 //! has arrived on its socket, and closes. So two connections never work on one session at once.
 
 use std::collections::VecDeque;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -52,9 +53,11 @@ impl Unfinished {
 }
 
 /// A connection's place in a queue.
-#[derive(Default)]
 struct Ticket {
+    address: SocketAddr,
     is_first: AtomicBool,
+    /// Whether the connection before it was closed for its sake.
+    has_displaced: AtomicBool,
     /// The number of a connection that waits behind it, or 0.
     successor: AtomicUsize,
     waker: AtomicWaker,
@@ -74,8 +77,15 @@ impl Clients {
     }
 
     /// Joins the queue for `client_id`. Connections are numbered from 1.
-    pub(crate) fn claim(self: &Arc<Self>, client_id: &str, connection: usize) -> Claim {
-        let (ticket, mut shard) = (Arc::<Ticket>::default(), self.shard(client_id));
+    pub(crate) fn claim(
+        self: &Arc<Self>,
+        client_id: &str,
+        connection: usize,
+        address: SocketAddr,
+    ) -> Claim {
+        let (is_first, has_displaced, successor, waker) = Default::default();
+        let ticket = Arc::new(Ticket { address, is_first, has_displaced, successor, waker });
+        let mut shard = self.shard(client_id);
         let known = shard.get_key_value(client_id).map(|(known, _)| Arc::clone(known));
         let client_id = known.unwrap_or_else(|| client_id.into());
         let queue = &mut shard.entry(Arc::clone(&client_id)).or_default().queue;
@@ -90,7 +100,12 @@ impl Clients {
         Claim { clients: Arc::clone(self), client_id, ticket, is_takeover }
     }
 
-    /// Drops what is kept for a session that has expired.
+    /// Where the connection that has this id comes from.
+    pub(crate) fn address(&self, client_id: &str) -> Option<SocketAddr> {
+        Some(self.shard(client_id).get(client_id)?.queue.front()?.address)
+    }
+
+    /// Drops what is kept for a session that has expired or been ended.
     pub(crate) fn forget(&self, client_id: &str, session: SessionKey) {
         let mut shard = self.shard(client_id);
         let Some(entry) = shard.get_mut(client_id) else { return };
@@ -155,6 +170,18 @@ impl Claim {
     /// The number of a connection that waits for this one to close.
     pub(crate) fn successor(&self) -> Option<usize> {
         Some(self.ticket.successor.load(Acquire)).filter(|&number| number > 0)
+    }
+
+    /// Tells the next connection that this one is closed for its sake, and gives that one's address.
+    pub(crate) fn yield_to_successor(&self) -> Option<SocketAddr> {
+        let next = self.with_entry(|entry| entry.queue.get(1).cloned())?;
+        next.has_displaced.store(true, Release);
+        Some(next.address)
+    }
+
+    /// Unlike [`is_takeover`](Self::is_takeover), this is not so if the other left by itself.
+    pub(crate) fn has_displaced(&self) -> bool {
+        self.ticket.has_displaced.load(Acquire)
     }
 
     /// Takes what the last connection left. Call it once the session has been opened.

@@ -8,6 +8,7 @@
 #![deny(clippy::print_stderr, clippy::print_stdout)]
 
 mod access;
+mod admin;
 mod allowed_origin;
 mod args;
 mod broker;
@@ -23,6 +24,7 @@ mod log;
 mod metrics;
 mod nats;
 pub mod offline;
+mod open_files;
 mod output;
 mod policy;
 mod prefetch;
@@ -40,15 +42,8 @@ mod workers;
 use std::process::ExitCode;
 
 use clap::Parser;
-use topicroute_cli::note;
 
 /// Runs `topicroute-broker` with this process's arguments.
 pub fn main() -> ExitCode {
-    match server::run(args::Args::parse()) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            note!("error: {error:#}");
-            ExitCode::from(2)
-        }
-    }
+    server::run(args::Args::parse())
 }

@@ -8,6 +8,9 @@ const ACCEPTED: &str = "topicroute_broker_connects_total";
 const CLOSED: &str = "topicroute_broker_disconnects_total";
 const DROPPED: &str = "topicroute_broker_dropped_total";
 const RELOADS: &str = "topicroute_broker_reloads_total";
+const BUILD: &str = "topicroute_broker_build_info";
+
+const RESULTS: [&str; 2] = ["failed", "applied"];
 
 /// Why a message that the broker had read was never routed.
 #[derive(Clone, Copy)]
@@ -26,10 +29,13 @@ pub(crate) fn describe() {
         Unit::Count,
         "Files of passwords, rules or certificates read again."
     );
-    counter!(RELOADS, "result" => "failed").increment(0);
-    counter!(CLOSED, "reason" => close_label(Some(Reason::NotAuthorized))).increment(0);
+    describe_gauge!(BUILD, "Always 1, with the broker's version.");
+    gauge!(BUILD, "version" => env!("CARGO_PKG_VERSION")).set(1);
+    // A series that began with its first event would have no rate for that burst.
     counter!(ACCEPTED).increment(0);
-    counter!(CLOSED, "reason" => close_label(Some(Reason::NormalDisconnection))).increment(0);
+    RESULTS.into_iter().for_each(|result| counter!(RELOADS, "result" => result).increment(0));
+    let closes = (0..=u8::MAX).map(|code| close_label(code.try_into().ok()));
+    closes.for_each(|reason| counter!(CLOSED, "reason" => reason).increment(0));
     count_dropped(Dropped::ConnectionClosed, 0);
     count_dropped(Dropped::WillRefused, 0);
 }
@@ -43,7 +49,7 @@ pub(crate) fn count_connect() {
 }
 
 pub(crate) fn count_reload(is_good: bool) {
-    counter!(RELOADS, "result" => if is_good { "applied" } else { "failed" }).increment(1);
+    counter!(RELOADS, "result" => RESULTS[usize::from(is_good)]).increment(1);
 }
 
 /// With no reason, the network closed it.
@@ -73,6 +79,7 @@ fn close_label(reason: Option<Reason>) -> &'static str {
             | Reason::ServerBusy,
         ) => "over_limit",
         Some(Reason::NotAuthorized) => "not_authorized",
+        Some(Reason::AdministrativeAction) => "administrative",
         Some(Reason::UnspecifiedError) => "link_lost",
         Some(Reason::ImplementationSpecificError) => "store_failed",
         Some(_) => "protocol_error",

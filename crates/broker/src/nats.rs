@@ -25,8 +25,8 @@ pub(crate) async fn join(
         .subscription_budget(args.nats_budget)
         .max_buffered_bytes(args.nats_buffer)
         .on_event(move |event| match event {
-            Event::LinkUp | Event::BucketUp => log.line(format_args!("note: {event}")),
-            _ => log.line(format_args!("warning: {event}")),
+            Event::LinkUp | Event::BucketUp => log.info(event),
+            _ => log.warn(event),
         });
     if let Some(servers) = args.nats_replicas {
         builder = builder.replicas(servers);

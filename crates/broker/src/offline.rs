@@ -80,8 +80,8 @@ impl World {
         let (origin, milliseconds) = (Instant::now(), Arc::<AtomicU64>::default());
         let elapsed = Arc::clone(&milliseconds);
         let clock = move || origin + Duration::from_millis(elapsed.load(Relaxed));
-        let (args, (writer, log)) =
-            (Args::parse_from(["broker"].iter().chain(flags)), Log::new(origin));
+        let args = Args::parse_from(["broker"].iter().chain(flags));
+        let (writer, log) = Log::new(&args, origin);
         let access = Access::read(&args.access).expect("the caller's files are good");
         let broker = Broker::new(args, access, clock, writer.into()).into();
         Self { broker, origin, milliseconds, tasks: RefCell::default(), log }
@@ -96,8 +96,9 @@ impl World {
 
     /// A new connection.
     pub fn dial(&self) -> Line {
+        let address = ([127, 0, 0, 1], self.broker.accepted.load(Relaxed) as u16).into();
         let task = Rc::new(RefCell::new(Task {
-            connection: Connection::new(Arc::clone(&self.broker), 0, self.now()),
+            connection: Connection::new(Arc::clone(&self.broker), address, 0, self.now()),
             pipe: Pipe {
                 to_broker: VecDeque::new(),
                 to_client: Vec::new(),
@@ -133,9 +134,13 @@ impl World {
         (self.broker.connected.load(Relaxed), self.broker.router.stats())
     }
 
-    /// The lines that have been logged since the last call.
+    /// The lines that have been logged since the last call, those in text without their time.
     pub fn log(&self) -> Vec<String> {
-        self.log.try_iter().collect()
+        let untimed = |line: String| match line.split_once("Z ") {
+            Some((_, rest)) if !line.starts_with('{') => rest.trim_start().to_owned(),
+            _ => line,
+        };
+        self.log.try_iter().map(untimed).collect()
     }
 
     pub(crate) fn now(&self) -> Instant {

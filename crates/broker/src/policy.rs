@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use topicroute::{DollarPolicy, Message, MessageParts, RouterBuilder, TopicFilterBuf};
+use topicroute::{DollarPolicy, Message, MessageParts, RouterBuilder, TopicFilterBuf, TopicName};
 use topicroute_cli::acl::{
     self,
     Access::{Read, Write},
-    Client,
+    Acl, Client,
 };
 
 use crate::access::Access;
@@ -33,8 +33,8 @@ pub(crate) fn with_hooks(
         });
         router = router.authorize_delivery(move |copy| {
             let reader = Client { id: copy.client_id, user: copy.principal };
-            !hidden.iter().any(|rule| rule.matches(copy.topic))
-                && acl.as_ref().is_none_or(|acl| acl.load().allows(reader, Read, copy.topic))
+            let acl = acl.as_ref().map(|acl| acl.load());
+            may_read(&hidden, acl.as_ref().map(|acl| &***acl), reader, copy.topic)
         });
     }
     if !denied.is_empty() {
@@ -47,6 +47,16 @@ pub(crate) fn with_hooks(
         let writer = |id| Client { id, user: message.principal };
         message.sender.is_some_and(|id| acl.load().allows(writer(id), Write, message.topic))
     })
+}
+
+pub(crate) fn may_read(
+    denied: &[TopicFilterBuf],
+    acl: Option<&Acl>,
+    reader: Client<'_>,
+    topic: &TopicName,
+) -> bool {
+    !denied.iter().any(|rule| rule.matches(topic))
+        && acl.is_none_or(|acl| acl.allows(reader, Read, topic))
 }
 
 /// Says whose a client's message is. A bridge's state is below `$SYS`, so where no rules decide, the

@@ -11,6 +11,8 @@ pub mod capture;
 pub mod document;
 #[cfg(feature = "exporter")]
 pub mod exporter;
+#[cfg(feature = "http")]
+pub mod http;
 pub mod list;
 pub mod output;
 pub mod progress;

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use tempfile::NamedTempFile;
 
-use crate::text::is_active;
+use crate::text::escaped_json;
 
 /// What `--json FILE|-` asks for.
 pub enum Output {
@@ -42,17 +42,9 @@ impl Output {
     }
 }
 
-/// JSON has to escape only the first 32 characters, and a terminal obeys others too.
-fn to_json(value: &impl Serialize) -> Result<String> {
-    let mut json = String::new();
-    for c in serde_json::to_string_pretty(value)?.chars() {
-        if c != '\n' && is_active(c) {
-            json += &format!("\\u{:04x}", c as u32)
-        } else {
-            json.push(c)
-        }
-    }
-    Ok(json + "\n")
+/// Indented, and safe to show in a terminal.
+pub fn to_json(value: &impl Serialize) -> Result<String> {
+    Ok(escaped_json(&serde_json::to_string_pretty(value)?) + "\n")
 }
 
 /// Fails if `output` is the same file as one of `inputs`.

@@ -6,7 +6,7 @@ use std::fmt::{self, Display, Write};
 const QUOTED_BYTES: usize = 80;
 
 /// Whether a character could drive a terminal, or reorder its line.
-pub(crate) fn is_active(c: char) -> bool {
+fn is_active(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
@@ -17,6 +17,18 @@ pub fn escaped(text: &str) -> impl Display {
         text.chars().try_for_each(|c| {
             if is_active(c) { write!(out, "{}", c.escape_default()) } else { out.write_char(c) }
         })
+    })
+}
+
+/// The same for text that is JSON already. That has to escape only the first 32 characters, and a
+/// terminal obeys others too.
+pub fn escaped_json(json: &str) -> String {
+    json.chars().fold(String::with_capacity(json.len()), |mut out, c| {
+        match c != '\n' && is_active(c) {
+            true => _ = write!(out, "\\u{:04x}", c as u32),
+            false => out.push(c),
+        }
+        out
     })
 }
 

@@ -167,13 +167,15 @@ impl<P: Portable> Node<P> {
         }
     }
 
-    /// For the router's hook on a copy that no member here can take.
-    pub(crate) fn pass_on_unserved(&self, copy: &MessageParts<'_, P>) {
-        if let Audience::Group(group) = copy.audience
-            && !subject::is_local(copy.topic.as_str())
-        {
+    /// For the router's hook on a copy that no member here can take. Says whether it is now the
+    /// cluster's to deliver, or to count as lost.
+    pub(crate) fn pass_on_unserved(&self, copy: &MessageParts<'_, P>) -> bool {
+        let Audience::Group(group) = copy.audience else { return false };
+        let is_shared = !subject::is_local(copy.topic.as_str());
+        if is_shared {
             self.pass_on(groups::id_of(group), copy.topic, Head::new(self.id, copy), copy.payload);
         }
+        is_shared
     }
 
     /// Fills `out` with a subject and a frame, or counts the message as too large.

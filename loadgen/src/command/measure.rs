@@ -6,8 +6,9 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use indicatif::HumanCount;
 use topicroute::QoS;
+use topicroute_cli::exporter::{self, Announcement};
 use topicroute_cli::text::{counted, escaped, quoted};
-use topicroute_cli::{exporter, note, progress};
+use topicroute_cli::{note, progress};
 
 use super::args::{Common, Rate, Replay, Run, Setup, Sweep};
 use super::outputs::{Outputs, Verdict};
@@ -94,7 +95,7 @@ fn scenario(
 
     let inputs = Vec::from_iter(recipe.files().chain([&*setup.scenario]));
     let outputs = Outputs::prepare(common, &inputs)?;
-    exporter::serve(common.metrics_addr, METRICS_PORT)?;
+    serve_metrics(common.metrics_addr)?;
     let mut workload = progress::during("Generating", || recipe.generate(scale, *seed))?;
     if setup.payload_size.is_some() {
         workload.payload_sizes.clear();
@@ -213,7 +214,7 @@ pub(super) fn replay(
             findings,
         ));
     }
-    exporter::serve(common.metrics_addr, METRICS_PORT)?;
+    serve_metrics(common.metrics_addr)?;
     let trial = Trial { subject, outputs, budget, largest_payload: PROBE_SIZE };
     if !is_remote {
         return trial.run_workload();
@@ -244,4 +245,12 @@ impl Common {
         let available = memory::available().filter(|_| !self.no_memory_check);
         memory::ensure_room(size, (settings.threads, settings.batch), available, remedy)
     }
+}
+
+fn serve_metrics(address: Option<std::net::SocketAddr>) -> Result<()> {
+    match exporter::serve(address, METRICS_PORT)? {
+        Announcement::Serving(place) => note!("{place}"),
+        Announcement::Warning(cause) => note!("warning: {cause}"),
+    }
+    Ok(())
 }

@@ -15,7 +15,9 @@ use super::publish::RECEIVE_MAXIMUM;
 use super::state::{Client, Login, Refusal, Request, State, fault, store_failed};
 use crate::clients::Claim;
 use crate::content::Content;
+use crate::log::Event;
 use crate::metrics;
+use crate::open_files::SocketLimits;
 use crate::wills::Will;
 
 /// The most aliases taught to one client, whatever it allows.
@@ -45,7 +47,11 @@ impl Connection {
                 State::LoggingIn(mut request) => {
                     match self.poll_login(&mut request.login, context)? {
                         true => {
-                            let claim = self.broker.clients.claim(&request.client_id, self.number);
+                            let claim = self.broker.clients.claim(
+                                &request.client_id,
+                                self.number,
+                                self.peer.address,
+                            );
                             (State::Claiming((*request, claim).into()), false)
                         }
                         false => (State::LoggingIn(request), true),
@@ -88,7 +94,9 @@ impl Connection {
         let connect = connect?;
         let largest = connect.largest_packet.map_or(LARGEST_PACKET, |size| size.get() as usize);
         self.peer.largest_packet = largest.min(LARGEST_PACKET);
+        self.asked_id = Some(connect.client_id.into());
         let request = self.check(&connect)?;
+        self.asked_id = Some(Arc::clone(&request.client_id));
 
         let secrets =
             connect.user_name.map_or(0, str::len) + connect.password.map_or(0, <[u8]>::len);
@@ -178,15 +186,18 @@ impl Connection {
     /// Counts the connection as connected if it succeeds.
     fn open_session(&self, request: &Request, claim: &Claim) -> Result<Session<Content>, Fault> {
         let (broker, client_id) = (&*self.broker, claim.client_id());
-        let limit = broker.args.max_connections;
+        let limit = SocketLimits::now(&broker.args).connections;
         let count_in = |count| (count < limit || claim.is_takeover()).then_some(count + 1);
         if broker.connected.fetch_update(Relaxed, Relaxed, count_in).is_err() {
-            let detail = format!("the broker has reached its limit of {limit} connections");
+            let cause =
+                if limit < broker.args.max_connections { ", by its open files" } else { "" };
+            let detail = format!("the broker has reached its limit of {limit} connections{cause}");
             return Err(Fault::new(Reason::QuotaExceeded, detail));
         }
         let expiry = broker.args.max_session_expiry.limit(request.expiry).duration();
         let options = broker.session_options().session_expiry(expiry);
         let options = options.principal(request.login.principal.as_deref());
+        let options = options.counts_as_takeover(claim.has_displaced());
         let session = match request.clean_start {
             true => broker.router.open(client_id, options),
             false => broker.router.resume(client_id, options),
@@ -229,7 +240,7 @@ impl Connection {
             will.save(lifetime, None);
         }
         let window = request.receive_maximum.map_or(u16::MAX, NonZeroU16::get);
-        self.last_heard = now;
+        (self.last_heard, self.asked_id) = (now, None);
         // If the handle has failed already, this turn's receive says so.
         _ = broker.workers.add(&mut session, self.number);
         self.state = State::Connected(Box::new(Client {
@@ -256,7 +267,12 @@ impl Connection {
 
     /// MQTT 3.1.1 has no CONNACK for a packet that breaks the rules [MQTT-3.1.4-1 of 3.1.1].
     pub(super) fn refuse(&mut self, Refusal(reason_code, fault): Refusal) -> Fault {
-        self.broker.log.refused(&fault.detail);
+        let client_id = self.asked_id.take();
+        self.broker.log.event(
+            Event::RefusedConnection,
+            self.peer.about(client_id.as_deref(), &fault.detail),
+            1,
+        );
         let breaks_rules = matches!(
             reason_code,
             Code::MalformedPacket

@@ -10,7 +10,8 @@ use topicroute_wire::Reason;
 
 use super::Connection;
 use super::state::{Client, Ending, State, Takeover};
-use crate::clients::Unfinished;
+use crate::clients::{Claim, Unfinished};
+use crate::log::{About, Event};
 use crate::metrics::{self, Dropped};
 use crate::transport::Transport;
 
@@ -74,12 +75,11 @@ impl Connection {
         if let unrouted @ 1.. = self.input.close() {
             metrics::count_dropped(Dropped::ConnectionClosed, unrouted);
         }
-        let mut client_id = None;
+        self.log_ending(&ending);
         if let State::Connected(client) = std::mem::replace(&mut self.state, State::Connecting) {
             if let Ending::Fault(fault) = &ending {
                 self.peer.send_disconnect(fault);
             }
-            client_id = Some(Arc::clone(client.claim.client_id()));
             let keeps_will = !matches!(ending, Ending::Goodbye { keeps_will: false });
             Arc::clone(&self.broker).router.together(|| self.depart(*client, keeps_will, now));
         }
@@ -89,7 +89,25 @@ impl Connection {
             Ending::Lost => None,
             Ending::Fault(fault) => Some(fault.reason),
         });
-        self.state = State::Closed(client_id, ending);
+        self.state = State::Closed(ending);
+    }
+
+    /// A refusal has been logged already.
+    fn log_ending(&self, ending: &Ending) {
+        let claim = self.state.client().map(|client| &client.claim);
+        let (event, reason) = match ending {
+            Ending::Goodbye { .. } => (Event::Left, "the client disconnected"),
+            Ending::Lost => (Event::Left, "the connection was lost"),
+            Ending::Fault(fault) => match fault.reason {
+                Reason::SessionTakenOver => (Event::TakenOver, ""),
+                _ if claim.is_none() => (Event::Left, &*fault.detail),
+                Reason::ServerShuttingDown => (Event::Left, &*fault.detail),
+                _ => (Event::Closed, &*fault.detail),
+            },
+        };
+        let by = claim.filter(|_| event == Event::TakenOver).and_then(Claim::yield_to_successor);
+        let about = self.peer.about(claim.map(|claim| &**claim.client_id()), reason);
+        self.broker.log.event(event, About { by, ..about }, 1);
     }
 
     /// The claim goes last, so that the next connection finds the will.
@@ -98,6 +116,8 @@ impl Connection {
         let Client { session, claim, handshakes, expiry, will, .. } = client;
         let broker = &*self.broker;
         let expiry = broker.args.max_session_expiry.limit(expiry).duration();
+        let is_ended = session.set_expiry(expiry) == Err(SessionEnded::ByBroker);
+        let expiry = if is_ended { Duration::ZERO } else { expiry };
         broker.connected.fetch_sub(1, Relaxed);
         will.iter().filter(|_| !keeps_will).for_each(|will| will.erase());
         let is_will_due = will.filter(|_| keeps_will).is_some_and(|will| {
@@ -111,7 +131,6 @@ impl Connection {
             handshakes.erase();
             drop(claim);
         } else {
-            _ = session.set_expiry(expiry);
             let unfinished = if handshakes.is_empty() {
                 handshakes.erase();
                 None

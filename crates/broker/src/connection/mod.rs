@@ -12,6 +12,7 @@ mod state;
 mod subscribe;
 mod waits;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
@@ -49,6 +50,8 @@ pub(crate) struct Connection {
     state: State,
     /// When the client last sent anything, or when it connected.
     last_heard: Instant,
+    /// The client id that it has asked for, until that is granted.
+    asked_id: Option<Arc<str>>,
     /// Unless it is anonymous.
     proof: Option<Box<Proof>>,
     /// What it costs in any state, with its transport.
@@ -60,14 +63,20 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    pub(crate) fn new(broker: Arc<Broker>, transport_bytes: usize, now: Instant) -> Self {
+    pub(crate) fn new(
+        broker: Arc<Broker>,
+        address: SocketAddr,
+        transport_bytes: usize,
+        now: Instant,
+    ) -> Self {
         let fixed_bytes = CONNECTION_BYTES + transport_bytes;
         Self {
             number: broker.accepted.fetch_add(1, Relaxed) + 1,
             input: Input::new(broker.args.max_packet_size),
-            peer: Peer::new(broker.args.data_dir.is_some()),
+            peer: Peer::new(address, broker.args.data_dir.is_some()),
             state: State::Connecting,
             last_heard: now,
+            asked_id: None,
             proof: None,
             fixed_bytes,
             memory: broker.router.reserve_state(fixed_bytes).ok(),
@@ -94,10 +103,9 @@ impl Connection {
         &mut self.peer.output
     }
 
-    /// Once it has closed, the client's id if it had one, and why. Its output is still to be written.
-    pub(crate) fn ending(&self) -> Option<(Option<&str>, &Ending)> {
-        let State::Closed(client_id, ending) = &self.state else { return None };
-        Some((client_id.as_deref(), ending))
+    /// Why it has closed, if it has. Its output is still to be written.
+    pub(crate) fn ending(&self) -> Option<&Ending> {
+        if let State::Closed(ending) = &self.state { Some(ending) } else { None }
     }
 
     /// Ready once all that is left of a closed connection's output may be written.
@@ -232,7 +240,7 @@ impl Connection {
                 Duration::from_secs(self.broker.args.connect_timeout.into())
             }
             State::Connected(client) => client.keep_alive? * 3 / 2,
-            State::Claiming(_) | State::Closed(..) => return None,
+            State::Claiming(_) | State::Closed(_) => return None,
         };
         Some(self.last_heard + patience)
     }

@@ -1,5 +1,6 @@
 //! Messages from the client, and their acknowledgements.
 
+use std::fmt::Display;
 use std::num::NonZeroU16;
 use std::task::Context;
 use std::time::Duration;
@@ -13,6 +14,7 @@ use topicroute_wire::{Control, Fault, Publish, Reason, Version};
 use super::state::{Ending, PacketContext, fault};
 use super::waits::Reply;
 use crate::content::Content;
+use crate::log::{About, Event};
 use crate::policy;
 
 /// The most QoS 1 and 2 messages that a client may have unfinished. Only QoS 2 is checked.
@@ -69,11 +71,20 @@ impl PacketContext<'_> {
             .qos(qos)
             .retain(publish.retain)
             .expires_in(publish.expiry.map(|seconds| Duration::from_secs(seconds.into())));
+        let log_refusal = |cause: &dyn Display| {
+            let reason = cause.to_string();
+            let about = self.peer.about(Some(sender.id), &reason);
+            broker.log.event(
+                Event::RefusedPublish,
+                About { topic: Some(topic.as_str()), ..about },
+                1,
+            );
+        };
         if let Some(mut forwarder) = broker.forwarder() {
-            let result = forwarder.publish(message);
+            let result = forwarder.publish(message).inspect_err(|cause| log_refusal(cause));
             return self.forwarded(result, ack);
         }
-        let result = broker.publisher().publish(message);
+        let result = broker.publisher().publish(message).inspect_err(|cause| log_refusal(cause));
         match result {
             Ok(published) => {
                 let is_unmatched = published.matches == 0;

@@ -1,5 +1,6 @@
 //! What a connection holds at each stage of its life.
 
+use std::net::SocketAddr;
 use std::num::NonZeroU16;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -16,6 +17,7 @@ use crate::broker::Broker;
 use crate::clients::Claim;
 use crate::content::Content;
 use crate::handshakes::Handshakes;
+use crate::log::About;
 use crate::output::Output;
 use crate::wills::Will;
 
@@ -27,8 +29,7 @@ pub(super) enum State {
     /// An older connection with the same client id has yet to close.
     Claiming(Box<(Request, Claim)>),
     Connected(Box<Client>),
-    /// With the client's id if it had one, and why.
-    Closed(Option<Arc<str>>, Ending),
+    Closed(Ending),
 }
 
 impl State {
@@ -104,6 +105,7 @@ pub(super) struct Takeover {
 
 /// The writing side.
 pub(super) struct Peer {
+    pub(super) address: SocketAddr,
     pub(super) version: Version,
     pub(super) is_mqtt_31: bool,
     pub(super) is_bridge: bool,
@@ -184,8 +186,9 @@ pub(super) fn fault(reason_code: u8, cause: impl ToString) -> Fault {
 }
 
 impl Peer {
-    pub(super) fn new(has_store: bool) -> Self {
+    pub(super) fn new(address: SocketAddr, has_store: bool) -> Self {
         Self {
+            address,
             version: Version::V311,
             is_mqtt_31: false,
             is_bridge: false,
@@ -205,6 +208,11 @@ impl Peer {
     #[inline]
     pub(super) fn is_blocked(&self) -> bool {
         self.waits.as_deref().is_some_and(Waits::is_blocked)
+    }
+
+    /// For the log.
+    pub(super) fn about<'a>(&self, client_id: Option<&'a str>, reason: &'a str) -> About<'a> {
+        About { client_id, address: Some(self.address), reason, ..About::default() }
     }
 
     pub(super) fn waits(&mut self) -> &mut Waits {

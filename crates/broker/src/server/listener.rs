@@ -20,10 +20,7 @@ use crate::broker::Broker;
 use crate::connection::Connection;
 use crate::listeners::Layers;
 use crate::metrics;
-
-/// Sockets allowed beyond `--max-connections` or the memory budget, for clients that are connecting
-/// or being refused.
-const SPARE_SOCKETS: usize = 4096;
+use crate::open_files::{MOST_SPARE_SOCKETS, SocketLimits};
 
 /// The pause after a failure to accept, such as at the limit of open files.
 const PAUSE: Duration = Duration::from_millis(100);
@@ -32,7 +29,7 @@ pub(super) fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(cfg!(unix))?;
     socket.bind(address)?;
-    socket.listen(SPARE_SOCKETS as u32)
+    socket.listen(MOST_SPARE_SOCKETS as u32)
 }
 
 /// What the listeners share.
@@ -69,23 +66,24 @@ impl Server {
             let (tcp, from) = match listener.accept().await {
                 Ok(accepted) => accepted,
                 Err(error) => {
-                    broker.log.refused(&format!("cannot accept: {error}"));
+                    broker.log.refused(None, &format!("cannot accept: {error}"));
                     sleep(PAUSE).await;
                     continue;
                 }
             };
             let connection =
-                Connection::new(Arc::clone(broker), upgrade::memory(layers), Instant::now());
+                Connection::new(Arc::clone(broker), from, upgrade::memory(layers), Instant::now());
+            let SocketLimits { connections, sockets } = SocketLimits::now(&broker.args);
             let limit = match connection.is_counted() {
-                true => broker.args.max_connections,
+                true => connections,
                 false => broker.connected.load(Relaxed),
             };
             tune(&tcp);
-            if self.tasks.len() >= limit + SPARE_SOCKETS {
+            if self.tasks.len() >= sockets.min(limit + MOST_SPARE_SOCKETS) {
                 metrics::count_close(Some(Reason::QuotaExceeded));
-                broker.log.refused("too many sockets are open");
+                broker.log.refused(from, "too many sockets are open");
             } else if layers == Layers::default() {
-                self.serve(Socket::new(Stream::Left(tcp), from, connection));
+                self.serve(Socket::new(Stream::Left(tcp), connection));
             } else {
                 let evicted = self.unfinished.enter(connection.number()).await;
                 self.tasks.spawn(Arc::clone(self).upgrade(
@@ -111,9 +109,9 @@ impl Server {
         self.unfinished.leave(connection.number());
         let stopping = Fault::new(Reason::ServerShuttingDown, "the broker is shutting down");
         match outcome.unwrap_or(Err(stopping)) {
-            Ok(stream) => self.serve(Socket::new(stream, from, connection)),
+            Ok(stream) => self.serve(Socket::new(stream, connection)),
             Err(fault) => {
-                self.broker.log.refused(&fault.detail);
+                self.broker.log.refused(from, &fault.detail);
                 connection.close(fault.into(), Instant::now());
             }
         }

@@ -8,18 +8,22 @@ mod stream;
 mod timers;
 mod upgrade;
 
+use std::process::ExitCode;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
+use topicroute_cli::exporter::{self, Announcement};
 use topicroute_cli::text::counted;
-use topicroute_cli::{exporter, note, signals};
+use topicroute_cli::{note, signals};
 use topicroute_cluster::Cluster;
 use topicroute_store::Store;
 
 use crate::access::Access;
+use crate::admin::Admin;
 use crate::args::Args;
 use crate::broker::Broker;
 use crate::content::Content;
@@ -31,7 +35,20 @@ const METRICS_PORT: u16 = 9465;
 /// How long a node that is stopping waits for NATS to have its last messages, wills included.
 const LAST_WAIT: Duration = Duration::from_secs(2);
 
-pub(crate) fn run(args: Args) -> Result<()> {
+pub(crate) fn run(args: Args) -> ExitCode {
+    let (log, lines) = Log::new(&args, Instant::now());
+    let (log, thread) = (Arc::new(log), std::thread::Builder::new().name("log".to_owned()));
+    let writer = Arc::clone(&log);
+    if let Err(error) = thread.spawn(move || writer.write_all(lines)) {
+        note!("error: {error}");
+        return ExitCode::from(2);
+    }
+    let outcome = serve(args, &log).inspect_err(|error| log.error(format_args!("{error:#}")));
+    log.flush();
+    if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::from(2) }
+}
+
+fn serve(args: Args, log: &Arc<Log>) -> Result<()> {
     args.check_exposure()?;
     let access = Access::read(&args.access)?;
     let runtime = tokio::runtime::Runtime::new()?;
@@ -42,22 +59,23 @@ pub(crate) fn run(args: Args) -> Result<()> {
             listener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
         listeners.push((listener, layers));
         if access.passwords.is_some() && !layers.has_tls && !address.ip().is_loopback() {
-            note!("warning: passwords reach {address} in the clear, since it has no TLS");
+            log.warn(format_args!("passwords reach {address} in the clear, since it has no TLS"));
         }
     }
-    exporter::serve(args.metrics_addr, METRICS_PORT)?;
+    let admin = Admin::serve(&args.admin)?;
+    match exporter::serve(args.metrics_addr, METRICS_PORT)? {
+        Announcement::Serving(place) => log.info(place),
+        Announcement::Warning(cause) => log.warn(cause),
+    }
+    admin.iter().for_each(|(_, address)| log.info(format_args!("Admin API at http://{address}")));
     metrics::describe();
-    // If the limit stays low, accepting says so when it is reached.
+    // If the limit stays low, a refusal says so when it is reached.
     _ = rlimit::increase_nofile_limit(u64::MAX);
 
-    let (log, lines) = Log::new(Instant::now());
-    let log = Arc::new(log);
-    let writer = Arc::clone(&log);
-    std::thread::Builder::new().name("log".to_owned()).spawn(move || writer.write_all(lines))?;
-    let mut broker = Broker::new(args, access, Instant::now, Arc::clone(&log));
+    let mut broker = Broker::new(args, access, Instant::now, Arc::clone(log));
     broker.store = open_store(&broker)?;
-    let joined = runtime.block_on(nats::join(&broker.args.nats, &broker.router, Arc::clone(&log)));
-    broker.cluster = joined.inspect_err(|_| log.flush())?;
+    broker.cluster =
+        runtime.block_on(nats::join(&broker.args.nats, &broker.router, Arc::clone(log)))?;
     let broker = Arc::new(broker);
 
     let (signalled, stop) = (CancellationToken::new(), CancellationToken::new());
@@ -73,12 +91,15 @@ pub(crate) fn run(args: Args) -> Result<()> {
     }
     let storage = describe_storage(&broker);
     status::report(&broker, Instant::now());
+    broker.tick(Instant::now());
+    admin.iter().for_each(|(admin, _)| admin.attach(&broker));
     for (listener, layers) in &listeners {
-        log.line(format_args!("Listening on {}://{}", layers.scheme(), listener.local_addr()?));
+        log.info(format_args!("Listening on {}://{}", layers.scheme(), listener.local_addr()?));
     }
-    log.line(format_args!("note: {storage}"));
+    log.info(storage);
     let serving = tokio::spawn(listener::accept(listeners, Arc::clone(&broker), stop.clone()));
     timers::run(&broker, || signalled.is_cancelled() || serving.is_finished());
+    broker.is_stopping.store(true, Relaxed);
 
     // With no store every session ends with the process, so from here on nothing is queued for any.
     // With one, a publish that the shutdown overtook would be kept and yet be sent again.
@@ -94,7 +115,6 @@ pub(crate) fn run(args: Args) -> Result<()> {
     if let Some(cluster) = &broker.cluster {
         runtime.block_on(leave(cluster, &broker));
     }
-    log.flush();
     // The system takes the memory back much sooner than each message could be freed.
     std::mem::forget(broker);
     Ok(closed?)
@@ -150,8 +170,8 @@ async fn leave(cluster: &Cluster<Content>, broker: &Broker) {
     };
     if timeout(LAST_WAIT, send_all).await.is_err() {
         let (bytes, wills) = (cluster.stats().buffered_bytes, wills.len());
-        broker.log.line(format_args!(
-            "warning: {bytes} bytes for other nodes are lost, and {wills} more wills"
-        ));
+        broker
+            .log
+            .warn(format_args!("{bytes} bytes for other nodes are lost, and {wills} more wills"));
     }
 }

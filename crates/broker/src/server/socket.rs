@@ -1,7 +1,6 @@
 //! Drives one [`Connection`] over its stream.
 
 use std::future::poll_fn;
-use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
@@ -11,12 +10,11 @@ use parking_lot::Mutex;
 use tokio::io::AsyncWriteExt;
 use tokio::task::coop::unconstrained;
 use tokio::time::{Sleep, sleep, timeout};
-use topicroute_cli::text::quoted;
 use topicroute_wire::{Fault, Reason};
 
 use super::stream::Stream;
 use crate::broker::Broker;
-use crate::connection::{Connection, Ending};
+use crate::connection::Connection;
 use crate::prefetch::prefetch;
 
 /// How long a closing connection has to take what is left to write.
@@ -24,7 +22,6 @@ const LINGER: Duration = Duration::from_secs(2);
 
 pub(super) struct Socket {
     stream: Stream,
-    from: SocketAddr,
     connection: Connection,
     timer: Pin<Box<Sleep>>,
     /// When the timer wakes the task, if it is set.
@@ -65,14 +62,8 @@ impl SharedSocket {
 
 impl Socket {
     /// It is boxed, since a task would hold two copies of an argument.
-    pub(super) fn new(stream: Stream, from: SocketAddr, connection: Connection) -> Box<Self> {
-        Box::new(Self {
-            stream,
-            from,
-            connection,
-            timer: Box::pin(sleep(Duration::MAX)),
-            alarm: None,
-        })
+    pub(super) fn new(stream: Stream, connection: Connection) -> Box<Self> {
+        Box::new(Self { stream, connection, timer: Box::pin(sleep(Duration::MAX)), alarm: None })
     }
 
     pub(super) fn number(&self) -> usize {
@@ -89,17 +80,6 @@ impl Socket {
     pub(super) async fn finish(mut self: Box<Self>, broker: &Broker) {
         let fault = Fault::new(Reason::ServerShuttingDown, "the broker is shutting down");
         self.connection.close(fault.into(), Instant::now());
-        if broker.args.verbose
-            && let Some((client_id, ending)) = self.connection.ending()
-        {
-            let why = match ending {
-                Ending::Goodbye { .. } => "the client disconnected",
-                Ending::Lost => "the connection was lost",
-                Ending::Fault(fault) => &fault.detail,
-            };
-            let client_id = quoted(client_id.unwrap_or_default());
-            broker.log.line(format_args!("{} {client_id}: {why}", self.from));
-        }
         _ = timeout(LINGER, self.say_goodbye(broker)).await;
     }
 

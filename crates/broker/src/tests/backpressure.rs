@@ -99,8 +99,8 @@ fn a_stalled_subscriber_holds_nobody_up_and_its_losses_are_logged_at_a_bounded_r
 
     let log = world.log();
     let missed = log.iter().map(|line| {
-        let count = line.strip_prefix("warning: client \"slow\" missed ").unwrap();
-        count.split(' ').next().unwrap().parse::<u64>().unwrap()
+        assert!(line.contains("lack of room client_id=\"slow\""), "{line}");
+        line.rsplit_once("count=").unwrap().1.parse::<u64>().unwrap()
     });
     assert_eq!((missed.sum(), world.stats().dropped()), (1100, 1100));
     assert!(log.len() <= 6, "{log:?}");
@@ -117,8 +117,8 @@ fn the_log_names_only_a_few_clients_and_their_ids_stay_text() {
     publisher.send(&publisher.messages("t", AtLeastOnce, 1..=2, 2));
     world.advance(5000);
     let log = world.log();
-    assert_eq!(log.len(), 9);
-    assert!(log[0].contains(r#""\u{1b}[2J\n"#) && log[8].contains("other clients missed 92"));
+    assert_eq!(log.len(), 17);
+    assert!(log[0].contains(r#""\u{1b}[2J\n"#) && log[16].ends_with("to name\" count=84"));
 }
 
 #[test]
@@ -133,7 +133,9 @@ fn with_the_drop_policy_nobody_waits_and_the_oldest_are_lost() {
     world.advance(50);
     assert_eq!(
         world.log(),
-        ["warning: client \"slow\" missed 900 messages, dropped for lack of room"]
+        [
+            r#"WARN dropped messages for lack of room client_id="slow" address=127.0.0.1:0 count=900"#
+        ]
     );
 }
 

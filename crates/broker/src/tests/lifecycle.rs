@@ -134,8 +134,10 @@ fn reaching_the_limit_on_sessions_is_logged_and_ends_as_they_expire() {
     assert!((0..100).all(|_| world.try_connect(V5, hello("c")).0.is_closed()));
     world.advance(u64::from(30 * DAY) * 1000);
     let cause = "the router has reached its limit of 2 sessions";
-    let log = ["1 connection", "99 connections"]
-        .map(|count| format!("warning: refused {count}: {cause}"));
+    let log = [(2, 1), (101, 99)].map(|(port, count)| {
+        let who = format!("client_id=\"c\" address=127.0.0.1:{port}");
+        format!("WARN refused a connection {who} reason={cause:?} count={count}")
+    });
     assert_eq!(world.log(), log);
     world.connect(hello("c"));
 }

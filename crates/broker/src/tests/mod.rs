@@ -3,6 +3,7 @@
 mod access;
 mod backpressure;
 mod lifecycle;
+mod log;
 mod memory;
 mod protocol;
 mod store;
@@ -182,7 +183,7 @@ impl Client<'_> {
     /// The fault for which the broker has closed it.
     fn reason(&self) -> Option<Reason> {
         let task = self.line.0.borrow();
-        let (_, Ending::Fault(fault)) = task.connection.ending()? else { return None };
+        let Ending::Fault(fault) = task.connection.ending()? else { return None };
         Some(fault.reason)
     }
 

@@ -23,6 +23,7 @@ pub(crate) const BOTH: [Version; 2] = [Version::V311, Version::V5];
 pub(crate) struct Broker {
     pub(crate) process: Child,
     pub(crate) address: String,
+    pub(crate) admin: String,
     metrics: String,
     pub(crate) stderr: Option<BufReader<ChildStderr>>,
 }
@@ -40,19 +41,16 @@ impl Broker {
         let ports = ["--listen", "127.0.0.1:0", "--metrics-addr", "127.0.0.1:0"];
         let mut process = command.args(ports).args(args).stderr(Stdio::piped()).spawn().unwrap();
         let mut stderr = BufReader::new(process.stderr.take().unwrap());
-        let [metrics, address] = [(); 2].map(|()| {
-            let mut line = String::new();
-            stderr.read_line(&mut line).unwrap();
-            line.trim_end()
-                .split('/')
-                .nth(2)
-                .unwrap_or_else(|| panic!("no address in {line}"))
-                .to_owned()
-        });
-        let mut storage = String::new();
-        stderr.read_line(&mut storage).unwrap();
-        assert!(storage.contains("sessions are kept in memory"), "{storage}");
-        Self { process, address, metrics, stderr: Some(stderr) }
+        let mut start = String::new();
+        while !start.contains("sessions are kept in memory") {
+            assert!(stderr.read_line(&mut start).unwrap() > 0, "{start}");
+        }
+        let [metrics, admin, address] =
+            ["Metrics at", "Admin API at", "Listening on"].map(|words| {
+                let line = start.lines().find(|line| line.contains(words)).unwrap_or_default();
+                line.split('/').nth(2).unwrap_or_default().to_owned()
+            });
+        Self { process, address, admin, metrics, stderr: Some(stderr) }
     }
 
     #[cfg(unix)]
@@ -93,14 +91,15 @@ impl Broker {
         (client, ack)
     }
 
+    pub(crate) fn metrics_page(&self) -> String {
+        exchange(&self.metrics, "GET /metrics HTTP/1.0\r\n\r\n")
+    }
+
     /// Waits until the page has this line.
     pub(crate) fn expect_metric(&self, line: &str) {
         let mut page = String::new();
         for _ in 0..PATIENCE.as_secs() * 10 {
-            let mut stream = TcpStream::connect(&self.metrics).unwrap();
-            stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
-            page.clear();
-            stream.read_to_string(&mut page).unwrap();
+            page = self.metrics_page();
             if page.lines().any(|found| found == line) {
                 return;
             }
@@ -108,6 +107,15 @@ impl Broker {
         }
         panic!("no {line} in {page}");
     }
+}
+
+/// One HTTP request, and its whole answer.
+pub(crate) fn exchange(address: &str, request: &str) -> String {
+    let (mut stream, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.write_all(request.as_bytes()).unwrap();
+    stream.read_to_string(&mut answer).unwrap();
+    answer
 }
 
 impl Drop for Broker {

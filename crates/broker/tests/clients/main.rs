@@ -1,5 +1,6 @@
 //! The broker over TCP, against the `rumqttc` clients, which share no code with it.
 
+mod admin;
 mod harness;
 mod limits;
 mod messages;

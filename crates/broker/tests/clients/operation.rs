@@ -1,5 +1,7 @@
 //! Starting, watching and stopping.
 
+use std::collections::BTreeSet;
+
 use super::*;
 
 #[test]
@@ -18,6 +20,45 @@ fn the_metrics_page_has_the_routers_counts_and_the_connections() {
     ] {
         broker.expect_metric(line);
     }
+}
+
+#[test]
+fn every_series_is_there_before_its_first_event() {
+    let broker = Broker::start(&[]);
+    let series = || {
+        let page = broker.metrics_page();
+        let lines = page.lines().filter(|line| line.starts_with("topicroute_"));
+        BTreeSet::from_iter(lines.map(|line| line.rsplit_once(' ').unwrap().0.to_owned()))
+    };
+    let at_the_start = series();
+    let mut clients = [(); 2].map(|()| broker.connect(V5, "twin"));
+    clients[1].publish(message("$x", "", AtLeastOnce));
+    drop(clients);
+    broker.expect_metric("topicroute_takeovers_total 1");
+    broker.expect_metric("topicroute_broker_disconnects_total{reason=\"connection_lost\"} 1");
+    assert_eq!(series(), at_the_start);
+    let version = env!("CARGO_PKG_VERSION");
+    broker.expect_metric(&format!("topicroute_broker_build_info{{version=\"{version}\"}} 1"));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn at_the_limit_of_open_files_clients_are_told_0x97_and_scrapes_are_answered() {
+    let mut limited = std::process::Command::new("prlimit");
+    limited.arg("--nofile=64").arg(command().get_program());
+    let broker = Broker::start_as(limited, &["--admin-addr", "127.0.0.1:0"]);
+    let (mut connected, mut refused) = (Vec::new(), 0);
+    for number in 0..100 {
+        match broker.connect_with(V5, connect(&number.to_string()), None) {
+            (client, ack) if ack.code == ConnectReturnCode::Success => connected.push(client),
+            (mut client, ack) => {
+                assert_eq!((ack.code, client.receive()), (ConnectReturnCode::QuotaExceeded, None));
+                broker.expect_metric("process_max_fds 64");
+                refused += 1;
+            }
+        }
+    }
+    assert_eq!((connected.len(), refused), (28, 72));
 }
 
 #[cfg(unix)]
@@ -51,7 +92,7 @@ fn a_standard_error_that_is_closed_or_never_read_stops_nothing() {
         let mut broker = Broker::start(&["--verbose"]);
         broker.stderr.take_if(|_| is_closed);
         // These lines are more than a pipe holds.
-        (0..1000).for_each(|_| broker.connect(V5, &"a".repeat(80)).disconnect());
+        (0..1000).for_each(|n| broker.connect(V5, &format!("{n:080}")).disconnect());
         let mut client = broker.connect(V5, "b");
         client.expect_nothing();
         broker.signal("TERM");

@@ -84,9 +84,8 @@ pub(crate) async fn start<P: Portable>(
     outcome.await.map_err(|_| cannot_connect("the node's thread has ended"))??;
 
     let weak = Arc::downgrade(&node);
-    node.router.on_no_member(move |copy| {
-        weak.upgrade().inspect(|node| node.pass_on_unserved(&copy));
-    });
+    node.router
+        .on_no_member(move |copy| weak.upgrade().is_some_and(|node| node.pass_on_unserved(&copy)));
     Ok(Cluster { node, _stops_when_dropped: Arc::new(stop) })
 }
 

@@ -19,6 +19,7 @@ use super::thread_number::{self, Lease};
 use crate::journal::change::Change;
 use crate::journal::log::Log;
 use crate::types::clock::{Deadline, Nanos, Time};
+use crate::types::dropped::{Addressee, PendingDrop};
 use crate::types::entry::Entry;
 use crate::types::envelope::Envelope;
 use crate::types::keys::{GroupKey, SessionKey};
@@ -49,6 +50,7 @@ struct Rare<P> {
     wakers: Vec<Waker>,
     fired: Vec<Arc<Signal>>,
     garbage: Vec<Garbage<P>>,
+    drops: Vec<PendingDrop<P>>,
     /// When each timed copy was published, and how many copies its inbox had when it left.
     timed: Vec<(Nanos, u32)>,
     awaited: Vec<Arc<Signal>>,
@@ -106,6 +108,7 @@ impl<'a, P> Effects<'a, P> {
                 wakers: Vec::new(),
                 fired: Vec::new(),
                 garbage: Vec::new(),
+                drops: Vec::new(),
                 timed: Vec::new(),
                 awaited: Vec::new(),
                 room_notices: Vec::new(),
@@ -165,14 +168,33 @@ impl<'a, P> Effects<'a, P> {
         self.delivered += count;
     }
 
-    pub(crate) fn count_drop(&mut self, reason: DropReason) {
+    /// Counts a copy as dropped, and keeps it for the hook if there is one.
+    pub(crate) fn count_drop(
+        &mut self,
+        reason: DropReason,
+        message: &Envelope<P>,
+        addressee: impl FnOnce() -> Addressee,
+    ) {
         self.tally.drops(reason).add(1);
+        if self.tally.reports_drops {
+            let (addressee, envelope) = (addressee(), message.clone());
+            self.rare().drops.push(PendingDrop { reason, addressee, envelope });
+        }
     }
 
-    /// Counts a copy that has been released as dropped, and frees it later.
-    pub(crate) fn discard(&mut self, entry: Entry<P>, reason: DropReason) {
-        self.count_drop(reason);
+    /// The same for a copy that has been released, which it frees later.
+    pub(crate) fn discard(
+        &mut self,
+        entry: Entry<P>,
+        reason: DropReason,
+        addressee: impl FnOnce() -> Addressee,
+    ) {
+        self.count_drop(reason, &entry.envelope, || addressee().through(&entry.source));
         self.drop_later(Garbage::Message(entry.envelope));
+    }
+
+    pub(crate) fn take_drops(&mut self) -> Vec<PendingDrop<P>> {
+        self.rare.as_mut().map(|rare| mem::take(&mut rare.drops)).unwrap_or_default()
     }
 
     pub(crate) fn drop_later(&mut self, garbage: Garbage<P>) {

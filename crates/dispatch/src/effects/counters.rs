@@ -10,6 +10,7 @@ use topicroute_trie::CacheStats;
 
 use super::metrics::Labels;
 use super::unmatched::RecentTopics;
+use crate::types::clock::Second;
 use crate::types::error::PublishError;
 use crate::types::stats::{DropReason, RouterStats};
 
@@ -37,6 +38,8 @@ impl Counter {
 pub(crate) struct Tally {
     /// The router's, for the histograms.
     pub(crate) labels: Labels,
+    /// Whether the router has a hook for them.
+    pub(crate) reports_drops: bool,
     pub(crate) publishes: Counter,
     pub(crate) published_bytes: Counter,
     pub(crate) unmatched: Counter,
@@ -53,6 +56,7 @@ pub(crate) struct Tally {
     pub(crate) retained_expired: Counter,
     pub(crate) sessions_expired: Counter,
     pub(crate) stalls: Counter,
+    pub(crate) takeovers: Counter,
     pub(crate) subscribes: Counter,
     pub(crate) unsubscribes: Counter,
     pub(crate) cache_hits: Counter,
@@ -63,6 +67,8 @@ pub(crate) struct Tally {
     /// locks a publisher then need not take.
     pub(crate) newly_active: Mutex<Vec<u32>>,
     pub(crate) newly_awaited: Mutex<Vec<u32>>,
+    /// A second in the high half, and in the low half a count within it.
+    within_second: Counter,
     drops: [Counter; DropReason::ALL.len()],
     refusals: [Counter; PublishError::REASONS.len()],
 }
@@ -70,6 +76,14 @@ pub(crate) struct Tally {
 impl Tally {
     pub(crate) fn drops(&self, reason: DropReason) -> &Counter {
         &self.drops[reason as usize]
+    }
+
+    /// How often this has been called before with the same second.
+    pub(crate) fn count_within(&self, second: Second) -> u32 {
+        let start = u64::from(second.get()) << 32;
+        let before = self.within_second.get().max(start);
+        self.within_second.0.store(before + 1, Relaxed);
+        before as u32
     }
 
     /// Counts `error`, and passes it on.
@@ -83,12 +97,14 @@ impl Tally {
 pub(crate) struct Counters {
     tallies: boxcar::Vec<OnceLock<Box<CachePadded<Tally>>>>,
     pub(crate) labels: Labels,
+    reports_drops: bool,
 }
 
 impl Counters {
-    pub(crate) fn new(labels: Labels) -> Self {
-        Self { tallies: boxcar::Vec::new(), labels }
+    pub(crate) fn new(labels: Labels, reports_drops: bool) -> Self {
+        Self { tallies: boxcar::Vec::new(), labels, reports_drops }
     }
+
     /// The counts of the thread that has this number now.
     #[inline]
     pub(crate) fn of_thread(&self, number: usize) -> &Tally {
@@ -100,7 +116,8 @@ impl Counters {
 
     #[cold]
     fn add(&self, number: usize) -> &Tally {
-        let new = || Box::new(Tally { labels: self.labels.clone(), ..Tally::default() }.into());
+        let (labels, reports_drops) = (self.labels.clone(), self.reports_drops);
+        let new = || Box::new(Tally { labels, reports_drops, ..Tally::default() }.into());
         loop {
             match self.tallies.get(number) {
                 Some(tally) => return tally.get_or_init(new),
@@ -152,6 +169,7 @@ impl Counters {
             retained_expired: self.sum(|tally| &tally.retained_expired),
             sessions_expired: self.sum(|tally| &tally.sessions_expired),
             stalls: self.sum(|tally| &tally.stalls),
+            takeovers: self.sum(|tally| &tally.takeovers),
             subscribes: self.sum(|tally| &tally.subscribes),
             unsubscribes: self.sum(|tally| &tally.unsubscribes),
             cache,

@@ -77,6 +77,8 @@ const COUNTERS: &[Reading<u64>] = &[
         "Detached sessions ended because they expired.", |s| s.sessions_expired),
     ("topicroute_stalls_total", Count,
         "Times that a subscriber was found to have stalled.", |s| s.stalls),
+    ("topicroute_takeovers_total", Count,
+        "Connections that took their client id over from an open one.", |s| s.takeovers),
     ("topicroute_journal_commits_total", Count,
         "Commits of the journal that have been confirmed.", |s| s.journal_commits),
     ("topicroute_trie_contended_locks_total", Count,
@@ -89,12 +91,24 @@ const GAUGES: &[Reading<usize>] = &[
         "Sessions, attached or not.", |s| s.sessions),
     ("topicroute_detached_sessions", Count,
         "Sessions with no connection.", |s| s.detached_sessions),
+    ("topicroute_stalled_sessions", Count,
+        "Sessions that are behind, and take too little to slow publishers.", |s| s.stalled_sessions),
+    ("topicroute_lagging_sessions", Count,
+        "Attached sessions that have stalled, lose copies or are far behind.", |s| s.lagging_sessions),
+    ("topicroute_slowed_publishers", Count,
+        "Publishers that wait for subscribers, the budget or the disk.", |s| s.slowed_publishers),
+    ("topicroute_contested_client_ids", Count,
+        "Client ids that are taken over again and again.", |s| s.contested_client_ids),
     ("topicroute_subscriptions", Count,
         "Subscriptions, plain and shared.", |s| s.subscriptions),
     ("topicroute_groups", Count,
         "Shared groups.", |s| s.groups),
     ("topicroute_group_members", Count,
         "Members of shared groups.", |s| s.group_members),
+    ("topicroute_unattended_groups", Count,
+        "Shared groups whose members are all detached.", |s| s.unattended_groups),
+    ("topicroute_unserved_groups", Count,
+        "Shared groups with no attached member, for which messages come.", |s| s.unserved_groups),
     ("topicroute_queued_messages", Count,
         "Copies in inboxes, waiting or held.", |s| s.queued),
     ("topicroute_queued_bytes", Bytes,
@@ -119,12 +133,33 @@ const GAUGES: &[Reading<usize>] = &[
         "Memory of the subscription trie.", |s| s.trie.bytes),
 ];
 
+/// Gauges of which the greatest counts and not the sum, each with its `session` label.
+#[rustfmt::skip]
+const PEAKS: &[(&str, Reading<u64>)] = &[
+    ("attached", (DEEPEST, Count, DEEPEST_HELP, |s| s.attached_queues.deepest as u64)),
+    ("detached", (DEEPEST, Count, DEEPEST_HELP, |s| s.detached_queues.deepest as u64)),
+    ("attached", (OLDEST, Seconds, OLDEST_HELP, |s| s.attached_queues.oldest.as_secs())),
+    ("detached", (OLDEST, Seconds, OLDEST_HELP, |s| s.detached_queues.oldest.as_secs())),
+];
+const DEEPEST: &str = "topicroute_deepest_queue_messages";
+const DEEPEST_HELP: &str = "The most copies in one inbox.";
+const OLDEST: &str = "topicroute_oldest_queue_seconds";
+const OLDEST_HELP: &str = "The longest that the first copy in an inbox has waited.";
+
+/// The gauges of all the routers with the same labels.
+#[derive(Default, PartialEq)]
+struct Totals {
+    sums: [u128; GAUGES.len()],
+    /// How many routers have each value above zero.
+    peaks: [BTreeMap<u64, usize>; PEAKS.len()],
+}
+
 /// The change from one reading of a router's stats to the next, ready for the recorder.
 pub(crate) struct Report {
     labels: Labels,
     before: RouterStats,
     now: RouterStats,
-    gauges: [u128; GAUGES.len()],
+    gauges: ([u128; GAUGES.len()], [u64; PEAKS.len()]),
 }
 
 impl Report {
@@ -146,9 +181,13 @@ impl Report {
     /// Nothing keeps a handle, since one made before the recorder was installed would stay silent.
     pub(crate) fn send(&self) {
         report_counters(&self.labels, &self.before, &self.now);
-        for (&(name, unit, help, _), &total) in GAUGES.iter().zip(&self.gauges) {
+        for (&(name, unit, help, _), &total) in GAUGES.iter().zip(&self.gauges.0) {
             describe_gauge!(name, unit, help);
             gauge!(name, self.labels.iter()).set(total as f64);
+        }
+        for (&(session, (name, unit, help, _)), &peak) in PEAKS.iter().zip(&self.gauges.1) {
+            describe_gauge!(name, unit, help);
+            gauge!(name, with(&self.labels, "session", session)).set(peak as f64);
         }
         describe_histograms(&self.labels);
     }
@@ -166,8 +205,12 @@ fn describe_histograms(labels: &[Label]) {
     }
 }
 
+fn with(labels: &[Label], name: &'static str, value: &'static str) -> Vec<Label> {
+    [labels, &[Label::from_static_parts(name, value)]].concat()
+}
+
 fn report_counters(labels: &[Label], before: &RouterStats, now: &RouterStats) {
-    let with = |name, value| [labels, &[Label::from_static_parts(name, value)]].concat();
+    let with = |name, value| with(labels, name, value);
     let growth = |read: &dyn Fn(&RouterStats) -> u64| read(now) - read(before);
     for &(name, unit, help, read) in COUNTERS {
         describe_counter!(name, unit, help);
@@ -192,19 +235,30 @@ fn report_counters(labels: &[Label], before: &RouterStats, now: &RouterStats) {
     counter!(CACHE_LOOKUPS, with("result", "bypass")).increment(growth(&|s| s.cache.bypassed));
 }
 
-/// A gauge is the sum over the process's routers with the same labels, and is set whole, since the
-/// recorder may have missed the earlier changes.
-fn move_gauges(labels: &Labels, before: &RouterStats, now: &RouterStats) -> [u128; GAUGES.len()] {
-    static TOTALS: Mutex<BTreeMap<Labels, [u128; GAUGES.len()]>> = Mutex::new(BTreeMap::new());
+/// A gauge covers the process's routers with the same labels, and is set whole, since the recorder
+/// may have missed the earlier changes.
+fn move_gauges(
+    labels: &Labels,
+    before: &RouterStats,
+    now: &RouterStats,
+) -> ([u128; GAUGES.len()], [u64; PEAKS.len()]) {
+    static TOTALS: Mutex<BTreeMap<Labels, Totals>> = Mutex::new(BTreeMap::new());
     let mut all = TOTALS.lock();
     let mut totals = all.remove(labels).unwrap_or_default();
-    for (&(.., read), total) in GAUGES.iter().zip(totals.iter_mut()) {
+    for (&(.., read), total) in GAUGES.iter().zip(&mut totals.sums) {
         *total = *total + read(now) as u128 - read(before) as u128;
     }
-    if totals != [0; GAUGES.len()] {
+    for (&(_, (.., read)), routers) in PEAKS.iter().zip(&mut totals.peaks) {
+        routers.entry(read(before)).and_modify(|count| *count -= 1);
+        *routers.entry(read(now)).or_default() += 1;
+        routers.retain(|&value, &mut count| value > 0 && count > 0);
+    }
+    let greatest = |routers: &BTreeMap<u64, usize>| routers.keys().next_back().map_or(0, |&it| it);
+    let gauges = (totals.sums, totals.peaks.each_ref().map(greatest));
+    if totals != Totals::default() {
         all.insert(labels.clone(), totals);
     }
-    totals
+    gauges
 }
 
 /// Which of a thread's publishes go into the histograms.
@@ -213,8 +267,8 @@ pub(crate) struct Sampling {
 }
 
 impl Sampling {
-    pub(crate) fn one_in(publishes: u32) -> Self {
-        Self { threshold: u64::MAX.checked_div(publishes.into()).unwrap_or(0) }
+    pub(crate) const fn one_in(publishes: u32) -> Self {
+        Self { threshold: if publishes == 0 { 0 } else { u64::MAX / publishes as u64 } }
     }
 
     /// The golden ratio spaces the samples evenly, and yet never falls in step with traffic that

@@ -1,15 +1,23 @@
 //! Which groups exist, and the slot that each one is in.
 
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use ahash::{AHashMap, RandomState};
 use topicroute_topic::{SubscriptionFilter, SubscriptionFilterBuf};
 
-use super::state::Group;
+use super::members::Members;
+use super::state::{Group, GroupSummary};
+use super::vacated::{UnservedGroup, Vacated};
 use crate::effects::buffer::{Effects, Garbage, RoomNotice};
+use crate::types::clock::Second;
+use crate::types::dropped::Addressee;
 use crate::types::error::SubscribeError;
 use crate::types::heap;
 use crate::types::keys::{GroupKey, SessionKey};
+use crate::types::page::{Page, PageBuilder, PageToken};
 use crate::types::strategy::Member;
 use crate::types::sync::{Mutex, MutexGuard};
 
@@ -18,6 +26,9 @@ pub(crate) struct Groups<P> {
     directory: Mutex<Directory>,
     /// For the strategies that hash.
     pub(crate) keys: RandomState,
+    /// How many have an attached member.
+    attended: AtomicUsize,
+    pub(crate) vacated: Vacated,
 }
 
 struct Slot<P> {
@@ -63,7 +74,13 @@ impl<P> Groups<P> {
     pub(crate) const MEMBER_COST: usize = heap::element::<(Member, [u32; 4])>();
 
     pub(crate) fn new() -> Self {
-        Self { slots: boxcar::Vec::new(), directory: Mutex::default(), keys: RandomState::new() }
+        Self {
+            slots: boxcar::Vec::new(),
+            directory: Mutex::default(),
+            keys: RandomState::new(),
+            attended: 0.into(),
+            vacated: Vacated::new(),
+        }
     }
 
     /// The memory of a group besides its members: its slot, its smallest tables, and its name twice.
@@ -82,10 +99,63 @@ impl<P> Groups<P> {
         self.directory.lock().keys.get(name).copied()
     }
 
-    /// How many groups there are, and how many members.
-    pub(crate) fn counts(&self) -> (usize, usize) {
+    /// How many groups there are, how many members, and how many groups with no attached one.
+    pub(crate) fn counts(&self) -> (usize, usize, usize) {
         let directory = self.directory.lock();
-        (directory.keys.len(), directory.members)
+        let groups = directory.keys.len();
+        (groups, directory.members, groups.saturating_sub(self.attended.load(Relaxed)))
+    }
+
+    /// A snapshot, to be read with no lock held.
+    pub(crate) fn members(&self, key: GroupKey) -> Option<Arc<Vec<Member>>> {
+        self.lock(key).map(|group| Arc::clone(&group.members.list))
+    }
+
+    /// For a copy that no member took.
+    pub(crate) fn addressee(&self, key: GroupKey) -> Addressee {
+        let source = self.lock(key).map(|group| Arc::clone(&group.source));
+        Addressee { source, ..Addressee::default() }
+    }
+
+    pub(crate) fn list(&self, from: Option<PageToken>, limit: usize) -> Page<GroupSummary> {
+        let mut page = PageBuilder::new(from, limit);
+        for number in page.first_slot()..u32::MAX {
+            let Some(slot) = self.slots.get(number as usize).filter(|_| !page.is_full()) else {
+                break;
+            };
+            if let Some(group) = &slot.lock().group {
+                page.offer(PageToken::new(number.into(), 0), || group.summary());
+            }
+        }
+        page.finish()
+    }
+
+    pub(crate) fn unserved(&self, now: Second) -> Vec<UnservedGroup> {
+        let mut unserved = self.vacated.unserved(now);
+        for it in &mut unserved {
+            let group = self.find(&it.name).and_then(|key| self.lock(key));
+            it.members = group.map_or(0, |group| group.members.all().len());
+        }
+        unserved
+    }
+
+    /// Changes a group's members, and notes if that brings its first attached one or takes its last.
+    fn change_members<T>(
+        &self,
+        group: &mut Group<P>,
+        effects: &Effects<'_, P>,
+        change: impl FnOnce(&mut Members) -> T,
+    ) -> T {
+        let was_attended = group.is_attended();
+        let result = change(&mut group.members);
+        if group.is_attended() && !was_attended {
+            self.attended.fetch_add(1, Relaxed);
+            self.vacated.forget(group.name());
+        } else if was_attended && !group.is_attended() {
+            self.attended.fetch_sub(1, Relaxed);
+            self.vacated.add(group.name(), effects.time.recent());
+        }
+        result
     }
 
     /// Adds an attached member, or replaces its options. `add_route` is for a new group, and runs
@@ -100,7 +170,7 @@ impl<P> Groups<P> {
     ) -> Result<Joined, SubscribeError> {
         let mut directory = self.directory.lock();
         if let Some(mut group) = directory.keys.get(name).and_then(|&key| self.lock(key)) {
-            if group.members.insert(member) {
+            if self.change_members(&mut group, effects, |members| members.insert(member)) {
                 directory.members += 1;
                 group.release_backpressure(effects);
             }
@@ -112,7 +182,7 @@ impl<P> Groups<P> {
             return Err(SubscribeError::TooManyGroups { limit });
         }
         let mut group = Group::new(name);
-        group.members.insert(member);
+        self.change_members(&mut group, effects, |members| members.insert(member));
         let add_slot = || self.slots.push(Mutex::new(Slot { generation: 0, group: None })) as u32;
         let number = directory.free_slots.pop().unwrap_or_else(add_slot);
         let key = {
@@ -139,7 +209,7 @@ impl<P> Groups<P> {
         let mut slot = self.slots[key.slot as usize].lock();
         directory.members -= 1;
         let Some(empty) = slot.group.take_if(|group| {
-            group.members.remove(session);
+            self.change_members(group, effects, |members| members.remove(session));
             group.release_backpressure(effects);
             group.members.all().is_empty()
         }) else {
@@ -164,7 +234,7 @@ impl<P> Groups<P> {
         effects: &mut Effects<'_, P>,
     ) {
         if let Some(mut group) = self.find(name).and_then(|key| self.lock(key)) {
-            group.members.set_attached(session, is_attached);
+            self.change_members(&mut group, effects, |all| all.set_attached(session, is_attached));
             group.release_backpressure(effects);
         }
     }

@@ -6,6 +6,9 @@ mod directory;
 mod members;
 mod search;
 mod state;
+mod vacated;
 
 pub(crate) use directory::{Groups, Joined};
 pub(crate) use search::{Answers, Question, Search, Tried};
+pub use state::GroupSummary;
+pub use vacated::UnservedGroup;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use topicroute_topic::SubscriptionFilter;
+use topicroute_topic::{SubscriptionFilter, SubscriptionFilterBuf};
 
 use super::members::Members;
 use crate::effects::buffer::{Effects, Garbage};
@@ -10,6 +10,18 @@ use crate::types::entry::Source;
 use crate::types::room::Room;
 use crate::types::signal::Signal;
 use crate::types::strategy::{Member, Strategy};
+
+/// One shared group, from [`Router::groups`](crate::Router::groups).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GroupSummary {
+    /// Its `$share/NAME/FILTER`.
+    pub name: SubscriptionFilterBuf,
+    /// How many members it has.
+    pub members: usize,
+    /// How many of them have a connection.
+    pub attached_members: usize,
+}
 
 pub(crate) struct Group<P> {
     /// Its name, in the form that its copies carry.
@@ -29,6 +41,15 @@ impl<P> Group<P> {
 
     pub(crate) fn name(&self) -> &SubscriptionFilter {
         self.source.group().expect("it was made from the group's name")
+    }
+
+    pub(super) fn summary(&self) -> GroupSummary {
+        let (members, attached_members) = (self.members.all().len(), self.members.attached().len());
+        GroupSummary { name: self.name().to_owned(), members, attached_members }
+    }
+
+    pub(super) fn is_attended(&self) -> bool {
+        !self.members.attached().is_empty()
     }
 
     /// Keeps the strategy that it has, if another thread was first.

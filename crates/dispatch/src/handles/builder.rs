@@ -16,9 +16,10 @@ use crate::effects::metrics::Sampling;
 use crate::journal::log::Log;
 use crate::ops::core::{Core, Schedule};
 use crate::retained::{Retained, Usage};
-use crate::sessions::{Ended, InboxLists, Sessions, Timers};
+use crate::sessions::{Ended, InboxLists, RecentTakeovers, Sessions, Timers};
 use crate::subscriptions::Subscriptions;
 use crate::types::clock::{Clock, Time};
+use crate::types::dropped::DroppedCopy;
 use crate::types::hooks::Hooks;
 use crate::types::identity::Identity;
 use crate::types::keys::SessionKey;
@@ -199,6 +200,15 @@ impl<P: Payload> RouterBuilder<P> {
         self
     }
 
+    /// Shows `hook` each copy that is [dropped](crate::DropReason), with its session and the reason,
+    /// before the call that dropped it returns.
+    ///
+    /// It may publish, as to a dead-letter topic. What that drops in turn is counted, and not shown.
+    pub fn on_drop(mut self, hook: impl Fn(&DroppedCopy<'_, P>) + Send + Sync + 'static) -> Self {
+        self.hooks.on_drop = Some(Box::new(hook));
+        self
+    }
+
     /// Sets the share of publishes that go into the histograms: one in 64 by default. Zero is none.
     pub fn sample_one_in(mut self, publishes: u32) -> Self {
         self.sample_one_in = publishes;
@@ -235,15 +245,18 @@ impl<P: Payload> RouterBuilder<P> {
             budget,
             max_groups: self.max_groups,
             policy: self.policy,
-            hooks: self.hooks,
             time,
-            counters: Counters::new(self.labels.into()),
+            counters: Counters::new(self.labels.into(), self.hooks.on_drop.is_some()),
+            hooks: self.hooks,
             sampling: Sampling::one_in(self.sample_one_in),
             this: Weak::<Core<P>>::clone(this),
             is_shut_down: false.into(),
             may_protect_qos_0: false.into(),
             schedule: Schedule::default(),
             restored: Mutex::new(Restored::new()),
+            takeovers: RecentTakeovers::new(),
+            survey: Mutex::default(),
+            slowed_publishers: 0.into(),
             reported: Mutex::default(),
         });
         Router { core }

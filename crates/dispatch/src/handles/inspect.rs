@@ -1,33 +1,16 @@
 //! Looking into a router, for an operator or a cluster.
 
-use topicroute_topic::{SubscriptionFilter, SubscriptionFilterBuf, TopicName};
+use topicroute_topic::{SubscriptionFilter, SubscriptionFilterBuf};
 
 use super::router::Router;
 use crate::effects::unmatched::{self, UnmatchedTopic};
-use crate::inbox::AttachState;
+use crate::group::{GroupSummary, UnservedGroup};
+use crate::sessions::Takeovers;
 use crate::subscriptions::InterestFeed;
 use crate::types::keys::SessionKey;
 use crate::types::message::Payload;
+use crate::types::page::{Page, PageToken};
 use crate::types::stats::RouterStats;
-use crate::types::subscription::SubscriptionOptions;
-
-/// One subscription that matches a topic, from [`Router::subscribers`].
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct MatchingSubscription {
-    /// Whose it is.
-    pub client_id: String,
-    /// Their [principal](crate::SessionOptions::principal).
-    pub principal: Option<String>,
-    /// Its filter, with any `$share` wrapper.
-    pub filter: SubscriptionFilterBuf,
-    /// Its options.
-    pub options: SubscriptionOptions,
-    /// Whether the session has a connection.
-    pub is_attached: bool,
-    /// The copies in the session's inbox.
-    pub queued: usize,
-}
 
 impl<P: Payload> Router<P> {
     /// What the router holds, and has done.
@@ -56,42 +39,30 @@ impl<P: Payload> Router<P> {
         self.core.subscriptions.feeds.watch(&self.core.sessions, capacity)
     }
 
-    /// Each subscription that matches `topic`, by client id and then by filter. All the members of
-    /// a group are there, though only one would get a message.
-    ///
-    /// This changes no count and no group's turn, and asks no hook. It reads every subscription of
-    /// each session that it finds, so it is for people and not for each message.
-    pub fn subscribers(&self, topic: &TopicName) -> Vec<MatchingSubscription> {
-        let (core, mut slots) = (&*self.core, Vec::new());
-        core.subscriptions.trie.for_each_match(topic, |route| {
-            if !route.is_group() {
-                slots.push(route.session().slot);
-            } else if let Some(group) = core.subscriptions.groups.lock(route.group()) {
-                slots.extend(group.members.all().iter().map(|member| member.route.session().slot));
-            }
-        });
-        slots.sort_unstable();
-        slots.dedup();
+    /// Up to `limit` shared groups in no set order, starting at the [`next`](Page::next) of the page
+    /// before. [`subscriptions`](Self::subscriptions) lists one's members.
+    pub fn groups(&self, from: Option<PageToken>, limit: usize) -> Page<GroupSummary> {
+        self.core.subscriptions.groups.list(from, limit)
+    }
 
-        let mut subscribers = Vec::new();
-        for slot in slots {
-            let record = core.sessions.record(slot);
-            let inbox = core.sessions.inbox(slot).lock();
-            let (identity, state, queued) = (inbox.identity().clone(), inbox.state(), inbox.len());
-            drop(inbox);
-            let describe = |(filter, options): (&SubscriptionFilter, _)| MatchingSubscription {
-                client_id: identity.client_id().to_owned(),
-                principal: identity.principal().map(str::to_owned),
-                filter: filter.to_owned(),
-                options,
-                is_attached: state == AttachState::Attached,
-                queued,
-            };
-            let matching =
-                record.filters.iter().filter(|(filter, _)| filter.filter().matches(topic));
-            subscribers.extend(matching.map(describe));
-        }
-        subscribers.sort_by(|a, b| (&a.client_id, &a.filter).cmp(&(&b.client_id, &b.filter)));
-        subscribers
+    /// The groups that have no attached member, or no member at all, while messages come for them.
+    ///
+    /// The router remembers up to 1,024 groups that have lost their last attached member, each until
+    /// one returns or it has had no message for a day. Meanwhile it matches them with each thread's
+    /// first 64 publishes in a second, and with one in 64 of the rest.
+    pub fn unserved_groups(&self) -> Vec<UnservedGroup> {
+        self.core.subscriptions.groups.unserved(self.core.time.recent())
+    }
+
+    /// Says that a group has no attached member on purpose, so that it is not
+    /// [unserved](Self::unserved_groups). `false` if it was not remembered.
+    pub fn retire_group(&self, name: &SubscriptionFilter) -> bool {
+        self.core.subscriptions.groups.vacated.forget(name)
+    }
+
+    /// Up to 4,096 client ids that were [taken over](crate::SessionEnded::TakenOver) in the last 150
+    /// seconds, the most frequent first.
+    pub fn takeovers(&self) -> Vec<Takeovers> {
+        self.core.takeovers.list(self.core.time.recent())
     }
 }

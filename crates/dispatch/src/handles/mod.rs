@@ -4,6 +4,8 @@
 pub(crate) mod builder;
 pub(crate) mod inspect;
 pub(crate) mod journal;
+pub(crate) mod list_sessions;
+pub(crate) mod list_subscriptions;
 mod persist;
 pub(crate) mod publisher;
 mod receive;
@@ -12,5 +14,6 @@ pub(crate) mod router;
 mod send;
 pub(crate) mod session;
 pub(crate) mod split;
+pub(crate) mod tap;
 mod upkeep;
 pub(crate) mod worker;

@@ -48,7 +48,7 @@ impl<P: Payload + Clone> Router<P> {
         let mut exported = Exported::new();
         self.core
             .sessions
-            .slots()
+            .slots_from(0)
             .filter_map(move |slot| export_slot(&self.core, slot, &mut exported))
     }
 

@@ -33,6 +33,8 @@ impl<P: Payload> Router<P> {
     pub fn reauthorize_all(&self) -> impl Iterator<Item = Revoked> {
         let core = &*self.core;
         core.policy.end_exemptions();
-        core.sessions.slots().filter_map(|slot| reauthorize(core, slot, &mut Operation::new(core)))
+        core.sessions
+            .slots_from(0)
+            .filter_map(|slot| reauthorize(core, slot, &mut Operation::new(core)))
     }
 }

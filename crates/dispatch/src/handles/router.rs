@@ -19,7 +19,7 @@ use crate::ops::operation::Operation;
 use crate::ops::publish::publish;
 use crate::ops::recipients::name_recipients;
 use crate::types::delivery::Delivery;
-use crate::types::error::{HandBackError, OpenError, PublishError};
+use crate::types::error::{DisconnectReason, HandBackError, OpenError, PublishError};
 use crate::types::keys::Detached;
 use crate::types::message::{Message, MessageParts, Payload};
 use crate::types::options::SessionOptions;
@@ -58,6 +58,12 @@ impl<P: Payload> Router<P> {
         let mut operation = Operation::new(&self.core);
         let remains = lifecycle::revoke(&self.core, client_id, &mut operation);
         remains.map(|remains| remains.finish(&self.core, &mut operation)).is_some()
+    }
+
+    /// Fails the handle of `client_id` with [`Disconnected`](crate::SessionEnded::Disconnected), and
+    /// says whether it had one. Its owner then detaches or ends the session, as at any other close.
+    pub fn disconnect(&self, client_id: &str, reason: DisconnectReason) -> bool {
+        lifecycle::disconnect(&self.core, client_id, reason, &mut Operation::new(&self.core))
     }
 
     /// Ends a detached session, and says so, unless it has been resumed or ended since it gave
@@ -146,9 +152,10 @@ impl<P: Payload> Router<P> {
     /// Shows `hook` each of an ended session's copies that no other member of its group here can
     /// take, so that a cluster can send it to the members on other nodes.
     ///
-    /// The message's audience is that group, and it has no sender. This router still counts the
-    /// copy as [`NoMember`](crate::DropReason::NoMember). The hook replaces any earlier one.
-    pub fn on_no_member(&self, hook: impl Fn(MessageParts<'_, P>) + Send + Sync + 'static) {
+    /// The message's audience is that group, and it has no sender. If the hook says that it has
+    /// taken the copy, that counts as a delivery, and otherwise it is dropped for
+    /// [`NoMember`](crate::DropReason::NoMember). The hook replaces any earlier one.
+    pub fn on_no_member(&self, hook: impl Fn(MessageParts<'_, P>) -> bool + Send + Sync + 'static) {
         let earlier = self.core.hooks.on_no_member.write().replace(Arc::new(hook));
         drop(earlier);
     }

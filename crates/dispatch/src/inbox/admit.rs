@@ -8,8 +8,10 @@ use super::state::{AttachState, Inbox};
 use crate::effects::buffer::Effects;
 use crate::journal::key::Stage;
 use crate::types::clock::Second;
+use crate::types::dropped::Addressee;
 use crate::types::entry::Entry;
 use crate::types::envelope::Envelope;
+use crate::types::error::SessionEnded;
 use crate::types::keys::SessionKey;
 use crate::types::message::QoS;
 use crate::types::options::Overflow;
@@ -60,18 +62,18 @@ impl<P> Inbox<P> {
         entry: Entry<P>,
         effects: &mut Effects<'_, P>,
     ) -> bool {
-        let reason = if session != self.key {
-            DropReason::SessionEnded
+        if session != self.key {
+            effects.release(&entry.envelope);
+            effects.discard(entry, DropReason::SessionEnded, || Addressee::session(session));
         } else if entry.envelope.is_immediate() && self.state == AttachState::Detached {
-            DropReason::Expired
+            effects.release(&entry.envelope);
+            self.count_drop(entry, DropReason::Expired, effects);
         } else if self.make_room(entry.size(), effects) {
             self.enqueue(entry, effects);
             return true;
         } else {
             return self.overflow(entry, effects);
-        };
-        effects.release(&entry.envelope);
-        effects.discard(entry, reason);
+        }
         false
     }
 
@@ -164,9 +166,8 @@ impl<P> Inbox<P> {
             return self.evict(entry, DropReason::InboxFull, effects);
         }
         self.mark_active(effects);
-        self.count_missed(DropReason::InboxFull);
         effects.release(&entry.envelope);
-        effects.discard(entry, DropReason::InboxFull);
+        self.count_drop(entry, DropReason::InboxFull, effects);
         false
     }
 
@@ -227,8 +228,7 @@ impl<P> Inbox<P> {
     ) {
         self.note_gone(stage, &entry, effects);
         self.count_out(&entry, effects);
-        self.count_missed(reason);
-        effects.discard(entry, reason);
+        self.count_drop(entry, reason, effects);
     }
 
     /// A named policy drops what it says it does, except a value that a replay skipped because it
@@ -244,7 +244,7 @@ impl<P> Inbox<P> {
     /// To be called when the inbox has lost a copy for want of room.
     pub(super) fn disconnect_if_asked(&mut self, effects: &mut Effects<'_, P>) {
         if self.options.overflow == Overflow::Disconnect && self.state == AttachState::Attached {
-            self.set_state(AttachState::Overflowed, effects);
+            self.set_state(AttachState::Failed(SessionEnded::Overflowed), effects);
             effects.tally.overflow_disconnects.add(1);
         }
     }

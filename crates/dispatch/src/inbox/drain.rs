@@ -135,6 +135,7 @@ impl<P> Inbox<P> {
     ) {
         let (end, mut taken) = (self.end(), Load::default());
         self.replays_mut().advance(step, end);
+        self.extras().aged_from = effects.time.recent();
         for entry in page.drain(..) {
             effects.hold(&entry.envelope, 1);
             self.count_in(&entry, effects);

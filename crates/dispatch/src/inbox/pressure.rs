@@ -19,6 +19,9 @@ impl<P> Inbox<P> {
     pub(crate) fn connect(&mut self, options: InboxOptions, effects: &mut Effects<'_, P>) {
         self.connection = self.connection.wrapping_add(1);
         self.options = options;
+        if self.len() > 0 {
+            self.extras().aged_from = effects.time.recent();
+        }
         if let Some(extras) = &mut self.extras {
             extras.held.rewind();
         }
@@ -87,7 +90,7 @@ impl<P> Inbox<P> {
         size: usize,
         effects: &mut Effects<'_, P>,
     ) -> Room {
-        let fits = self.state != AttachState::Overflowed && self.make_room(size, effects);
+        let fits = !matches!(self.state, AttachState::Failed(_)) && self.make_room(size, effects);
         if fits && !self.is_behind(effects.fair_share) && !self.is_stalled() {
             return Room::Free;
         }

@@ -12,6 +12,7 @@ use super::ready_list::{Ready, ReadyList};
 use super::replay_list::Replays;
 use crate::effects::buffer::Effects;
 use crate::types::clock::Second;
+use crate::types::dropped::Addressee;
 use crate::types::entry::Entry;
 use crate::types::error::SessionEnded;
 use crate::types::identity::Identity;
@@ -25,7 +26,7 @@ use crate::types::stats::DropReason;
 pub(crate) enum AttachState {
     Attached,
     /// The handle fails, but its owner has yet to detach or end the session.
-    Overflowed,
+    Failed(SessionEnded),
     Detached,
     /// The broker has ended the session. The slot waits for the handle to be dropped.
     Revoked,
@@ -94,12 +95,17 @@ pub(super) struct Extras<P> {
     pub(super) held: Held<P>,
     pub(super) replays: Option<Box<Replays>>,
     pub(super) strain: Option<Box<Strain<P>>>,
+    pub(super) dropped: u64,
+    pub(super) last_drop: Option<DropReason>,
+    /// A wait before this was for no fault of the present connection.
+    pub(super) aged_from: Second,
 }
 
 impl<P> Extras<P> {
     #[cold]
     pub(super) fn new() -> Box<Self> {
-        Box::new(Self { held: Held::default(), replays: None, strain: None })
+        let (held, aged_from) = (Held::default(), Second::ZERO);
+        Box::new(Self { held, replays: None, strain: None, dropped: 0, last_drop: None, aged_from })
     }
 }
 
@@ -182,7 +188,7 @@ impl<P> Inbox<P> {
         match self.state {
             _ if connection.number != self.connection => Err(SessionEnded::TakenOver),
             AttachState::Attached => Ok(()),
-            AttachState::Overflowed => Err(SessionEnded::Overflowed),
+            AttachState::Failed(cause) => Err(cause),
             AttachState::Revoked => Err(SessionEnded::ByBroker),
             AttachState::Detached | AttachState::Vacant => Err(SessionEnded::TakenOver),
         }
@@ -190,8 +196,10 @@ impl<P> Inbox<P> {
 
     /// Whether `connection` may still detach or end the session.
     pub(crate) fn check_owner(&self, connection: Connection) -> Result<(), SessionEnded> {
-        self.check(connection)
-            .or_else(|ended| if ended == SessionEnded::Overflowed { Ok(()) } else { Err(ended) })
+        self.check(connection).or_else(|ended| match ended {
+            SessionEnded::Overflowed | SessionEnded::Disconnected(_) => Ok(()),
+            _ => Err(ended),
+        })
     }
 
     /// Whether `connection` was or is one of this session's.
@@ -331,11 +339,20 @@ impl<P> Inbox<P> {
         effects.release(&entry.envelope);
     }
 
-    pub(super) fn count_missed(&mut self, reason: DropReason) {
-        if reason != DropReason::Expired {
+    /// Counts a copy of this session's as dropped, and frees it later. Its message has been released.
+    pub(crate) fn count_drop(
+        &mut self,
+        entry: Entry<P>,
+        reason: DropReason,
+        effects: &mut Effects<'_, P>,
+    ) {
+        let extras = self.extras();
+        (extras.dropped, extras.last_drop) = (extras.dropped + 1, Some(reason));
+        if !matches!(reason, DropReason::Expired | DropReason::Undeliverable) {
             let strain = self.strained();
             strain.missed += 1;
             strain.unreported += 1;
         }
+        effects.discard(entry, reason, || Addressee::named(self.key, &self.identity));
     }
 }

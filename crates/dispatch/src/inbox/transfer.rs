@@ -12,6 +12,7 @@ use crate::effects::buffer::Effects;
 use crate::journal::key::Stage;
 use crate::types::clock::Second;
 use crate::types::delivery::Receipt;
+use crate::types::dropped::Addressee;
 use crate::types::entry::Entry;
 use crate::types::identity::Identity;
 use crate::types::keys::SessionKey;
@@ -33,6 +34,7 @@ pub(crate) struct Leftovers<P> {
     kept: KeptValues<P>,
     /// The session, if they are in the journal.
     lasting: Option<SessionKey>,
+    pub(crate) owner: Addressee,
 }
 
 impl<P> Leftovers<P> {
@@ -127,6 +129,7 @@ impl<P> Inbox<P> {
     /// Ends this generation, so that no copy matched for it can enter, and gives any that it had.
     pub(crate) fn close(&mut self, effects: &mut Effects<'_, P>) -> Option<Leftovers<P>> {
         let (has_copies, lasting) = (self.len() > 0, self.stop_lasting(effects));
+        let owner = has_copies.then(|| Addressee::named(self.key, &self.identity));
         self.key.generation = self.key.generation.wrapping_add(1);
         (self.len, self.bytes, self.reliable_len, self.reliable_bytes) = (0, 0, 0, 0);
         (self.first_expiry, self.identity, self.exempt_under) =
@@ -134,6 +137,6 @@ impl<P> Inbox<P> {
         let queue = mem::replace(&mut self.queue, Queue::new());
         let (held, strain) = self.extras.take().map(|extras| (extras.held, extras.strain)).unzip();
         let kept = strain.flatten().map(|strain| strain.kept).unwrap_or_default();
-        has_copies.then(|| Leftovers { held: held.unwrap_or_default(), queue, kept, lasting })
+        owner.map(|owner| Leftovers { held: held.unwrap_or_default(), queue, kept, lasting, owner })
     }
 }

@@ -40,7 +40,11 @@ impl<P> Inbox<P> {
             return true;
         }
         let missed = self.take_missed();
-        (self.listing, self.extras) = (Listing::Unlisted, None);
+        self.listing = Listing::Unlisted;
+        if let Some(old) = self.extras.take().filter(|old| old.dropped > 0) {
+            let new = self.extras();
+            (new.dropped, new.last_drop) = (old.dropped, old.last_drop);
+        }
         self.queue.free();
         if missed > 0 {
             self.strained().missed = missed;

@@ -1,7 +1,8 @@
 //! What every handle to one router shares.
 
+use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Weak};
 use std::task::Waker;
 
@@ -14,16 +15,20 @@ use crate::effects::counters::Counters;
 use crate::effects::metrics::{Report, Sampling};
 use crate::journal::log::Log;
 use crate::retained::Retained;
-use crate::sessions::{Ended, InboxLists, Sessions, Timers};
+use crate::sessions::{Ended, InboxLists, RecentTakeovers, Sessions, Timers};
 use crate::subscriptions::Subscriptions;
 use crate::types::any_router::AnyRouter;
 use crate::types::clock::{Nanos, Time};
+use crate::types::dropped::{Addressee, DroppedCopy, PendingDrop};
+use crate::types::entry::Source;
 use crate::types::error::SessionEnded;
 use crate::types::hooks::Hooks;
+use crate::types::message::QoS;
 use crate::types::policy::{DeliveryRequest, Policy};
 use crate::types::restored::Restored;
 use crate::types::route::{Routes, arrange};
-use crate::types::stats::RouterStats;
+use crate::types::stats::{DropReason, RouterStats};
+use crate::types::survey::Survey;
 
 pub(crate) struct Core<P> {
     pub(crate) subscriptions: Subscriptions<P>,
@@ -47,6 +52,9 @@ pub(crate) struct Core<P> {
     pub(crate) may_protect_qos_0: AtomicBool,
     pub(crate) schedule: Schedule,
     pub(crate) restored: Mutex<Restored<P>>,
+    pub(crate) takeovers: RecentTakeovers,
+    pub(crate) survey: Mutex<Survey>,
+    pub(crate) slowed_publishers: AtomicUsize,
     /// What the metrics recorder was last told, if it has been told anything.
     pub(crate) reported: Mutex<Option<RouterStats>>,
 }
@@ -100,11 +108,37 @@ impl<P> Core<P> {
         for notice in effects.take_room_notices() {
             self.subscriptions.groups.apply(&notice, effects);
         }
+        let drops = effects.take_drops();
         effects.run();
+        for PendingDrop { reason, addressee, envelope } in drops {
+            let (topic, payload) = envelope.contents();
+            self.report_drop(reason, addressee, (topic, payload, envelope.qos), effects);
+            effects.call(|| drop(envelope));
+        }
+    }
+
+    /// Tells the hook, unless the hook itself caused the drop. No lock may be held.
+    pub(crate) fn report_drop(
+        &self,
+        reason: DropReason,
+        Addressee { session, identity, source }: Addressee,
+        (topic, payload, qos): (&TopicName, &P, QoS),
+        effects: &mut Effects<'_, P>,
+    ) {
+        thread_local!(static IS_IN_HOOK: Cell<bool> = const { Cell::new(false) });
+        let Some(hook) = self.hooks.on_drop.as_ref().filter(|_| !IS_IN_HOOK.replace(true)) else {
+            return;
+        };
+        let identity = identity.or_else(|| self.sessions.identity(session?));
+        let (identity, group) = (identity.as_ref(), source.as_deref().and_then(Source::group));
+        effects
+            .call(|| hook(&DroppedCopy { reason, session, identity, group, topic, payload, qos }));
+        IS_IN_HOOK.set(false);
     }
 
     pub(crate) fn stats(&self) -> RouterStats {
-        let (groups, group_members) = self.subscriptions.groups.counts();
+        let (groups, group_members, unattended_groups) = self.subscriptions.groups.counts();
+        let found = self.survey.lock().last_round;
         let (retained, trie) = (self.retained.usage(), self.subscriptions.trie.stats());
         self.budget.set_index_bytes(trie.bytes);
         self.budget.set_active_inboxes(self.lists.active.len(&self.counters));
@@ -115,6 +149,14 @@ impl<P> Core<P> {
             detached_sessions: self.sessions.detached.load(Relaxed),
             groups,
             group_members,
+            unattended_groups,
+            unserved_groups: self.subscriptions.groups.vacated.count_unserved(self.time.recent()),
+            attached_queues: found.attached,
+            detached_queues: found.detached,
+            stalled_sessions: found.stalled,
+            lagging_sessions: found.lagging,
+            slowed_publishers: self.slowed_publishers.load(Relaxed),
+            contested_client_ids: self.takeovers.contested(),
             memory_budget: self.budget.total,
             memory_used: self.budget.fixed().saturating_add(counted.queued_bytes),
             retained: retained.messages,

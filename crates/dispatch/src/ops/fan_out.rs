@@ -11,6 +11,7 @@ use crate::effects::buffer::Effects;
 use crate::sessions::Slot;
 use crate::types::backpressure::Backpressure;
 use crate::types::clock::Nanos;
+use crate::types::dropped::Addressee;
 use crate::types::entry::{COPY_COST, Entry};
 use crate::types::envelope::Envelope;
 use crate::types::message::QoS;
@@ -49,9 +50,14 @@ impl<P> Outgoing<P> {
 
     /// Counts a copy that never reaches an inbox.
     #[cold]
-    pub(super) fn drop_copy(&mut self, reason: DropReason, effects: &mut Effects<'_, P>) {
+    pub(super) fn drop_copy(
+        &mut self,
+        reason: DropReason,
+        addressee: impl FnOnce() -> Addressee,
+        effects: &mut Effects<'_, P>,
+    ) {
         effects.release(&self.envelope);
-        effects.count_drop(reason);
+        effects.count_drop(reason, &self.envelope, addressee);
         self.published.count(false);
     }
 
@@ -260,7 +266,9 @@ fn push_if_authorized<P>(
         let (topic, payload) = message.envelope.contents();
         match authorize(core, routes[0].session(), topic, payload, effects) {
             Ok(()) => push_to_session(core, slice::from_mut(message), routes, effects),
-            Err(reason) => message.drop_copy(reason, effects),
+            Err(reason) => {
+                message.drop_copy(reason, || Addressee::session(routes[0].session()), effects)
+            }
         }
     }
 }
@@ -282,7 +290,11 @@ fn push_to_group<P>(
     };
     match offer(core, &copy, effects) {
         Outcome::Accepted(is_queued) => message.published.count(is_queued),
-        Outcome::Declined(reason) => message.drop_copy(reason, effects),
+        Outcome::Declined(reason) => message.drop_copy(
+            reason,
+            || core.subscriptions.groups.addressee(route.group()),
+            effects,
+        ),
         Outcome::GroupEnded => {
             effects.release(envelope);
             message.published.matches -= 1;

@@ -6,6 +6,7 @@ use crate::effects::buffer::{Effects, Garbage};
 use crate::group::Answers;
 use crate::inbox::Leftovers;
 use crate::types::delivery::Delivery;
+use crate::types::dropped::Addressee;
 use crate::types::entry::Entry;
 use crate::types::error::HandBackErrorKind;
 use crate::types::message::{Audience, MessageParts, QoS};
@@ -74,7 +75,7 @@ pub(super) fn pass_on<P>(
 ) -> bool {
     while *steps > 0 {
         let Some((entry, was_received)) = leftovers.next(effects) else { return true };
-        pass_on_one(core, entry, was_received, |reason| reason, effects);
+        pass_on_one(core, (entry, was_received), &leftovers.owner, |reason| reason, effects);
         *steps -= 1;
         if steps.is_multiple_of(FLUSH_EVERY) {
             core.flush(effects);
@@ -87,8 +88,8 @@ pub(super) fn pass_on<P>(
 /// has the last word on why.
 pub(super) fn pass_on_one<P>(
     core: &Core<P>,
-    entry: Entry<P>,
-    was_received: bool,
+    (entry, was_received): (Entry<P>, bool),
+    owner: &Addressee,
     blame: fn(DropReason) -> DropReason,
     effects: &mut Effects<'_, P>,
 ) {
@@ -98,9 +99,10 @@ pub(super) fn pass_on_one<P>(
         if has_begun { Err(DropReason::SessionEnded) } else { move_copy(core, &entry, effects) };
     if let Err(reason) = moved {
         effects.release(&entry.envelope);
-        effects.count_drop(blame(reason));
+        effects.discard(entry, blame(reason), || owner.clone());
+    } else {
+        effects.drop_later(Garbage::Message(entry.envelope));
     }
-    effects.drop_later(Garbage::Message(entry.envelope));
 }
 
 /// [`pass_on`] for the copies that were left for later. Says whether it had to stop early.
@@ -148,7 +150,12 @@ fn move_copy<P>(
             time_left: envelope.time_left(effects.now()),
             audience: Audience::Group(name),
         };
-        effects.call(move || hook(parts));
+        if effects.call(move || hook(parts)) == Some(true) {
+            effects.release(envelope);
+            effects.count_deliveries(1);
+            effects.tally.hand_backs.add(1);
+            return Ok(());
+        }
     }
     Err(DropReason::NoMember)
 }

@@ -14,7 +14,7 @@ use crate::inbox::{AttachState, Inbox, Leftovers};
 use crate::journal::change::Change;
 use crate::sessions::{Attachment, Record, Sessions};
 use crate::types::clock::Nanos;
-use crate::types::error::{OpenError, SessionEnded};
+use crate::types::error::{DisconnectReason, OpenError, SessionEnded};
 use crate::types::identity::{ByClientId, Identity};
 use crate::types::keys::{Connection, SessionKey};
 use crate::types::options::{Overflow, SessionOptions};
@@ -89,10 +89,10 @@ pub(crate) fn open<P>(
         let slot = core.sessions.take_slot();
         (slot, core.sessions.record(slot))
     });
-    if let Some((slot, _)) = older {
+    let replaced = older.as_ref().map(|&(slot, _)| {
         core.budget.resize_state(0, Sessions::<P>::cost(&identity), effects);
-        set_state(core, &mut core.sessions.inbox(slot).lock(), AttachState::Vacant, effects);
-    }
+        set_state(core, &mut core.sessions.inbox(slot).lock(), AttachState::Vacant, effects)
+    });
 
     core.timers.cancel(mem::replace(&mut record.deadline, Nanos::NEVER), slot);
     record.apply(options, existing == Existing::Resume);
@@ -119,6 +119,10 @@ pub(crate) fn open<P>(
     prepare(&session, &mut record, effects);
     note_session(core, slot, &mut record, effects);
     drop(record);
+    if options.is_takeover.unwrap_or(replaced.unwrap_or(before) == AttachState::Attached) {
+        effects.tally.takeovers.add(1);
+        core.takeovers.note(session.identity.client_id(), core.time.recent());
+    }
     if needs_reauthorizing {
         reauthorize(core, slot, effects);
     }
@@ -157,6 +161,22 @@ pub(crate) fn set_expiry<P>(
     record.set_expiry(Nanos::of(expiry));
     note_session(core, connection.slot, &mut record, effects);
     Ok(())
+}
+
+/// Fails the handle of an attached session, and says whether `client_id` has one.
+pub(crate) fn disconnect<P>(
+    core: &Core<P>,
+    client_id: &str,
+    reason: DisconnectReason,
+    effects: &mut Effects<'_, P>,
+) -> bool {
+    let Some((slot, _record)) = core.sessions.find(client_id) else { return false };
+    let mut inbox = core.sessions.inbox(slot).lock();
+    let is_attached = inbox.state() == AttachState::Attached;
+    if is_attached {
+        inbox.set_state(AttachState::Failed(SessionEnded::Disconnected(reason)), effects);
+    }
+    is_attached
 }
 
 /// Detaches the session, and starts its expiry.

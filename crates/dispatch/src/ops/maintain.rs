@@ -11,6 +11,7 @@ use super::waits::review_waits;
 use crate::effects::buffer::Effects;
 use crate::effects::metrics::Report;
 use crate::inbox::AttachState;
+use crate::types::survey::Survey;
 
 /// What one call looks at, before it finishes the inbox or the session in hand.
 const INBOX_STEPS: usize = 1 << 14;
@@ -21,6 +22,7 @@ const RESTORED_STEPS: usize = 1 << 16;
 
 pub(crate) fn maintain<P>(core: &Core<P>, effects: &mut Effects<'_, P>) {
     core.schedule.maintain_calls.fetch_add(1, Relaxed);
+    core.time.set_recent(effects.now());
     if core.journal.is_on() && core.journal.is_stuck(effects.now_in_nanos()) {
         effects.call(|| core.journal.fail());
     }
@@ -33,6 +35,8 @@ pub(crate) fn maintain<P>(core: &Core<P>, effects: &mut Effects<'_, P>) {
     core.flush(effects);
     core.restored.lock().forget_some(RESTORED_STEPS);
     core.subscriptions.trie.reclaim();
+    core.subscriptions.groups.vacated.forget_quiet(core.time.recent());
+    core.takeovers.forget_calm(core.time.recent());
 
     memory::forget_failed_shed(core, effects);
     memory::review(core, effects);
@@ -60,21 +64,27 @@ fn expire_sessions<P>(core: &Core<P>, effects: &mut Effects<'_, P>) {
     }
 }
 
-/// Gives the next active inboxes their turn to drop what has expired, to say what they have missed,
-/// and to leave the list.
+/// Gives the next active inboxes their turn to drop what has expired, to be surveyed, to say what they
+/// have missed, and to leave the list.
 fn sweep_inboxes<P>(core: &Core<P>, effects: &mut Effects<'_, P>) {
     let (mut steps, mut losses) = (0, core.ended.take_unreported());
     let second = core.time.second(effects.now());
     core.lists.active.with(&core.counters, |active| {
-        for _ in 0..active.len() {
-            let Some(slot) = active.pop_front_if(|_| steps < INBOX_STEPS) else { break };
+        let Survey { left, mut so_far, mut last_round } = *core.survey.lock();
+        let mut left = if left == 0 { active.len() } else { left.min(active.len()) };
+        while let Some(slot) = active.pop_front_if(|_| left > 0 && steps < INBOX_STEPS) {
+            left -= 1;
             let mut inbox = core.sessions.inbox(slot).lock();
             steps += 1 + inbox.drop_expired(effects);
-            if let missed @ 1.. = inbox.take_unreported() {
-                losses.push((inbox.identity().clone(), missed));
-            }
+            let missed = inbox.take_unreported();
+            losses.extend((missed > 0).then(|| (inbox.identity().clone(), missed)));
+            inbox.survey(missed > 0, second, &mut so_far);
             active.extend(inbox.stays_active(Some(second)).then_some(slot));
         }
+        if left == 0 {
+            last_round = std::mem::take(&mut so_far);
+        }
+        *core.survey.lock() = Survey { left, so_far, last_round };
     });
     if let Some(hook) = &core.hooks.on_missed {
         losses

@@ -13,7 +13,7 @@
 //! 7. One inbox.
 //!
 //! Every other lock leads to none of these: those of the trie, the retained store, the feeds, the
-//! timers, the budget, the journal, the signals and the workers' lists.
+//! timers, the budget, the journal, the signals, the workers' lists, and what is kept for operators.
 //!
 //! None of the embedder's code runs under any lock, its clock aside. A function that may run some
 //! says that no lock may be held. The others leave it in their effects, which the caller's
@@ -30,6 +30,7 @@ mod lasting;
 pub(crate) mod lifecycle;
 pub(crate) mod maintain;
 pub(crate) mod memory;
+mod observe;
 mod offer;
 pub(crate) mod operation;
 pub(crate) mod publish;

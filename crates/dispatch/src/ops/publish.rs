@@ -7,6 +7,7 @@ use topicroute_topic::TopicName;
 use super::admission::{Refusal, Refused, check_budget, check_policy, check_running, cost};
 use super::core::Core;
 use super::fan_out::{Outgoing, fan_out};
+use super::observe::observe;
 use super::retain::publish_retained;
 use super::sample::{Sample, record, time_match};
 use super::select::{Selection, select};
@@ -65,6 +66,7 @@ pub(super) fn prepare<P: Payload>(
     let size = size_of_message(&header, &payload);
     if selection.len() == 0 {
         selection.count(header.topic, size, effects.tally);
+        observe(core, &header, &payload, 0, effects);
         return Ok(None);
     }
     if let Some(route) = selection.plain.first() {
@@ -76,9 +78,11 @@ pub(super) fn prepare<P: Payload>(
     }
     *unrouted = cost;
     selection.count(header.topic, size, effects.tally);
+    observe(core, &header, &payload, selection.len(), effects);
     let mut envelope = Envelope::new(&header, payload, size, effects.deadline(header.lifetime));
     let shared = envelope.edit();
     shared.sampled_at = sample.map_or(Nanos::NEVER, |sample| effects.time.nanos(sample.started));
+    shared.published_at = effects.time.recent();
     shared.has_one_copy = selection.copies == 1;
     Ok(Some(Outgoing::new(envelope, selection)))
 }

@@ -10,6 +10,7 @@ use super::lasting::note_subscription;
 use super::{exempt, replay};
 use crate::effects::buffer::Effects;
 use crate::inbox::{Contents, Inbox};
+use crate::types::dropped::Addressee;
 use crate::types::entry::Entry;
 use crate::types::identity::Identity;
 use crate::types::keys::SessionKey;
@@ -120,8 +121,9 @@ fn remove_copies<P>(
     let count = withdrawn.len();
     record.needs_reauthorizing = count < receipts.len() || has_received && !places.is_empty();
     drop(record);
-    for (entry, was_received) in withdrawn {
-        pass_on_one(core, entry, was_received, |_| DropReason::NotAuthorized, effects);
+    let owner = Addressee::named(session, identity);
+    for copy in withdrawn {
+        pass_on_one(core, copy, &owner, |_| DropReason::NotAuthorized, effects);
     }
     Some(count)
 }

@@ -10,6 +10,7 @@ use crate::effects::buffer::{Effects, Garbage};
 use crate::inbox::{Inbox, ReplayStep};
 use crate::sessions::Attachment;
 use crate::types::delivery::{Delivery, Receipt};
+use crate::types::dropped::Addressee;
 use crate::types::error::SessionEnded;
 use crate::types::keys::Connection;
 use crate::types::stats::DropReason;
@@ -103,9 +104,12 @@ fn receive_replay<P>(
     replay::change(core, &mut inbox, effects, |inbox, effects| {
         inbox.finish_replay_step(step, &mut page.copies, into, effects);
     });
-    effects.tally.replays.add(copies + page.denied);
-    effects.tally.copies.add(copies + page.denied);
-    effects.tally.drops(DropReason::NotAuthorized).add(page.denied);
+    effects.tally.replays.add(copies + page.denied.len());
+    effects.tally.copies.add(copies + page.denied.len());
+    for copy in page.denied {
+        let addressee = || Addressee::named(session.key, &session.identity);
+        effects.discard(copy, DropReason::NotAuthorized, addressee);
+    }
     Ok((copies > 0 || is_finished).then_some(copies))
 }
 
@@ -136,7 +140,7 @@ pub(crate) fn discard<P>(
     effects: &mut Effects<'_, P>,
 ) -> Result<(), SessionEnded> {
     let (receipt, is_own) = (delivery.receipt(), delivery.receiver.slot == connection.slot);
-    effects.drop_later(Garbage::Message(delivery.entry.envelope));
+    effects.drop_later(Garbage::Message(delivery.entry.envelope.clone()));
     let mut inbox = lock_inbox(core, connection)?;
     match receipt {
         // It was counted as delivered when it was received.
@@ -149,6 +153,6 @@ pub(crate) fn discard<P>(
             effects.drop_later(Garbage::Message(message));
         }
     }
-    effects.count_drop(DropReason::Undeliverable);
+    inbox.count_drop(delivery.entry, DropReason::Undeliverable, effects);
     Ok(())
 }

@@ -4,12 +4,14 @@ use topicroute_topic::{SubscriptionFilter, TopicName};
 
 use super::admission::{Refusal, Refused, check_journal, check_policy};
 use super::core::Core;
+use super::observe::observe;
 use super::offer::{Outcome, Subject, choose};
 use super::retain::{Arrival, store};
 use super::sample::{record, time_match};
 use super::select::{Merged, Selection, authorize, select};
 use crate::effects::buffer::Effects;
 use crate::retained::TopicTurn;
+use crate::types::dropped::Addressee;
 use crate::types::envelope::{Envelope, size_of_message};
 use crate::types::message::{Header, Message, Payload};
 use crate::types::published::{Published, Recipient};
@@ -35,6 +37,8 @@ pub(crate) fn name_recipients<P: Payload>(
         let selection = select(core, &header, routes, overlaps);
         selection.count(header.topic, size, effects.tally);
         let published = name_selected(core, &header, payload, selection, &mut visit, effects);
+        drop(turn);
+        observe(core, &header, payload, published.matches, effects);
         record(sample, &published, effects);
         published
     };
@@ -58,10 +62,11 @@ fn name_selected<P>(
     visit: &mut impl FnMut(Recipient<'_>, &P),
     effects: &mut Effects<'_, P>,
 ) -> Published {
-    let (mut matches, mut dropped, tally) = (selection.len(), 0, effects.tally);
-    let mut drop_copy = |reason: DropReason| {
-        tally.copies.add(1);
-        tally.drops(reason).add(1);
+    let (mut matches, mut dropped) = (selection.len(), 0);
+    let mut drop_copy = |reason: DropReason, addressee: Addressee, effects: &mut Effects<'_, P>| {
+        effects.tally.copies.add(1);
+        effects.tally.drops(reason).add(1);
+        core.report_drop(reason, addressee, (header.topic, payload, header.qos), effects);
         dropped += 1;
     };
     let has_hook = core.policy.delivery.is_some();
@@ -69,7 +74,9 @@ fn name_selected<P>(
         for routes in selection.sessions() {
             let ask = || authorize(core, routes[0].session(), header.topic, payload, effects);
             match has_hook.then(ask) {
-                Some(Err(reason)) => drop_copy(reason),
+                Some(Err(reason)) => {
+                    drop_copy(reason, Addressee::session(routes[0].session()), effects)
+                }
                 _ => name(header, routes, None, |recipient| visit(recipient, payload)),
             }
         }
@@ -86,7 +93,9 @@ fn name_selected<P>(
             Outcome::Accepted((member, source)) => {
                 name(header, &[member], source.group(), |recipient| visit(recipient, payload));
             }
-            Outcome::Declined(reason) => drop_copy(reason),
+            Outcome::Declined(reason) => {
+                drop_copy(reason, core.subscriptions.groups.addressee(route.group()), effects)
+            }
             Outcome::GroupEnded => matches -= 1,
         }
     }

@@ -24,6 +24,7 @@ use crate::journal::ledger::Ledger;
 use crate::journal::value::{self, Moment, StoredCopy, StoredSession, VERSION};
 use crate::retained::is_lasting;
 use crate::sessions::{Attachment, Record};
+use crate::types::dropped::Addressee;
 use crate::types::entry::{Entry, Source};
 use crate::types::envelope::Envelope;
 use crate::types::error::{OpenError, PublishError};
@@ -306,7 +307,13 @@ impl<'a, P: Portable> Recovery<'a, P> {
         for (entry, was_received) in self.leftovers {
             operation.note(Change::Release(MessageAddress::of(&entry.envelope)));
             operation.hold(&entry.envelope, 1);
-            pass_on_one(core, entry, was_received, |reason| reason, &mut operation);
+            pass_on_one(
+                core,
+                (entry, was_received),
+                &Addressee::default(),
+                |reason| reason,
+                &mut operation,
+            );
         }
         let stopped_at = SystemTime::UNIX_EPOCH + (self.now.wall() - self.downtime);
         Ok((self.ledger, Recovered { records: self.records, stopped_at }))

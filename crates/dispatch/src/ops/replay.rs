@@ -14,10 +14,10 @@ use crate::types::identity::Identity;
 use crate::types::policy::DeliveryRequest;
 use crate::types::route::Route;
 
-/// Copies of retained messages for one subscription, and how many more the hook refused.
+/// Copies of retained messages for one subscription, and those that the hook refused.
 pub(super) struct Page<P> {
     pub(super) copies: Vec<Entry<P>>,
-    pub(super) denied: usize,
+    pub(super) denied: Vec<Entry<P>>,
 }
 
 /// Starts a replay at `place` in the queue, from the name `after`, for a subscription that is in the
@@ -82,11 +82,11 @@ pub(super) fn read<P>(
         *cursor = Cursor::new(filter.filter()).after(Some(copies[last].envelope.topic()));
     }
     copies.retain(|copy| !copy.envelope.has_expired(|| effects.now()));
-    let (found, session) = (copies.len(), route.session());
-    copies.retain(|Entry { envelope, .. }| {
+    let session = route.session();
+    let is_denied = |Entry { envelope, .. }: &mut Entry<P>| {
         let live = DeliveryRequest::new(identity, session, envelope.contents(), None);
         let request = DeliveryRequest { is_replay: true, ..live };
-        core.allows_delivery(&request, effects)
-    });
-    Page { denied: found - copies.len(), copies }
+        !core.allows_delivery(&request, effects)
+    };
+    Page { denied: copies.extract_if(.., is_denied).collect(), copies }
 }

@@ -191,5 +191,7 @@ fn envelope<P: Payload + Clone>(
     // With no time left it has expired, which is not the same as being published with none.
     let deadline = effects.deadline(saved.time_left).map(Deadline::without_grace);
     let size = size_of_message(&header, &payload);
-    Envelope::new(&header, payload, size, deadline)
+    let mut envelope = Envelope::new(&header, payload, size, deadline);
+    envelope.edit().published_at = effects.time.recent();
+    envelope
 }

@@ -10,10 +10,12 @@ use topicroute_topic::TopicName;
 use super::admission::{Refusal, Refused, check_budget, check_journal, check_running, cost};
 use super::core::Core;
 use super::fan_out::{Outgoing, finish, push_to_session};
+use super::observe::observe;
 use super::sample::{record, time_match};
 use super::select::{authorize, select};
 use crate::effects::buffer::{Effects, Garbage};
 use crate::retained::{Stored, TopicTurn};
+use crate::types::dropped::Addressee;
 use crate::types::envelope::{Envelope, size_of_message};
 use crate::types::error::PublishError;
 use crate::types::keys::SessionKey;
@@ -60,6 +62,7 @@ pub(super) fn publish_retained<P: Payload>(
     }
 
     let mut envelope = Envelope::new(&header, payload, size, effects.deadline(header.lifetime));
+    envelope.edit().published_at = effects.time.recent();
     if core.sampling.takes(effects.tally.publishes.get()) {
         envelope.edit().sampled_at = effects.now_in_nanos();
     }
@@ -74,7 +77,9 @@ pub(super) fn publish_retained<P: Payload>(
         let session = routes[0].session();
         match if has_hook { verdicts.get(&session) } else { Some(&Ok(())) } {
             Some(Ok(())) => push_to_session(core, slice::from_mut(&mut message), routes, effects),
-            Some(&Err(reason)) => message.drop_copy(reason, effects),
+            Some(&Err(reason)) => {
+                message.drop_copy(reason, || Addressee::session(session), effects)
+            }
             None => {
                 core.sessions.inbox(session.slot).lock().expect_live(turn.version, effects);
                 unasked.push(routes);
@@ -87,6 +92,7 @@ pub(super) fn publish_retained<P: Payload>(
         .into_iter()
         .for_each(|routes| push_late(core, &mut message, is_deletion, routes, effects));
     finish(core, slice::from_mut(&mut message), header.sender, selection, effects);
+    observe(core, &header, message.envelope.payload(), selection.len(), effects);
     record(sample, &message.published, effects);
     check_running(core).map(|()| message.published)
 }
@@ -107,7 +113,7 @@ fn push_late<P>(
         if is_deletion { core.retained.lacks(envelope.topic()) } else { envelope.is_stored() };
     match verdict.and(if is_current { Ok(()) } else { Err(DropReason::Superseded) }) {
         Ok(()) => push_to_session(core, slice::from_mut(message), routes, effects),
-        Err(reason) => message.drop_copy(reason, effects),
+        Err(reason) => message.drop_copy(reason, || Addressee::session(session), effects),
     }
     core.sessions.inbox(session.slot).lock().stop_expecting(envelope.version);
 }

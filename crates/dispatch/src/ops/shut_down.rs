@@ -23,10 +23,7 @@ pub(crate) fn shut_down<P>(core: &Core<P>, effects: &mut Effects<'_, P>) {
 
 /// Does what dropping the session's handle would.
 fn stop_session<P>(core: &Core<P>, client_id: &str, effects: &mut Effects<'_, P>) {
-    let names = core.sessions.names(client_id);
-    let Some(&slot) = names.get(client_id) else { return };
-    let mut record = core.sessions.record(slot);
-    drop(names);
+    let Some((slot, mut record)) = core.sessions.find(client_id) else { return };
     let inbox = core.sessions.inbox(slot).lock();
     let (connection, state) = (inbox.connection(), inbox.state());
     drop(inbox);

@@ -1,5 +1,6 @@
 //! Finding the subscribers that have stalled while publishers wait for them.
 
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -39,6 +40,10 @@ impl<P: Payload> AnyRouter for Core<P> {
 
     fn review_budget(&self) {
         Operation::new(self).is_review_due = true;
+    }
+
+    fn slowed_publishers(&self) -> &AtomicUsize {
+        &self.slowed_publishers
     }
 
     fn queued(&self, session: SessionKey) -> usize {

@@ -6,6 +6,7 @@ mod lists;
 mod record;
 mod slot;
 mod table;
+mod takeovers;
 mod timers;
 
 pub(crate) use ended::Ended;
@@ -14,4 +15,6 @@ pub(crate) use lists::InboxLists;
 pub(crate) use record::{Attachment, Record};
 pub(crate) use slot::Slot;
 pub(crate) use table::Sessions;
+pub(crate) use takeovers::RecentTakeovers;
+pub use takeovers::Takeovers;
 pub(crate) use timers::Timers;

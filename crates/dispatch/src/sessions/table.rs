@@ -12,6 +12,7 @@ use crate::inbox::Inbox;
 use crate::types::error::OpenError;
 use crate::types::heap;
 use crate::types::identity::{ByClientId, Identity};
+use crate::types::keys::SessionKey;
 use crate::types::sync::{Mutex, MutexGuard, SpinMutex};
 
 /// A stripe's table is copied when it doubles, and whoever opens a session in it waits meanwhile.
@@ -116,8 +117,20 @@ impl<P> Sessions<P> {
     }
 
     /// The number of each slot, those that are added meanwhile included.
-    pub(crate) fn slots(&self) -> impl Iterator<Item = u32> {
-        (0..).take_while(|&slot| self.has_slot(slot))
+    pub(crate) fn slots_from(&self, first: u32) -> impl Iterator<Item = u32> {
+        (first..u32::MAX).take_while(|&slot| self.has_slot(slot))
+    }
+
+    /// The slot and the record of the session that `client_id` has.
+    pub(crate) fn find(&self, client_id: &str) -> Option<(u32, MutexGuard<'_, Record>)> {
+        let names = self.names(client_id);
+        names.get(client_id).map(|&slot| (slot, self.record(slot)))
+    }
+
+    /// Unless the session has ended.
+    pub(crate) fn identity(&self, session: SessionKey) -> Option<Identity> {
+        let inbox = self.inbox(session.slot).lock();
+        (inbox.key() == session).then(|| inbox.identity().clone())
     }
 
     /// The stripe that `client_id` belongs in.

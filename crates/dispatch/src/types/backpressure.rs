@@ -3,8 +3,9 @@
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::pin::Pin;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use super::any_router::AnyRouter;
@@ -33,11 +34,33 @@ pub struct Backpressure(Box<Waits>);
 struct Waits {
     pending: Vec<Wait>,
     router: Weak<dyn AnyRouter>,
+    /// Whether the router counts it as a slowed publisher.
+    is_counted: bool,
+}
+
+impl Waits {
+    fn set_counted(&mut self, is_counted: bool) {
+        if std::mem::replace(&mut self.is_counted, is_counted) != is_counted
+            && let Some(router) = self.router.upgrade()
+        {
+            match is_counted {
+                true => router.slowed_publishers().fetch_add(1, Relaxed),
+                false => router.slowed_publishers().fetch_sub(1, Relaxed),
+            };
+        }
+    }
+}
+
+impl Drop for Waits {
+    fn drop(&mut self) {
+        self.set_counted(false);
+    }
 }
 
 impl Backpressure {
     pub(crate) fn new(signals: Vec<Arc<Signal>>, router: Weak<dyn AnyRouter>) -> Self {
-        Self(Box::new(Waits { pending: signals.into_iter().map(Wait::new).collect(), router }))
+        let pending = signals.into_iter().map(Wait::new).collect();
+        Self(Box::new(Waits { pending, router, is_counted: false }))
     }
 
     /// Blocks this thread for up to `timeout`, and says whether the pressure has ended.
@@ -51,17 +74,16 @@ impl Future for Backpressure {
     type Output = ();
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
-        let Waits { pending, router } = &mut *self.0;
+        let Waits { pending, router, .. } = &mut *self.0;
         if let (Some(wait), Some(router)) = (pending.last_mut(), router.upgrade()) {
             // The review may fire this signal, and must not wake the task from inside its poll.
             wait.forget_waker();
             router.review_waits();
         }
-        while let Some(wait) = pending.last_mut() {
-            ready!(wait.poll(context.waker()));
-            pending.pop();
-        }
-        Poll::Ready(())
+        while pending.pop_if(|wait| wait.poll(context.waker()).is_ready()).is_some() {}
+        let is_waiting = !pending.is_empty();
+        self.0.set_counted(is_waiting);
+        if is_waiting { Poll::Pending } else { Poll::Ready(()) }
     }
 }
 

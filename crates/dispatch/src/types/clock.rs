@@ -1,5 +1,7 @@
 //! The router's time, and compact forms of it.
 
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
 /// Where a router gets the time. Any `Fn() -> Instant` is one, and the default is [`Instant::now`].
@@ -72,7 +74,16 @@ impl Nanos {
 pub(crate) struct Second(u32);
 
 impl Second {
+    pub(crate) const ZERO: Self = Self(0);
     pub(crate) const NEVER: Self = Self(u32::MAX);
+
+    pub(crate) fn since(self, earlier: Self) -> Duration {
+        Duration::from_secs(self.0.saturating_sub(earlier.0).into())
+    }
+
+    pub(crate) fn get(self) -> u32 {
+        self.0
+    }
 
     pub(crate) fn low_bits(self) -> u8 {
         self.0 as u8
@@ -83,11 +94,22 @@ impl Second {
 pub(crate) struct Time {
     clock: Box<dyn Clock>,
     origin: Instant,
+    recent: AtomicU32,
 }
 
 impl Time {
     pub(crate) fn new(clock: Box<dyn Clock>) -> Self {
-        Self { origin: clock.now(), clock }
+        Self { origin: clock.now(), clock, recent: 0.into() }
+    }
+
+    /// The second in which `maintain` last ran, for what is not worth reading the clock.
+    #[inline]
+    pub(crate) fn recent(&self) -> Second {
+        Second(self.recent.load(Relaxed))
+    }
+
+    pub(crate) fn set_recent(&self, now: Instant) {
+        self.recent.fetch_max(self.second(now).0, Relaxed);
     }
 
     pub(crate) fn now(&self) -> Instant {

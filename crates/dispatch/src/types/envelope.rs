@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use topicroute_topic::{TopicArc, TopicName, TopicWeak};
 
-use super::clock::{Deadline, Nanos};
+use super::clock::{Deadline, Nanos, Second};
 use super::heap;
 use super::message::{Header, Payload, QoS};
 
@@ -25,6 +25,8 @@ pub(crate) struct Shared<P> {
     pub(crate) version: u64,
     /// When the publish began if it is one of those sampled, or else `NEVER`.
     pub(crate) sampled_at: Nanos,
+    /// Roughly when it was published or restored, for the age of a queue.
+    pub(crate) published_at: Second,
     /// The topic's bytes and the payload's.
     pub(crate) size: usize,
     pub(crate) deadline: Option<Deadline>,
@@ -64,6 +66,7 @@ impl<P> Envelope<P> {
             holders: AtomicUsize::new(0),
             version: 0,
             sampled_at: Nanos::NEVER,
+            published_at: Second::ZERO,
             size,
             deadline,
             qos: header.qos,

@@ -69,6 +69,34 @@ pub enum SessionEnded {
     /// The router has [shut down](crate::Router::shut_down) (0x8B).
     #[error("the router has shut down")]
     ShutDown,
+    /// [`Router::disconnect`](crate::Router::disconnect) closed the connection. The handle can still
+    /// detach or end the session.
+    #[error(transparent)]
+    Disconnected(DisconnectReason),
+}
+
+/// Why a broker closes a connection that has done nothing wrong by the protocol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum DisconnectReason {
+    /// Administrative action (0x98).
+    #[error("an operator disconnected the client")]
+    Administrative = 0x98,
+    /// Not authorized (0x87).
+    #[error("the client is no longer authorized")]
+    NotAuthorized = 0x87,
+    /// Server busy (0x89).
+    #[error("the server is busy")]
+    ServerBusy = 0x89,
+    /// Message rate too high (0x96).
+    #[error("the client sends too fast")]
+    RateTooHigh = 0x96,
+    /// Quota exceeded (0x97).
+    #[error("the client has exceeded a quota")]
+    QuotaExceeded = 0x97,
+    /// Use another server (0x9C).
+    #[error("the client should use another server")]
+    UseAnotherServer = 0x9c,
 }
 
 impl SessionEnded {
@@ -78,6 +106,7 @@ impl SessionEnded {
             Self::TakenOver => 0x8e,
             Self::Overflowed => 0x97,
             Self::ByBroker => 0x98,
+            Self::Disconnected(reason) => *reason as u8,
             Self::ShutDown => 0x8b,
         }
     }

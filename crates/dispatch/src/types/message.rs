@@ -125,6 +125,11 @@ pub(crate) struct Header<'a> {
 }
 
 impl Header<'_> {
+    pub(crate) fn parts<'a, P>(&'a self, payload: &'a P) -> MessageParts<'a, P> {
+        let Self { topic, sender, lifetime: time_left, audience, qos, retain, .. } = *self;
+        MessageParts { topic, payload, sender, qos, retain, time_left, audience }
+    }
+
     /// Whether both messages go to the same subscriptions, and neither is stored.
     #[inline]
     pub(crate) fn is_routed_like(&self, other: &Header<'_>) -> bool {
@@ -202,7 +207,6 @@ impl<'a, P> Message<'a, P> {
 
     /// What has been set.
     pub fn parts(&self) -> MessageParts<'_, P> {
-        let Header { topic, sender, lifetime: time_left, audience, qos, retain, .. } = self.header;
-        MessageParts { topic, payload: &self.payload, sender, qos, retain, time_left, audience }
+        self.header.parts(&self.payload)
     }
 }

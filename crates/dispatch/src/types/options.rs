@@ -55,6 +55,7 @@ pub struct SessionOptions {
     slows_publishers: Option<bool>,
     pub(crate) principal: Option<ArcStr>,
     pub(crate) finishes_replays: bool,
+    pub(crate) is_takeover: Option<bool>,
 }
 
 /// What a session may subscribe to.
@@ -95,6 +96,7 @@ impl SessionOptions {
             slows_publishers: None,
             principal: None,
             finishes_replays: false,
+            is_takeover: None,
         }
     }
 
@@ -113,6 +115,14 @@ impl SessionOptions {
     #[must_use]
     pub fn principal<'a>(mut self, principal: impl Into<Option<&'a str>>) -> Self {
         self.principal = principal.into().map(ArcStr::from);
+        self
+    }
+
+    /// Says whether this connection counts as a [takeover](crate::Router::takeovers), for a broker
+    /// that closes the older one itself. By default it does if it fences an attached handle.
+    #[must_use]
+    pub const fn counts_as_takeover(mut self, is_takeover: bool) -> Self {
+        self.is_takeover = Some(is_takeover);
         self
     }
 

@@ -3,6 +3,7 @@
 use topicroute_trie::{CacheStats, TrieStats};
 
 use super::error::PublishError;
+use super::survey::WorstQueues;
 
 /// Why a copy never reached its subscriber.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -66,12 +67,30 @@ pub struct RouterStats {
     pub sessions: usize,
     /// Those of them that are detached.
     pub detached_sessions: usize,
-    /// Their subscriptions, plain and shared.
+    /// Those that have [stalled](crate::Overflow::Reliable). This and the next three are what
+    /// [`maintain`](crate::Router::maintain) found in its last round of the inboxes.
+    pub stalled_sessions: usize,
+    /// Attached sessions that have stalled, that are losing copies for want of room, or that have
+    /// 100 copies of which the first has waited ten seconds.
+    pub lagging_sessions: usize,
+    /// The deepest and the oldest queue of an attached session.
+    pub attached_queues: WorstQueues,
+    /// The same for the detached ones.
+    pub detached_queues: WorstQueues,
+    /// Publishers that are waiting on a [`Backpressure`](crate::Backpressure).
+    pub slowed_publishers: usize,
+    /// Client ids that have been [taken over](crate::Router::takeovers) five times in a row.
+    pub contested_client_ids: usize,
+    /// Subscriptions, plain and shared.
     pub subscriptions: usize,
     /// Shared groups.
     pub groups: usize,
     /// Their members, which are the shared subscriptions.
     pub group_members: usize,
+    /// Groups whose members are all detached.
+    pub unattended_groups: usize,
+    /// Groups that are [unserved](crate::Router::unserved_groups).
+    pub unserved_groups: usize,
     /// Copies in inboxes, waiting or held.
     pub queued: usize,
     /// What those count for against the memory budget.
@@ -114,6 +133,8 @@ pub struct RouterStats {
     pub sessions_expired: u64,
     /// Times that a subscriber was found to have [stalled](crate::Overflow::Reliable).
     pub stalls: u64,
+    /// Connections that took their client id over from an open one.
+    pub takeovers: u64,
     /// Subscriptions added, replacements aside.
     pub subscribes: u64,
     /// Subscriptions removed, by unsubscribing or with their session.

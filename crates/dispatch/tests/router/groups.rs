@@ -277,6 +277,7 @@ fn copies_that_the_last_member_leaves_are_shown_to_the_hook() {
     router.on_no_member(move |copy| {
         assert_eq!((copy.topic, copy.audience), (name("jobs"), Audience::Group(filter(JOBS))));
         sender.send((copy.payload.0, copy.qos, copy.time_left)).unwrap();
+        true
     });
     let [mut last, first] = members(&router, &HOLDING);
     last.subscribe(filter("jobs"), PLAIN).unwrap();
@@ -291,6 +292,7 @@ fn copies_that_the_last_member_leaves_are_shown_to_the_hook() {
     last.end();
     // Neither the plain copy, nor the QoS 2 delivery that had begun.
     assert_eq!(Vec::from_iter(stranded.try_iter()), [(1, AtLeastOnce, Some(seconds(7)))]);
+    assert_eq!(router.stats().dropped_for(DropReason::NoMember), 0, "the hook took it");
     assert_balanced(&router);
 }
 

@@ -8,6 +8,8 @@ mod expiry;
 mod groups;
 mod histories;
 mod inboxes;
+mod incidents;
+mod inspection;
 mod journal;
 mod model;
 mod operators;
