@@ -1,6 +1,5 @@
-# Every second suits a load test. A broker in service does well with 15s.
 global:
-  scrape_interval: 1s
+  scrape_interval: 15s
   evaluation_interval: 15s
 
 rule_files:
@@ -8,9 +7,11 @@ rule_files:
 
 scrape_configs:
   - job_name: topicroute-loadgen
+    scrape_interval: 1s
     static_configs:
       - targets: ["127.0.0.1:9464"]
 
+  # TopicrouteDown expects this one to be up. Remove it if you run no broker.
   - job_name: topicroute-broker
     static_configs:
       - targets: ["127.0.0.1:9465"]

@@ -13,13 +13,11 @@ import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 from urllib.error import URLError
-from urllib.parse import urlencode
-from urllib.request import ProxyHandler, build_opener
 
+from check_panels import check_figures
 from panels import Json
-from servers import ROOT, build, expect, free_port, install, serve
+from servers import ROOT, ask_prometheus, build, expect, fetch, free_port, install, serve
 from write_dashboards import DASHBOARDS
 
 FOLDER = ROOT / "dashboards"
@@ -62,27 +60,23 @@ def check_files() -> None:
         expect(f"the schema refuses {faulty}", faulty.strip('"') in errors, True)
     subprocess.run(["promtool", "check", "config", str(FOLDER / "prometheus.yml")], check=True)
     subprocess.run(["promtool", "test", "rules", str(FOLDER / "alerts.test.yml")], check=True)
-
-
-def fetch(port: int, path: str, parameters: dict[str, str] | None = None) -> str:
-    url = f"http://127.0.0.1:{port}/{path}?{urlencode(parameters or {})}"
-    with build_opener(ProxyHandler({})).open(url, timeout=PATIENCE) as response:
-        return str(response.read().decode())
-
-
-def ask(prometheus: int, path: str, parameters: dict[str, str]) -> Any:
-    return json.loads(fetch(prometheus, f"api/v1/{path}", parameters))["data"]
+    rules, runbook = (FOLDER / "alerts.yml").read_text(), (ROOT / "docs" / "runbook.md").read_text()
+    alerts = re.findall(r"alert: (\w+)", rules)
+    expect("each alert links to its entry", re.findall(r"runbook_url: docs/runbook.md#(\w+)", rules), [it.lower() for it in alerts])
+    expect("the runbook has those entries", re.findall(r"^## (\w+)", runbook, re.MULTILINE), alerts)
+    tested = re.findall(r"alertname: (\w+)\n +exp_alerts", (FOLDER / "alerts.test.yml").read_text())
+    expect("each alert has a case in which it fires", set(tested), set(alerts))
 
 
 def empty_queries(prometheus: int, dashboard: Json, instance: str) -> list[str]:
     """Those that give no number for this instance, with Grafana's variables filled in."""
     empty = []
     witness = re.findall(r"label_values\((\w+), instance\)", dashboard["templating"]["list"][1]["query"])[0]
-    if instance not in ask(prometheus, "label/instance/values", {"match[]": witness}):
+    if instance not in ask_prometheus(prometheus, "label/instance/values", {"match[]": witness}):
         empty.append("the instance variable")
     for target in (target for panel in dashboard["panels"] for target in panel.get("targets", [])):
-        query = target["expr"].replace("$instance", instance).replace("$__rate_interval", "8s").replace("$__interval", "2s")
-        results = ask(prometheus, "query", {"query": query})["result"]
+        query = target["expr"].replace("$instance", instance).replace("$tenant", ".*").replace("$__rate_interval", "8s").replace("$__interval", "2s")
+        results = ask_prometheus(prometheus, "query", {"query": query})["result"]
         if not results or any(math.isnan(float(result["value"][1])) for result in results):
             empty.append(query)
     return empty
@@ -102,7 +96,7 @@ def check_queries(prometheus: int, name: str, job: str, port: int) -> None:
 def check_live(programs: Path, folder: Path) -> None:
     prometheus, mqtt, nats = free_port(), free_port(), free_port()
     ports = {job: free_port() for job in ["load generator", "broker", "embedding example"]}
-    config = (FOLDER / "prometheus.yml").read_text()
+    config = (FOLDER / "prometheus.yml").read_text().replace("15s", "1s")
     for usual, port in zip([9464, 9465, 9466], ports.values()):
         config = config.replace(f"127.0.0.1:{usual}", f"127.0.0.1:{port}")
     (folder / "prometheus.yml").write_text(config)
@@ -122,19 +116,21 @@ def check_live(programs: Path, folder: Path) -> None:
         for name, job in [("router", "load generator"), ("router", "embedding example"), ("load-test", "load generator"), ("broker", "broker")]:
             check_queries(prometheus, name, job, ports[job])
 
-        served = set()
+        served, pages = set(), []
         for job, port in ports.items():
             page = fetch(port, "metrics")
+            pages.append(page)
             linted = subprocess.run(["promtool", "check", "metrics"], input=page, capture_output=True, text=True)
             expect(f"promtool accepts the metrics of the {job}", (linted.returncode, linted.stderr), (0, ""))
             served |= set(re.findall(r"^# TYPE (\w+)", page, re.MULTILINE))
 
     def named_in(text: str) -> set[str]:
-        return {name.removesuffix("_bucket") for name in re.findall(r"topicroute_\w+", text)}
+        return {re.sub("_(bucket|sum|count)$", "", name) for name in re.findall(r"(?:topicroute|process)_\w+", text)}
 
     expect("the alerts name only metrics that are served", named_in((FOLDER / "alerts.yml").read_text()) - served, set())
     expect("every metric is on a dashboard", served - named_in(json.dumps(DASHBOARDS)), set())
     expect("every metric is in docs/metrics.md", served - named_in((ROOT / "docs" / "metrics.md").read_text()), set())
+    check_figures(pages, folder)
 
 
 def main() -> None:

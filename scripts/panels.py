@@ -27,8 +27,11 @@ class Panel:
 
 
 def selector(metric: str, *labels: str) -> str:
-    matchers = ", ".join(['instance=~"$instance"', *labels])
-    return f"topicroute_{metric}{{{matchers}}}"
+    """Only a router's own metrics have tenants."""
+    name = metric if metric == "up" or metric.startswith("process_") else f"topicroute_{metric}"
+    has_tenant = name != metric and not metric.startswith(("broker_", "cluster_", "loadgen_"))
+    matchers = ", ".join(['instance=~"$instance"', *['tenant=~"$tenant"'] * has_tenant, *labels])
+    return f"{name}{{{matchers}}}"
 
 
 def total(metric: str) -> str:
@@ -36,8 +39,14 @@ def total(metric: str) -> str:
 
 
 def rate(metric: str, *labels: str, by: str = "") -> str:
-    grouping = f" by ({by}) " if by else ""
-    return f"sum{grouping}(rate({selector(metric, *labels)}[$__rate_interval]))"
+    """If Grafana's window is too short for two scrapes, the last two are used. A series that has ended has no rate."""
+    grouping, series = f" by ({by}) " if by else "", selector(metric, *labels)
+    return f"sum{grouping}((rate({series}[$__rate_interval]) or irate({series}[3m])) and {series})"
+
+
+def sizes(histogram: str) -> dict[str, str]:
+    """A quantile of whole numbers would fall between them."""
+    return {"mean": f"{rate(f'{histogram}_sum')} / {rate(f'{histogram}_count')}", "largest, at most": quantile(1, histogram)}
 
 
 def buckets(histogram: str) -> str:
@@ -59,7 +68,7 @@ def appearance(panel: Panel) -> tuple[Json, Json]:
         low, high = ["red", "green"] if panel.is_more_better else ["green", "red"]
         steps: list[Json] = [{"color": "text" if panel.alarm is None else low, "value": None}]
         steps += [] if panel.alarm is None else [{"color": high, "value": panel.alarm}]
-        options: Json = {"reduceOptions": {"calcs": ["last"]}, "colorMode": "value", "graphMode": "area"}
+        options: Json = {"reduceOptions": {"calcs": ["last"]}, "colorMode": "value", "graphMode": "none"}
         return options, defaults | {"color": {"mode": "thresholds"}, "thresholds": {"mode": "absolute", "steps": steps}}
     if panel.kind == "heatmap":
         colour = {"mode": "scheme", "scheme": "Oranges", "fill": "dark-orange", "exponent": 0.5, "reverse": False, "steps": 64}
@@ -82,7 +91,8 @@ def panel_json(panel: Panel, place: Json) -> Json:
         "gridPos": place,
         "datasource": DATA_SOURCE,
         "targets": [
-            {"refId": chr(ord("A") + index), "expr": query, "legendFormat": legend, "format": shape}
+            {"refId": chr(ord("A") + index), "expr": query, "legendFormat": legend, "format": shape,
+             "instant": panel.kind == "stat", "range": panel.kind != "stat"}
             for index, (legend, query) in enumerate(panel.queries.items())
         ],
         "options": options,
@@ -90,8 +100,8 @@ def panel_json(panel: Panel, place: Json) -> Json:
     }
 
 
-def dashboard(uid: str, title: str, description: str, witness: str, rows: dict[str, list[Panel]]) -> Json:
-    """Its instances are those that have the metric `witness`."""
+def dashboard(uid: str, title: str, description: str, witness: str, rows: dict[str, list[Panel]], step: str = "") -> Json:
+    """Its instances are those that have the metric `witness`. A `step` replaces the data source's."""
     panels: list[Json] = []
     top = 0
     for heading, row in rows.items():
@@ -116,6 +126,7 @@ def dashboard(uid: str, title: str, description: str, witness: str, rows: dict[s
         "allValue": ".*",
         "current": {"text": "All", "value": "$__all"},
     }
+    tenant = instance | {"name": "tenant", "label": "Tenant", "query": "label_values(topicroute_sessions, tenant)"}
     source = {"type": "datasource", "name": "datasource", "label": "Data source", "query": "prometheus"}
     return {
         "uid": f"topicroute-{uid}",
@@ -126,6 +137,6 @@ def dashboard(uid: str, title: str, description: str, witness: str, rows: dict[s
         "graphTooltip": 1,
         "refresh": "5s",
         "time": {"from": "now-15m", "to": "now"},
-        "templating": {"list": [source, instance]},
-        "panels": [{"id": number, **panel} for number, panel in enumerate(panels, 1)],
+        "templating": {"list": [source, instance, *[tenant] * ("$tenant" in str(panels))]},
+        "panels": [{"id": number, **panel, **({"interval": step} if step and "targets" in panel else {})} for number, panel in enumerate(panels, 1)],
     }

@@ -1,5 +1,6 @@
 """Starts this project's broker or a Mosquitto on loopback, for the scripts beside it."""
 
+import json
 import os
 import resource
 import shutil
@@ -11,6 +12,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+from urllib.request import ProxyHandler, build_opener
 
 ROOT = Path(__file__).resolve().parent.parent
 # Scripts that run side by side start in different places.
@@ -85,6 +89,15 @@ def serve(command: list[str], port: int) -> Iterator[Server]:
 def is_listening(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def fetch(port: int, path: str, parameters: dict[str, str] | None = None) -> str:
+    with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}/{path}?{urlencode(parameters or {})}", timeout=90) as response:
+        return str(response.read().decode())
+
+
+def ask_prometheus(port: int, path: str, parameters: dict[str, str]) -> Any:
+    return json.loads(fetch(port, f"api/v1/{path}", parameters))["data"]
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 
 import json
 
-from panels import Json, Panel, buckets, dashboard, percentiles, quantile, rate, selector, total
+from panels import Json, Panel, buckets, dashboard, percentiles, quantile, rate, selector, sizes, total
 from servers import ROOT
 
 LATENCY = "delivery_latency_seconds"
@@ -11,16 +11,52 @@ REACHED = f"1 - {rate('unmatched_publishes_total')} / {rate('publishes_total')}"
 BUDGET_USED = f"max({selector('memory_used_bytes')} / {selector('memory_budget_bytes')})"
 HITS = rate("cache_lookups_total", 'result="hit"')
 
+LOST = rate("dropped_total", 'reason=~"inbox_full|memory_budget|no_member|undeliverable"')
+UP, BROKERS_UP = selector("up"), selector("up", 'job="topicroute-broker"')
+ROUTERS = f"{UP} and on (job, instance) last_over_time(topicroute_sessions[1d])"
+SERVICES = f"{BROKERS_UP} or ({ROUTERS} unless on (job, instance) last_over_time(topicroute_loadgen_publishes_total[1d]))"
+FILES_USED = f"{selector('process_open_fds')} / {selector('process_max_fds')}"
+ATTACHED = 'session="attached"'
+
+INSTANCES = [
+    Panel("Instances up", "Routers that answered the last scrape.", "short",
+          {"up": f"sum({ROUTERS}) or vector(0)"}, "stat", alarm=1, is_more_better=True),
+    Panel("Instances down", "Brokers that did not. A load test that has ended is left out.", "short",
+          {"down": f"count(({SERVICES}) == 0) or vector(0)"}, "stat", alarm=1),
+]
+
+
+def by_tenant(query: str) -> dict[str, str]:
+    return {"{{tenant}}": f"topk(10, {query})"}
+
+
 ROUTER = {
+    "Is it up, is anything being lost, is anybody slow?": [
+        *INSTANCES,
+        Panel("Lost", "Copies dropped for a reason that nobody asked for. Admin API: /sessions?sort=dropped.", "cps",
+              {"lost": LOST}, "stat", alarm=0.001),
+        Panel("Refused", "Publishes that were not routed. The log names their clients.", "cps",
+              {"refused": rate("refused_publishes_total")}, "stat", alarm=0.001),
+        Panel("Unserved groups", "Groups with messages and no worker. Admin API: /groups/unserved.", "short",
+              {"groups": total("unserved_groups")}, "stat", alarm=1),
+        Panel("Lagging subscribers", "Connected, and not keeping up. Admin API: /sessions?sort=queued&attached=true.", "short",
+              {"sessions": total("lagging_sessions")}, "stat", alarm=1),
+        Panel("Oldest queue", "The longest that a connected subscriber's first copy has waited. Admin API: /sessions?sort=age.", "s",
+              {"age": f"max({selector('oldest_queue_seconds', ATTACHED)})"}, "stat", alarm=10),
+        Panel("Memory budget", "The share in use, on the fullest router. Near 100%, copies are shed and publishers wait.",
+              "percentunit", {"used": BUDGET_USED}, "stat", alarm=0.8),
+    ],
     "At a glance": [
         Panel("Publishes", "Messages routed, to anyone or no one.", "cps", {"publishes": rate("publishes_total")}, "stat"),
         Panel("Deliveries", "Copies that sessions received and settled.", "cps", {"deliveries": rate("deliveries_total")}, "stat"),
-        Panel("Reached someone", "The share of publishes that a filter matched.", "percentunit", {"reached": REACHED}, "stat"),
-        Panel("Latency p99", "From publish to receipt. Red from 100 ms.", "s", {"p99": quantile(0.99, LATENCY)}, "stat", alarm=0.1),
-        Panel("Drops", "Copies that never reached their subscriber. The reasons are below.", "cps",
-              {"drops": rate("dropped_total")}, "stat", alarm=0.001),
-        Panel("Memory budget", "The share in use, on the fullest instance. Near 100%, copies are shed and publishers wait.",
-              "percentunit", {"used": BUDGET_USED}, "stat", alarm=0.8),
+        Panel("Reached someone", "The share of publishes that a filter matched. Admin API: /unmatched.", "percentunit",
+              {"reached": REACHED}, "stat", alarm=0.75, is_more_better=True),
+        Panel("Latency p99", "From publish to receipt. An absent session's wait counts, and a frozen one's does not.", "s",
+              {"p99": quantile(0.99, LATENCY)}, "stat"),
+        Panel("Slowed publishers", "Those that are waiting for a subscriber, the budget or the disk.", "short",
+              {"publishers": total("slowed_publishers")}, "stat"),
+        Panel("Contested client ids", "Ids that two devices seem to share. Admin API: /takeovers.", "short",
+              {"ids": total("contested_client_ids")}, "stat", alarm=1),
     ],
     "Traffic": [
         Panel("Throughput", "Copies above deliveries means that inboxes are filling, or dropping.", "cps",
@@ -29,7 +65,7 @@ ROUTER = {
               {"matches": rate("matches_total"), "publishes that matched nothing": rate("unmatched_publishes_total")}),
         Panel("Publishes that reached someone", "A fall means a misspelt topic, or a subscriber that has gone.",
               "percentunit", {"reached": REACHED}),
-        Panel("Fan-out", "Copies of one message, from a sample.", "short", percentiles("fanout_size")),
+        Panel("Fan-out", "Copies of one message, from a sample.", "short", sizes("fanout_size")),
         Panel("Published bytes", "Topics and payloads.", "Bps", {"bytes": rate("published_bytes_total")}),
     ],
     "Latency": [
@@ -45,15 +81,26 @@ ROUTER = {
               {"{{reason}}": rate("dropped_total", by="reason")}),
         Panel("Refused publishes", "Messages that were neither routed nor stored.", "cps",
               {"{{reason}}": rate("refused_publishes_total", by="reason")}),
-        Panel("Pushback", "A slow subscriber makes publishers wait. One that stalls does not, and loses copies.", "cps",
+    ],
+    "Backpressure": [
+        Panel("Slow clients", "A lagging subscriber makes publishers wait. One that stalls does not, and loses copies.", "short",
+              {"lagging subscribers": total("lagging_sessions"), "stalled": total("stalled_sessions"),
+               "slowed publishers": total("slowed_publishers")}),
+        Panel("Pushback", "How often that begins.", "cps",
               {"publishers asked to wait": rate("backpressured_publishes_total"), "stalls": rate("stalls_total"),
                "disconnects": rate("overflow_disconnects_total")}),
     ],
     "Queues": [
+        Panel("Deepest queue", "Of a session with a connection, and of one without. Admin API: /sessions?sort=queued.", "short",
+              {"{{session}}": f"max by (session) ({selector('deepest_queue_messages')})"}),
+        Panel("Oldest queue", "How long the first copy has waited. Admin API: /sessions?sort=age.", "s",
+              {"{{session}}": f"max by (session) ({selector('oldest_queue_seconds')})"}),
         Panel("Queued copies", "In all inboxes, waiting or unacknowledged.", "short", {"copies": total("queued_messages")}),
-        Panel("Queued memory", "What those count for against the memory budget, beside all that it counts.", "bytes",
-              {"queued": total("queued_bytes"), "all": total("memory_used_bytes")}),
-        Panel("Inbox depth", "Copies in an inbox as one of them is received, from a sample.", "short", percentiles("inbox_depth")),
+        Panel("Memory", "What counts against the budget. The rest of it is sessions, subscriptions and buffers.", "bytes",
+              {"budget": total("memory_budget_bytes"), "in use": total("memory_used_bytes"), "queues": total("queued_bytes"),
+               "retained payloads": total("retained_bytes")}),
+        Panel("Depth at receipt", "Copies in an inbox as one is received, from a sample. A frozen subscriber receives none.", "short",
+              sizes("inbox_depth")),
     ],
     "Sessions and churn": [
         Panel("Sessions", "A detached session has no connection, and goes on collecting copies.", "short",
@@ -63,10 +110,14 @@ ROUTER = {
               {"subscribes": rate("subscribes_total"), "unsubscribes": rate("unsubscribes_total"),
                "sessions expired": rate("sessions_expired_total"),
                "waits for a writer's lock": rate("trie_contended_locks_total")}),
+        Panel("Takeovers", "Connections that took their client id from an open one. Admin API: /takeovers.", "cps",
+              {"takeovers": rate("takeovers_total")}),
     ],
     "Shared groups": [
         Panel("Groups", "Each group gets one copy, for one member.", "short",
               {"groups": total("groups"), "members": total("group_members")}),
+        Panel("Groups with no worker", "An unserved one gets messages meanwhile. Admin API: /groups/unserved.", "short",
+              {"all members absent": total("unattended_groups"), "unserved": total("unserved_groups")}),
         Panel("Hand-backs", "Copies that moved to another member, as when one ends.", "cps",
               {"hand-backs": rate("group_hand_backs_total")}),
     ],
@@ -84,6 +135,13 @@ ROUTER = {
         Panel("Waiting for the disk", "Publishers are slowed from a 64th of the memory budget.", "bytes",
               {"backlog": total("journal_backlog_bytes")}),
     ],
+    "Tenants": [
+        Panel("Publishes by tenant", "The ten busiest routers by their label tenant. With no such label there is one line.", "cps",
+              by_tenant(rate("publishes_total", by="tenant"))),
+        Panel("Drops by tenant", "The ten with the most, for any reason.", "cps", by_tenant(rate("dropped_total", by="tenant"))),
+        Panel("Refusals by tenant", "The ten with the most publishes refused.", "cps", by_tenant(rate("refused_publishes_total", by="tenant"))),
+        Panel("Budget by tenant", "The ten fullest.", "percentunit", by_tenant(BUDGET_USED.replace("max(", "max by (tenant) ("))),
+    ],
     "Trie and cache": [
         Panel("Trie size", "It should follow subscriptions, and never traffic.", "short",
               {"nodes": total("trie_nodes"), "long levels": total("trie_interned_levels")}),
@@ -99,7 +157,8 @@ FAULTS = selector("loadgen_faults_total")
 
 
 def recent(gauge: str, *labels: str) -> str:
-    return f"max by (percentile) (max_over_time({selector(gauge, *labels)}[$__interval]))"
+    series = selector(gauge, *labels)
+    return f"max by (percentile) ((max_over_time({series}[$__interval]) or {series}) and {series})"
 
 
 LOAD_TEST = {
@@ -139,7 +198,20 @@ LOAD_TEST = {
     ],
 }
 
+
+def of_brokers(query: str) -> str:
+    """Other programs have metrics of their process under the same names."""
+    return f"({query}) and on (instance) topicroute_broker_connections"
+
+
 BROKER = {
+    "Is it up?": [
+        *INSTANCES,
+        Panel("Connected clients", "On all brokers.", "short", {"clients": total("broker_connections")}, "stat"),
+        Panel("Open files", "The share of the limit in use, on the fullest broker.", "percentunit",
+              {"used": f"max({of_brokers(FILES_USED)})"},
+              "stat", alarm=0.8),
+    ],
     "Connections": [
         Panel("Connections", "Clients of the reference broker.", "short", {"{{instance}}": selector("broker_connections")}),
         Panel("Connects", "CONNECT packets accepted. A spike is a reconnect storm.", "cps", {"connects": rate("broker_connects_total")}),
@@ -149,6 +221,15 @@ BROKER = {
               {"{{reason}}": rate("broker_dropped_total", by="reason")}),
         Panel("Reloads", "Of passwords, rules and certificates. One that failed left the old file in force.", "cps",
               {"{{result}}": rate("broker_reloads_total", by="result")}),
+    ],
+    "Process": [
+        Panel("Processor", "Cores in use.", "short", {"{{instance}}": of_brokers(rate("process_cpu_seconds_total", by="instance"))}),
+        Panel("Resident memory", "It should stay under twice the memory budget.", "bytes",
+              {"{{instance}}": of_brokers(selector("process_resident_memory_bytes"))}),
+        Panel("Virtual memory", "Address space, most of it unused.", "bytes", {"{{instance}}": of_brokers(selector("process_virtual_memory_bytes"))}),
+        Panel("Threads", "They do not grow with the clients.", "short", {"{{instance}}": of_brokers(selector("process_threads"))}),
+        Panel("Uptime", "A fall is a restart.", "s", {"{{instance}}": of_brokers(f"time() - {selector('process_start_time_seconds')}")}),
+        Panel("Versions", "How many brokers run each.", "short", {"{{version}}": f"sum by (version) ({selector('broker_build_info')})"}),
     ],
     "Cluster": [
         Panel("Link and bucket", "The share of nodes that forward through NATS, and that follow the bucket of retained messages.",
@@ -176,7 +257,7 @@ BROKER = {
 DASHBOARDS: dict[str, Json] = {
     "router": dashboard("router", "router", "Is routing healthy, and if not, why?", "publishes_total", ROUTER),
     "load-test": dashboard("load-test", "load test", "A run of topicroute-loadgen, as its own clients see it.",
-                           "loadgen_publishes_total", LOAD_TEST),
+                           "loadgen_publishes_total", LOAD_TEST, step="2s"),
     "broker": dashboard("broker", "broker and cluster", "The reference broker's connections, and any node's link to NATS.",
                         "publishes_total", BROKER),
 }

@@ -62,9 +62,10 @@ fn ended_sessions_and_drained_inboxes_give_their_memory_back() {
         }
         assert_eq!(router.publish(message("")).unwrap().reached, 2);
     };
-    (0..1000).for_each(visit);
+    // Enough to fill the table of groups that have lost their members.
+    (100_000..110_000).for_each(visit);
     let (trie, bytes) = (router.stats().trie, settled_bytes(&router));
-    (1000..101_000).for_each(visit);
+    (110_000..210_000).for_each(visit);
     assert_eq!(router.stats().trie, trie);
     assert!(settled_bytes(&router) - bytes < 4096);
 

@@ -7,5 +7,5 @@ datasources:
     access: proxy
     url: http://127.0.0.1:9090
     jsonData:
-      # Rates are over four times this. Keep it at the scrape interval or more.
-      timeInterval: 2s
+      # Rates are over four times this, so set it to your scrape interval.
+      timeInterval: 15s
