@@ -30,8 +30,14 @@ pub(crate) fn measure(inputs: &Inputs, results: &mut Results) -> Result<()> {
     let recorder = recorder()?;
     let _installed = metrics::set_default_local_recorder(&recorder);
     eprintln!("A million sessions");
-    let [mut watched, mut plain] =
-        [Router::new(), Router::builder().sample_one_in(0).build()].map(Fleet::new);
+    let [mut watched, mut plain] = [Router::new(), Router::builder().sample_one_in(0).build()]
+        .map(|router| Fleet { router, devices: Vec::with_capacity(SESSIONS), next: 0 });
+    // Where a side's memory lands matters, so they grow together.
+    for _ in 0..SESSIONS / 1000 {
+        [&mut watched, &mut plain]
+            .into_iter()
+            .for_each(|it| (0..1000).for_each(|_| it.add_device()));
+    }
     let (mut with_metrics, mut with_listing) = (Vec::new(), Vec::new());
     for _ in 0..inputs.rounds {
         let mut times = [0.0; 4];
@@ -61,13 +67,11 @@ pub(crate) fn measure(inputs: &Inputs, results: &mut Results) -> Result<()> {
 }
 
 impl Fleet {
-    fn new(router: Router<Probe>) -> Self {
-        let device = |number| {
-            let (topic, session) = (format!("device/{number}/command"), open(&router, number));
-            subscribe(&session, &topic);
-            (topic.parse().expect("the name is valid"), session)
-        };
-        Self { devices: (0..SESSIONS).map(device).collect(), router, next: 0 }
+    fn add_device(&mut self) {
+        let number = self.devices.len();
+        let (topic, session) = (format!("device/{number}/command"), open(&self.router, number));
+        subscribe(&session, &topic);
+        self.devices.push((topic.parse().expect("the name is valid"), session));
     }
 
     /// The nanoseconds for each delivery in one slice, which ends with `upkeep`.

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::builder::RangedU64ValueParser;
@@ -38,7 +39,7 @@ pub(crate) struct Args {
     pub(crate) ws_origin: Vec<AllowedOrigin>,
     /// Keep lasting sessions, retained messages and wills in this folder, and acknowledge only what
     /// is on its disk
-    #[arg(long, value_name = "DIR", conflicts_with = "nats")]
+    #[arg(long, value_name = "DIR")]
     pub(crate) data_dir: Option<PathBuf>,
     /// Where to serve Prometheus metrics [default: 127.0.0.1:9465]
     #[arg(long, value_name = "ADDR")]
@@ -49,9 +50,10 @@ pub(crate) struct Args {
     /// The Server Keep Alive for an MQTT 5.0 client that asks for a longer one, or for none
     #[arg(long, value_name = "SECONDS", value_parser = value_parser!(u16).range(1..))]
     pub(crate) max_keep_alive: Option<u16>,
-    /// The largest PUBLISH that a client may send. Other packets also stop at 256 KiB
-    #[arg(long, value_name = "BYTES", default_value_t = 16 << 20, value_parser = between(64, LARGEST_PACKET))]
-    pub(crate) max_packet_size: usize,
+    /// The largest PUBLISH that a client may send. Other packets also stop at 256 KiB [default:
+    /// 16777216, or in a cluster what NATS carries]
+    #[arg(long, value_name = "BYTES", value_parser = between(64, LARGEST_PACKET))]
+    pub(crate) max_packet_size: Option<usize>,
     /// The most clients connected at once
     #[arg(long, value_name = "N", default_value_t = 100_000, value_parser = between(1, 1 << 30))]
     pub(crate) max_connections: usize,
@@ -90,6 +92,12 @@ pub(crate) struct Args {
     pub(crate) access: AccessArgs,
     #[command(flatten)]
     pub(crate) nats: NatsArgs,
+}
+
+impl Args {
+    pub(crate) fn largest_publish(&self) -> usize {
+        self.max_packet_size.unwrap_or(16 << 20)
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -166,16 +174,28 @@ pub(crate) struct NatsArgs {
     /// The key of that certificate
     #[arg(long, value_name = "FILE", requires = "nats_cert")]
     pub(crate) nats_key: Option<PathBuf>,
-    /// The cluster's name, which starts its subjects and names its bucket
+    /// The cluster's name, which starts its subjects and the names of its streams
     #[arg(long, value_name = "NAME", requires = "nats", default_value = "topicroute")]
     pub(crate) nats_prefix: String,
-    /// The most NATS subscriptions for plain filters. Beyond it, filters are widened
+    /// This node's name. A store keeps the first that it is given [default: the host's name and the port]
+    #[arg(long, value_name = "NAME", requires = "nats")]
+    pub(crate) nats_node: Option<String>,
+    /// How long NATS keeps the messages that this node has yet to read
+    #[arg(long, value_name = "DURATION", requires = "nats", default_value = "1h", value_parser = humantime::parse_duration)]
+    pub(crate) nats_retention: Duration,
+    /// And within how much room
+    #[arg(long, value_name = "BYTES", requires = "nats", default_value = "1GiB")]
+    pub(crate) nats_retention_bytes: ByteSize,
+    /// How long this node must be silent before the others take it for dead
+    #[arg(long, value_name = "DURATION", requires = "nats", default_value = "10s", value_parser = humantime::parse_duration)]
+    pub(crate) nats_failure_timeout: Duration,
+    /// The most patterns that the other nodes know for this one's plain filters. Beyond it, they are widened
     #[arg(long, value_name = "N", requires = "nats", default_value_t = 10_000, value_parser = between(1, 1 << 30))]
     pub(crate) nats_budget: usize,
-    /// The most bytes that wait for NATS. Beyond it, forwarding is refused
+    /// The most bytes that wait for one other node. Beyond it, publishers wait
     #[arg(long, value_name = "BYTES", requires = "nats", default_value_t = 64 << 20, value_parser = between(1, usize::MAX))]
     pub(crate) nats_buffer: usize,
-    /// The servers that keep a new bucket of retained messages [default: 3 in a NATS cluster, or 1]
+    /// The servers that keep each new stream [default: 3, or as many as there are]
     #[arg(long, value_name = "N", requires = "nats", value_parser = between(1, 5))]
     pub(crate) nats_replicas: Option<usize>,
 }

@@ -1,9 +1,9 @@
 //! What all connections share.
 
 use std::cell::{RefCell, RefMut};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -26,7 +26,7 @@ use crate::topics::TopicRules;
 use crate::wills::{Attempt, Step, Will, Wills};
 use crate::workers::Workers;
 
-/// Each group is a NATS subscription, which cannot be widened.
+/// Every node knows each group, and they cannot be widened.
 const GROUPS_IN_A_CLUSTER: usize = 100_000;
 
 /// Timers that have not run for this long have stopped.
@@ -37,7 +37,7 @@ pub(crate) struct Broker {
     pub(crate) access: Access,
     pub(crate) router: Router<Content>,
     /// With `--nats`.
-    pub(crate) cluster: Option<Cluster<Content>>,
+    pub(crate) cluster: Arc<OnceLock<Cluster<Content>>>,
     /// With `--data-dir`.
     pub(crate) store: Option<Store>,
     has_store_failed: AtomicBool,
@@ -64,7 +64,9 @@ impl Broker {
     pub(crate) fn new(args: Args, access: Access, clock: impl Clock, log: Arc<Log>) -> Self {
         let (started, clients) = (clock.now(), Arc::new(Clients::new()));
         let (expiring, warnings) = (Arc::downgrade(&clients), Arc::clone(&log));
-        let addresses = Arc::downgrade(&clients);
+        let (addresses, cluster) =
+            (Arc::downgrade(&clients), Arc::<OnceLock<Cluster<_>>>::default());
+        let joined = Arc::downgrade(&cluster);
         let mut router = Router::builder()
             .max_sessions(args.max_sessions)
             .clock(clock)
@@ -76,6 +78,9 @@ impl Broker {
             })
             .on_session_expired(move |who, key| {
                 expiring.upgrade().inspect(|clients| clients.forget(who.client_id(), key));
+                joined
+                    .upgrade()
+                    .inspect(|it| _ = it.get().inspect(|it| it.forget(who.client_id())));
             });
         if let Some(bytes) = args.memory_budget {
             router = router.memory_budget(bytes);
@@ -91,7 +96,7 @@ impl Broker {
             args,
             access,
             router,
-            cluster: None,
+            cluster,
             store: None,
             has_store_failed: false.into(),
             owners: AtomicU64::new(0),
@@ -126,6 +131,13 @@ impl Broker {
         })
     }
 
+    /// The largest PUBLISH from this client that is sure to be carried.
+    pub(crate) fn largest_publish(&self, client_id: &str) -> usize {
+        let carried =
+            self.cluster.get().map(|it| it.max_message_size().saturating_sub(client_id.len()));
+        self.args.largest_publish().min(carried.unwrap_or(usize::MAX)).max(1)
+    }
+
     /// This thread's.
     pub(crate) fn publisher(&self) -> RefMut<'_, Publisher<Content>> {
         self.publishers.get_or(|| self.router.publisher().into()).borrow_mut()
@@ -133,7 +145,7 @@ impl Broker {
 
     /// This thread's, in a cluster.
     pub(crate) fn forwarder(&self) -> Option<RefMut<'_, ClusterPublisher<Content>>> {
-        let cluster = self.cluster.as_ref()?;
+        let cluster = self.cluster.get()?;
         Some(self.forwarders.get_or(|| cluster.publisher().into()).borrow_mut())
     }
 
@@ -161,7 +173,7 @@ impl Broker {
 
     /// Why new clients would do better elsewhere.
     pub(crate) fn why_unready(&self, now: Instant) -> Option<&'static str> {
-        let is_cut_off = self.cluster.as_ref().is_some_and(|cluster| !cluster.stats().is_link_up);
+        let is_cut_off = self.cluster.get().is_some_and(|cluster| !cluster.stats().is_link_up);
         let stopping = self.is_stopping.load(Relaxed).then_some("the broker is stopping");
         stopping.or(self.why_unhealthy(now)).or(is_cut_off.then_some("the link to NATS is down"))
     }
@@ -170,7 +182,10 @@ impl Broker {
     pub(crate) fn end_session(&self, client_id: &str) -> bool {
         self.router.together(|| {
             let key = self.router.session_key(client_id).filter(|_| self.router.end(client_id));
-            key.inspect(|&key| self.clients.forget(client_id, key)).is_some()
+            let Some(key) = key else { return false };
+            self.clients.forget(client_id, key);
+            self.cluster.get().inspect(|cluster| cluster.forget(client_id));
+            true
         })
     }
 
@@ -216,9 +231,6 @@ impl Broker {
 
     /// A will does not wait for a slow subscriber, since all others would wait behind it.
     fn attempt_will(&self, will: &Will) -> Attempt {
-        if self.cluster.as_ref().is_some_and(|cluster| cluster.backpressure().is_some()) {
-            return Attempt::Retry(None);
-        }
         // If the store has no room for it, those who are watching still learn of it.
         let message = || will.message(&self.access);
         let unstored = || will.retain.then(|| self.try_publish(message().retain(false)))?;
@@ -230,19 +242,18 @@ impl Broker {
         })
     }
 
-    /// `None` if it is refused for good.
+    /// `None` if it is refused for good. In a cluster, only wills from before the node joined come here.
     fn try_publish(&self, message: Message<'_, Content>) -> Option<Attempt> {
-        let published = match &self.cluster {
+        let published = match self.cluster.get() {
             Some(cluster) => cluster.publish(message).map(|forwarded| forwarded.local),
             None => self.router.publish(message).map_err(ForwardError::Refused),
         };
         match published {
             Ok(published) => Some(Attempt::Done(published.matches)),
-            // It is kept for the other nodes.
-            Err(ForwardError::Refused(PublishError::ShutDown)) => Some(Attempt::Retry(None)),
+            Err(
+                ForwardError::Refused(PublishError::ShutDown) | ForwardError::BufferFull { .. },
+            ) => Some(Attempt::Retry(None)),
             Err(ForwardError::Refused(cause)) => Some(Attempt::Retry(Some(cause.backpressure()?))),
-            // It was routed here, and the cluster has counted it.
-            Err(ForwardError::BufferFull { .. }) => Some(Attempt::Done(0)),
             Err(_) => None,
         }
     }

@@ -107,18 +107,23 @@ impl Clients {
 
     /// Drops what is kept for a session that has expired or been ended.
     pub(crate) fn forget(&self, client_id: &str, session: SessionKey) {
-        let mut shard = self.shard(client_id);
-        let Some(entry) = shard.get_mut(client_id) else { return };
-        let expired = entry.unfinished.take_if(|unfinished| unfinished.session == session);
-        remove_if_unused(&mut shard, client_id);
-        drop(shard);
-        expired.into_iter().for_each(|expired| expired.handshakes.erase());
+        self.take(client_id, session).into_iter().for_each(|it| it.handshakes.erase());
     }
 
-    /// For what the last run left.
+    pub(crate) fn take(&self, client_id: &str, session: SessionKey) -> Option<Box<Unfinished>> {
+        let mut shard = self.shard(client_id);
+        let taken = shard.get_mut(client_id)?.unfinished.take_if(|it| it.session == session);
+        remove_if_unused(&mut shard, client_id);
+        taken
+    }
+
+    /// For what the last run left, or another node has sent.
     pub(crate) fn restore(&self, client_id: &str, unfinished: Unfinished) {
-        let entry = Entry { unfinished: Some(unfinished.into()), ..Entry::default() };
-        self.shard(client_id).insert(client_id.into(), entry);
+        let mut shard = self.shard(client_id);
+        let older =
+            shard.entry(client_id.into()).or_default().unfinished.replace(unfinished.into());
+        drop(shard);
+        older.into_iter().for_each(|older| older.handshakes.erase());
     }
 
     /// Gives every connection that has a client id a turn.

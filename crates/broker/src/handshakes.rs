@@ -6,6 +6,7 @@ use std::collections::VecDeque;
 use std::num::NonZeroU16;
 
 use ahash::AHashSet;
+use bytes::{Buf, BufMut};
 use topicroute::{QoS, Receipt};
 
 use crate::records::{Item, Owner, Record};
@@ -25,6 +26,8 @@ pub(crate) struct Handshakes {
     /// How many of those are unfinished on this connection. The rest wait to be sent again.
     in_flight: usize,
     last_serial: u64,
+    /// Whether ids follow receipts, so that a copy keeps its id through a restart or a move.
+    follows_receipts: bool,
     /// For a lasting session, with a store.
     stored: Option<Box<Stored>>,
 }
@@ -173,7 +176,7 @@ impl Handshakes {
 
     /// Ids go round, so that a late or repeated acknowledgement is not taken for a newer one.
     fn next_serial(&mut self, receipt: Receipt) -> u64 {
-        let least = if self.is_stored() { implied_serial(receipt) } else { 0 };
+        let least = if self.follows_receipts { implied_serial(receipt) } else { 0 };
         let serial = (least.max(self.last_serial + 1)..).find(|&serial| !self.is_taken(serial));
         self.last_serial = serial.expect("fewer are in flight than there are ids");
         self.last_serial
@@ -226,14 +229,15 @@ impl Handshakes {
     /// Keeps them there from now on, unless they are already.
     pub(crate) fn store(&mut self, owner: impl FnOnce() -> Option<Owner>) {
         if self.stored.is_none() {
-            let stored = |owner| Box::new(Stored { owner, is_named: false, changed: Vec::new() });
-            self.stored = owner().map(stored);
+            let stored = |owner| Stored { owner, is_named: false, changed: self.items().collect() };
+            self.stored = owner().map(stored).map(Box::new);
         }
+        self.follows_receipts |= self.is_stored();
     }
 
     pub(crate) fn recovered(owner: Owner) -> Self {
         let stored = Stored { owner, is_named: true, changed: Vec::new() };
-        Self { stored: Some(stored.into()), ..Self::default() }
+        Self { stored: Some(stored.into()), follows_receipts: true, ..Self::default() }
     }
 
     /// Takes their records in the order of their keys. `None` for one that cannot be among them.
@@ -290,10 +294,13 @@ impl Handshakes {
 
     /// For those that have been saved, and that no connection will take up.
     pub(crate) fn erase(self) {
-        let Some(stored) = self.stored.filter(|stored| stored.is_named) else { return };
-        let outgoing = self.outgoing.iter().filter_map(Flight::item);
-        let items = self.incoming.into_iter().map(Item::Incoming).chain(outgoing);
-        items.chain([Item::Client]).for_each(|item| stored.owner.delete(item));
+        let Some(stored) = self.stored.as_ref().filter(|stored| stored.is_named) else { return };
+        self.items().chain([Item::Client]).for_each(|item| stored.owner.delete(item));
+    }
+
+    fn items(&self) -> impl Iterator<Item = Item> {
+        let incoming = self.incoming.iter().map(|&id| Item::Incoming(id));
+        incoming.chain(self.outgoing.iter().filter_map(Flight::item))
     }
 
     #[inline]
@@ -304,9 +311,61 @@ impl Handshakes {
     }
 }
 
+/// Their way to another node: each one's packet type, and then its id, or its serial and receipt.
+impl Handshakes {
+    const PUBREL: u8 = 6;
+
+    pub(crate) fn prepare_to_move(&mut self) {
+        self.follows_receipts = true;
+    }
+
+    pub(crate) fn pack(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        for id in &self.incoming {
+            out.put_u8(Self::PUBREL);
+            out.put_u16(id.get());
+        }
+        for flight in &self.outgoing {
+            out.put_u8(flight.awaits as u8);
+            out.put_u64(flight.serial);
+            out.put_u64(flight.receipt.get());
+        }
+        out
+    }
+
+    pub(crate) fn unpack(mut bytes: &[u8]) -> Option<Self> {
+        let mut handshakes = Self { follows_receipts: true, ..Self::default() };
+        while let Ok(awaits) = bytes.try_get_u8() {
+            let record = if awaits == Self::PUBREL {
+                Record::Incoming(NonZeroU16::new(bytes.try_get_u16().ok()?)?)
+            } else {
+                let later = handshakes.last_serial + 1..1 << 62;
+                let serial = bytes.try_get_u64().ok().filter(|serial| later.contains(serial))?;
+                Record::Outgoing {
+                    serial,
+                    receipt: Receipt::new(bytes.try_get_u64().ok()?)?,
+                    awaits,
+                }
+            };
+            handshakes.restore(&record)?;
+        }
+        Some(handshakes)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn handshakes_move_in_their_first_format() {
+        let sample = b"\x06\0\x09\x05\0\0\0\0\0\0\0\x08\0\0\0\0\0\0\0\x07";
+        let mut handshakes = Handshakes::unpack(sample).unwrap();
+        assert_eq!(handshakes.pack(), sample);
+        assert!(handshakes.remove_incoming(NonZeroU16::new(9).unwrap()));
+        assert_eq!(handshakes.release(NonZeroU16::new(8).unwrap()), Receipt::new(7));
+        assert!((4..sample.len()).all(|size| Handshakes::unpack(&sample[..size]).is_none()));
+    }
 
     #[test]
     fn acknowledgements_in_any_order_find_their_messages_after_the_ids_have_gone_round() {

@@ -22,6 +22,7 @@ mod input;
 mod listeners;
 mod log;
 mod metrics;
+mod moves;
 mod nats;
 pub mod offline;
 mod open_files;

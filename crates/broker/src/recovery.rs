@@ -6,6 +6,7 @@ use std::time::{Instant, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
 use topicroute::{Recovered, Reservation};
+use topicroute_cluster::is_cluster_record;
 
 use crate::broker::Broker;
 use crate::clients::Unfinished;
@@ -21,7 +22,7 @@ pub(crate) fn recover(
 ) -> Result<()> {
     let (mut clients, mut wills, mut last_owner) = (BTreeMap::new(), Vec::new(), 0);
     let owner = |number| Owner { router: broker.router.clone(), number };
-    for (key, value) in &recovered.records {
+    for (key, value) in recovered.records.iter().filter(|(key, _)| !is_cluster_record(key)) {
         let damaged =
             || format!("its record {} is malformed", key[..key.len().min(64)].escape_ascii());
         let (number, record) = Record::decode(key, value).with_context(damaged)?;

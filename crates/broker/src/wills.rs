@@ -189,11 +189,6 @@ impl Wills {
             self.has_work.wait_until(&mut queue, deadline);
         }
     }
-
-    /// Takes every will, due or not, in order.
-    pub(crate) fn take_all(&self) -> impl ExactSizeIterator<Item = Box<Will>> + use<> {
-        std::mem::take(&mut *self.queue.lock()).by_time.into_values()
-    }
 }
 
 impl Queue {

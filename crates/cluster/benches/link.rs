@@ -256,7 +256,7 @@ fn interest(url: &str) {
 }
 
 fn main() {
-    let server = Server::start(&["-js"]);
+    let server = Server::configured("jetstream: true");
     throughput(&server.url());
     interest(&server.url());
 }

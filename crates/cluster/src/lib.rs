@@ -1,60 +1,73 @@
-//! Joins [routers](topicroute::Router) on several machines through a NATS server with JetStream.
+//! Joins [routers](topicroute::Router) on several machines into one broker, through NATS with JetStream.
 //!
-//! Subscribe on each node's router as ever, and publish through its [`Cluster`].
+//! Claim each client's id before opening its session, subscribe on the router as ever, and publish
+//! through the [`Cluster`].
 //!
 //! ```no_run
-//! use topicroute::{Message, Router, SessionOptions, SubscriptionOptions};
+//! use topicroute::{Message, QoS, Router, SessionOptions, SubscriptionOptions};
 //! use topicroute::{SubscriptionFilter, TopicName};
-//! use topicroute_cluster::ClusterBuilder;
+//! use topicroute_cluster::{Claimant, ClusterBuilder};
 //!
 //! # async fn run() -> Result<(), Box<dyn std::error::Error>> {
 //! let router: Router = Router::new();
 //! let cluster = ClusterBuilder::new("nats://127.0.0.1:4222").join(&router).await?;
 //!
-//! let session = router.open("dashboard", SessionOptions::new())?;
+//! // Any other node closes its connection with this id, and sends its session here.
+//! let claim = cluster.claim(Claimant::resuming("dashboard")).await?;
+//! let session = router.resume("dashboard", SessionOptions::new())?; // Now send CONNACK.
+//!
 //! session.subscribe(SubscriptionFilter::new("plant/#")?, SubscriptionOptions::new())?;
-//! cluster.round_trip().await?; // Now send SUBACK.
+//! cluster.subscribed().await?; // Now send SUBACK.
 //!
 //! let message = Message::new(TopicName::new("plant/boiler")?, "81.5".into());
-//! cluster.publish(message)?.confirmation.await?; // Now send PUBACK.
+//! cluster.publish(message.qos(QoS::AtLeastOnce))?.confirmation.await?; // Now send PUBACK.
+//!
+//! drop((session, claim));
+//! cluster.leave().await; // The session goes to another node.
 //! # Ok(())
 //! # }
 //! ```
 //!
 //! # What holds
 //!
-//! - While links are up, a subscriber gets one copy, in its publisher's order for each topic.
-//! - A shared group gets one copy in the whole cluster, and never two.
-//! - Retained messages converge on every node.
-//! - **When a server or a link fails, delivery between nodes is at most once, at any QoS.**
-//! - Sessions, client ids and `$SYS` belong to one node.
+//! - A confirmed message at QoS 1 or 2 reaches every confirmed subscription once and in order, though
+//!   servers, links and nodes fail, for the [retention](ClusterBuilder::retention).
+//! - A message at QoS 0 arrives at most once, and what is dropped is counted.
+//! - A shared group gets one copy in the whole cluster, for an attached member if it has one.
+//! - A [claimed](Cluster::claim) client id is served by one node, and its session follows it.
+//! - Retained messages converge on every node. `$SYS` is each node's own.
 //!
 //! A node has a thread of its own, so these futures work on any runtime. Messages from other nodes
 //! are routed on that thread. They are not shown to the publish hook, which their own node has asked.
 
+// The layers, from the bottom. Each imports only from those before it.
+//
+//   types    public values
+//   wire     bytes between nodes, and in the journal
+//   plan     which patterns stand for a node's filters
+//   node     what the publishers' threads share with the node's own
+//   link     that thread's talk with NATS
+//   clients  client ids, wills and moving sessions, on that thread too
+//   handles  the public types, and starting and stopping
+
 #![forbid(unsafe_code)]
 
-mod builder;
-mod cluster;
-mod confirmation;
-mod error;
-mod event;
-mod frame;
-mod groups;
+mod clients;
+mod handles;
 mod link;
-mod metrics;
-mod outbox;
+mod node;
 mod plan;
-mod publish;
-mod retained;
-mod stats;
-mod subject;
+mod types;
+mod wire;
 
-pub use builder::ClusterBuilder;
-pub use cluster::Cluster;
-pub use confirmation::LinkBackpressure;
-pub use error::{ForwardError, JoinError};
-pub use event::Event;
-pub use publish::{ClusterPublisher, Forwarded};
-pub use stats::{ClusterStats, Loss, Surplus};
+pub use handles::builder::ClusterBuilder;
+pub use handles::claim::{Claim, PendingClaim};
+pub use handles::cluster::{Cluster, ClusterPublisher};
+pub use node::publish::Forwarded;
 pub use topicroute::{Confirmation, Portable, Unconfirmed as LinkLost};
+pub use types::backpressure::LinkBackpressure;
+pub use types::claim::{Claimant, SessionHost, Standing};
+pub use types::error::{ClaimError, ForwardError, JoinError};
+pub use types::event::Event;
+pub use types::stats::{ClusterStats, Loss, PeerStats, Surplus};
+pub use wire::records::is_cluster_record;

@@ -52,6 +52,7 @@ pub use sessions::Takeovers;
 pub use subscriptions::{FeedEnded, Interest, InterestFeed};
 pub use types::alias::{Alias, AliasError, InboundAliases, OutboundAliases};
 pub use types::backpressure::{Backpressure, OverBudget};
+pub use types::chosen::Chosen;
 pub use types::clock::Clock;
 pub use types::confirmation::{Confirmation, Promise, Unconfirmed};
 pub use types::delivery::{Delivery, Receipt};

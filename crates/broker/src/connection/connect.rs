@@ -3,21 +3,22 @@
 use std::num::NonZeroU16;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::Context;
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use topicroute::{InboundAliases, OutboundAliases, OverBudget, Session};
+use topicroute_cluster as cluster;
 use topicroute_wire::v5::{self, ConnectAckReason as Code};
 use topicroute_wire::{Connect, Dialect, Fault, LARGEST_PACKET, Publish, Reason, Version};
 
 use super::Connection;
+use super::gates::store_failed;
 use super::publish::RECEIVE_MAXIMUM;
-use super::state::{Client, Login, Refusal, Request, State, fault, store_failed};
+use super::state::{Claiming, Client, Login, Refusal, Request, State, fault};
 use crate::clients::Claim;
 use crate::content::Content;
 use crate::log::Event;
 use crate::metrics;
-use crate::open_files::SocketLimits;
 use crate::wills::Will;
 
 /// The most aliases taught to one client, whatever it allows.
@@ -27,7 +28,7 @@ impl Connection {
     /// Reads CONNECT, and answers it once the client is known and no older connection has its id.
     pub(super) fn poll_connect(
         &mut self,
-        context: &Context<'_>,
+        context: &mut Context<'_>,
         now: Instant,
     ) -> Result<(), Fault> {
         if let State::Connected(_) = self.state {
@@ -37,7 +38,7 @@ impl Connection {
     }
 
     /// Claims the client id last, so that a CONNECT that is refused before takes nobody over.
-    fn advance(&mut self, context: &Context<'_>, now: Instant) -> Result<(), Refusal> {
+    fn advance(&mut self, context: &mut Context<'_>, now: Instant) -> Result<(), Refusal> {
         loop {
             let (state, is_waiting) = match std::mem::replace(&mut self.state, State::Connecting) {
                 State::Connecting => match self.read_connect()? {
@@ -52,21 +53,28 @@ impl Connection {
                                 self.number,
                                 self.peer.address,
                             );
-                            (State::Claiming((*request, claim).into()), false)
+                            (
+                                State::Claiming(
+                                    Claiming { request: *request, claim, pending: None }.into(),
+                                ),
+                                false,
+                            )
                         }
                         false => (State::LoggingIn(request), true),
                     }
                 }
-                State::Claiming(waiting) => {
-                    waiting.1.register(context);
+                State::Claiming(mut waiting) => {
+                    waiting.claim.register(context);
                     self.check_proof()?;
-                    if waiting.1.is_granted() {
-                        let ((request, claim), broker) = (*waiting, Arc::clone(&self.broker));
-                        return broker.router.together(|| {
-                            let session = self.open_session(&request, &claim)?;
-                            self.accept(request, claim, session, now);
-                            Ok(())
-                        });
+                    let granted = match self.broker.cluster.get() {
+                        _ if !waiting.claim.is_granted() => Poll::Pending,
+                        Some(cluster) => {
+                            self.poll_cluster_claim(cluster, &mut waiting, context)?.map(Some)
+                        }
+                        None => Poll::Ready(None),
+                    };
+                    if let Poll::Ready(cluster_claim) = granted {
+                        return Ok(self.admit(*waiting, cluster_claim, now)?);
                     }
                     (State::Claiming(waiting), true)
                 }
@@ -136,7 +144,7 @@ impl Connection {
                 .filter(|&granted| granted != expiry),
             server_keepalive_sec: imposed,
             receive_max: RECEIVE_MAXIMUM,
-            max_packet_size: Some(args.max_packet_size as u32),
+            max_packet_size: Some(self.broker.largest_publish(&client_id) as u32),
             topic_alias_max: InboundAliases::default().maximum(),
             ..Default::default()
         };
@@ -183,21 +191,39 @@ impl Connection {
         }))
     }
 
+    fn admit(
+        &mut self,
+        Claiming { request, claim, .. }: Claiming,
+        cluster_claim: Option<cluster::Claim>,
+        now: Instant,
+    ) -> Result<(), Fault> {
+        let has_displaced = claim.has_displaced()
+            || cluster_claim.as_ref().is_some_and(cluster::Claim::is_takeover);
+        Arc::clone(&self.broker).router.together(|| {
+            match self.open_session(&request, &claim, has_displaced) {
+                Ok(session) => self.accept(request, (claim, cluster_claim), session, now),
+                Err(fault) => {
+                    cluster_claim.into_iter().for_each(|mut claim| claim.cancel_will());
+                    return Err(fault);
+                }
+            }
+            Ok(())
+        })
+    }
+
     /// Counts the connection as connected if it succeeds.
-    fn open_session(&self, request: &Request, claim: &Claim) -> Result<Session<Content>, Fault> {
+    fn open_session(
+        &self,
+        request: &Request,
+        claim: &Claim,
+        has_displaced: bool,
+    ) -> Result<Session<Content>, Fault> {
         let (broker, client_id) = (&*self.broker, claim.client_id());
-        let limit = SocketLimits::now(&broker.args).connections;
-        let count_in = |count| (count < limit || claim.is_takeover()).then_some(count + 1);
-        if broker.connected.fetch_update(Relaxed, Relaxed, count_in).is_err() {
-            let cause =
-                if limit < broker.args.max_connections { ", by its open files" } else { "" };
-            let detail = format!("the broker has reached its limit of {limit} connections{cause}");
-            return Err(Fault::new(Reason::QuotaExceeded, detail));
-        }
+        self.count_in(claim, 1)?;
         let expiry = broker.args.max_session_expiry.limit(request.expiry).duration();
         let options = broker.session_options().session_expiry(expiry);
         let options = options.principal(request.login.principal.as_deref());
-        let options = options.counts_as_takeover(claim.has_displaced());
+        let options = options.counts_as_takeover(has_displaced);
         let session = match request.clean_start {
             true => broker.router.open(client_id, options),
             false => broker.router.resume(client_id, options),
@@ -211,7 +237,7 @@ impl Connection {
     fn accept(
         &mut self,
         request: Request,
-        claim: Claim,
+        (claim, cluster_claim): (Claim, Option<cluster::Claim>),
         mut session: Session<Content>,
         now: Instant,
     ) {
@@ -235,6 +261,9 @@ impl Connection {
             std::mem::take(&mut handshakes).erase();
         }
         handshakes.store(|| broker.owner().filter(|_| !lifetime.is_zero()));
+        if cluster_claim.is_some() {
+            handshakes.prepare_to_move();
+        }
         if let Some(will) = &mut will {
             will.owner = broker.owner();
             will.save(lifetime, None);
@@ -246,6 +275,8 @@ impl Connection {
         self.state = State::Connected(Box::new(Client {
             session,
             claim,
+            cluster_claim: cluster_claim.map(Box::new),
+            is_paused: false,
             handshakes,
             expiry,
             will,

@@ -98,7 +98,8 @@ impl PacketContext<'_> {
             ..Outbound::default()
         };
         // Another node, or the bucket, may have accepted a name that this broker would not.
-        let is_refused = self.broker.cluster.is_some() && !self.broker.topics.allows(packet.topic);
+        let is_refused =
+            self.broker.cluster.get().is_some() && !self.broker.topics.allows(packet.topic);
         if is_refused {
             return Ok(self.client.session.discard(delivery)?);
         } else if packet.size(version) > largest {

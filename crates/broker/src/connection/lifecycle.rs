@@ -25,10 +25,12 @@ const TAKEOVER_TIME: Duration = Duration::from_secs(5);
 const REORDERING_GRACE: Duration = Duration::from_millis(250);
 
 impl Connection {
-    pub(super) fn notice_takeover(&mut self, context: &Context<'_>, now: Instant) {
+    /// `is_wanted` says whether another node has asked for its client id.
+    pub(super) fn notice_takeover(&mut self, context: &Context<'_>, is_wanted: bool, now: Instant) {
         let State::Connected(client) = &mut self.state else { return };
         client.claim.register(context);
-        let Some(successor) = client.claim.successor() else { return client.takeover = None };
+        let successor = client.claim.successor().or(is_wanted.then_some(usize::MAX));
+        let Some(successor) = successor else { return client.takeover = None };
         let grace = if successor < self.number { REORDERING_GRACE } else { Duration::ZERO };
         client.takeover.get_or_insert_with(|| {
             let (not_before, deadline) = (now + grace, now + TAKEOVER_TIME);
@@ -110,10 +112,10 @@ impl Connection {
         self.broker.log.event(event, About { by, ..about }, 1);
     }
 
-    /// The claim goes last, so that the next connection finds the will.
+    /// The claims go last, so that the next connection finds the will.
     fn depart(&mut self, mut client: Client, keeps_will: bool, now: Instant) {
         client.save_handshakes();
-        let Client { session, claim, handshakes, expiry, will, .. } = client;
+        let Client { session, claim, cluster_claim, handshakes, expiry, will, .. } = client;
         let broker = &*self.broker;
         let expiry = broker.args.max_session_expiry.limit(expiry).duration();
         let is_ended = session.set_expiry(expiry) == Err(SessionEnded::ByBroker);
@@ -141,6 +143,11 @@ impl Connection {
                 Some(Unfinished { session: session.key(), handshakes, _memory: memory })
             };
             claim.leave(session, unfinished);
+        }
+        match cluster_claim {
+            Some(mut claim) if keeps_will => claim.limit_will_delay(expiry),
+            Some(mut claim) => claim.cancel_will(),
+            None => {}
         }
         if is_will_due {
             broker.publish_will_soon(now);

@@ -1,5 +1,6 @@
 //! One client's connection as a state machine: a transport and the time are passed in.
 
+mod claiming;
 mod connect;
 mod deliver;
 mod gates;
@@ -20,11 +21,14 @@ use std::time::{Duration, Instant};
 
 use bytes::Buf;
 use smallvec::SmallVec;
+use topicroute_cluster::Standing;
 use topicroute_wire::{Fault, Reason};
 
+use self::claiming::CLAIM_PATIENCE;
+use self::gates::LOOK_EVERY;
 use self::memory::{CONNECTION_BYTES, Progress};
 pub(crate) use self::state::Ending;
-use self::state::{Client, PacketContext, Peer, State, store_failed};
+use self::state::{Client, PacketContext, Peer, State};
 use crate::access::Proof;
 use crate::broker::Broker;
 use crate::input::Input;
@@ -32,7 +36,7 @@ use crate::output::Output;
 use crate::prefetch::prefetch;
 use crate::transport::Transport;
 
-/// What a client is credited with while the disk holds its copies up, so that it does not stall.
+/// What a client is credited with while the disk or the cluster holds its copies up, so that it does not stall.
 const EXCUSED_BYTES: usize = 256 << 10;
 
 /// The packets and copies after which a connection lets others have a turn.
@@ -72,8 +76,11 @@ impl Connection {
         let fixed_bytes = CONNECTION_BYTES + transport_bytes;
         Self {
             number: broker.accepted.fetch_add(1, Relaxed) + 1,
-            input: Input::new(broker.args.max_packet_size),
-            peer: Peer::new(address, broker.args.data_dir.is_some()),
+            input: Input::new(broker.args.largest_publish()),
+            peer: Peer::new(
+                address,
+                broker.args.data_dir.is_some() || broker.cluster.get().is_some(),
+            ),
             state: State::Connecting,
             last_heard: now,
             asked_id: None,
@@ -136,6 +143,9 @@ impl Connection {
     }
 
     pub(crate) fn deadline(&self, now: Instant) -> Option<Instant> {
+        if let Some(client) = self.state.client().filter(|client| client.is_paused) {
+            return client.session.is_behind().then(|| now + LOOK_EVERY);
+        }
         let needs_recheck = self.state.client().is_some_and(|client| {
             client.takeover.is_some()
                 || client.awaits_will && self.input.has_parked()
@@ -165,7 +175,10 @@ impl Connection {
         }
         let read = self.read(transport, context);
         self.poll_connect(context, now)?;
-        self.notice_takeover(context, now);
+        match self.standing(context, now)? {
+            Standing::Paused => return Ok(false),
+            standing => self.notice_takeover(context, standing == Standing::Wanted, now),
+        }
 
         let (mut is_busy, mut has_more_copies) = (false, false);
         if let Some((mut packets, input)) = self.packet_context() {
@@ -213,8 +226,7 @@ impl Connection {
         if let Some(gates) = gates {
             gates.end_turn(&self.broker.router, now);
             is_delayed = gates.take_delay(now) && !*is_backed_up;
-            free =
-                gates.poll(output, context).map_err(store_failed).inspect_err(|_| *waits = None)?;
+            free = gates.poll(output, context).inspect_err(|_| *waits = None)?;
         }
         let before = output.remaining();
         match free {
@@ -240,6 +252,9 @@ impl Connection {
                 Duration::from_secs(self.broker.args.connect_timeout.into())
             }
             State::Connected(client) => client.keep_alive? * 3 / 2,
+            State::Claiming(_) if self.broker.cluster.get().is_some() => {
+                2 * self.broker.args.nats.nats_failure_timeout + CLAIM_PATIENCE
+            }
             State::Claiming(_) | State::Closed(_) => return None,
         };
         Some(self.last_heard + patience)
@@ -257,6 +272,13 @@ impl Connection {
             }
             State::LoggingIn(_) => {
                 let fault = Fault::new(Reason::ServerBusy, "the password was not checked in time");
+                Err(self.refuse(fault.into()))
+            }
+            State::Claiming(_) => {
+                let fault = Fault::new(
+                    Reason::ServerBusy,
+                    "the cluster did not free the client id in time",
+                );
                 Err(self.refuse(fault.into()))
             }
             _ => Err(Fault::new(Reason::KeepAliveTimeout, "nothing came within the keep-alive")),

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use topicroute::{Confirmation, Message, PublishError, Published, QoS, SessionEnded};
 use topicroute_cli::acl;
-use topicroute_cluster::{ForwardError, Forwarded};
+use topicroute_cluster::{Cluster, ForwardError, Forwarded};
 use topicroute_wire::v5::{self, PublishAckReason as Verdict};
 use topicroute_wire::{Control, Fault, Publish, Reason, Version};
 
@@ -24,7 +24,7 @@ pub(super) const RECEIVE_MAXIMUM: NonZeroU16 = NonZeroU16::new(1024).unwrap();
 type Ack = (QoS, NonZeroU16);
 
 impl PacketContext<'_> {
-    /// `false` if the memory budget has no room, and the packet is to be tried again after a wait.
+    /// `false` if the memory budget or the way to a node has no room, and the packet is to be tried again after a wait.
     #[inline]
     pub(super) fn publish_and_save(&mut self, publish: Publish<'_>) -> Result<bool, Ending> {
         // A crash between the copies and the packet id would have the message routed twice, or never.
@@ -48,11 +48,7 @@ impl PacketContext<'_> {
 
         let incoming = self.client.handshakes.incoming();
         if matches!(ack, Some((QoS::ExactlyOnce, id)) if incoming.contains(&id)) {
-            self.acknowledge(
-                ack,
-                Verdict::Success,
-                broker.cluster.as_ref().map(|it| it.round_trip()),
-            );
+            self.acknowledge(ack, Verdict::Success, broker.cluster.get().map(|it| it.round_trip()));
             return Ok(true);
         }
         if self.peer.version == Version::V5
@@ -143,29 +139,22 @@ impl PacketContext<'_> {
                 return Ok(true);
             }
             Err(ForwardError::Refused(cause)) => return self.refused(cause, ack),
+            Err(ForwardError::BufferFull { .. }) => {
+                let wait = self.broker.cluster.get().and_then(Cluster::backpressure);
+                wait.into_iter().for_each(|wait| self.peer.waits().wait_for_link(wait));
+                return Ok(false);
+            }
             Err(cause) => cause,
         };
-        let cluster = self.broker.cluster.as_ref().expect("only a cluster forwards");
-        let is_full = matches!(cause, ForwardError::BufferFull { .. });
-        if is_full && let Some(wait) = cluster.backpressure() {
-            self.peer.waits().wait_for_link(wait);
-        }
         let (verdict, reason) = match cause {
             ForwardError::NameTooLong { .. } => {
                 (Verdict::TopicNameInvalid, Reason::TopicNameInvalid)
             }
-            ForwardError::BufferFull { .. } => (Verdict::QuotaExceeded, Reason::QuotaExceeded),
             _ => (Verdict::QuotaExceeded, Reason::PacketTooLarge),
         };
         let fault = Fault::new(reason, cause.to_string());
         match ack {
             Some(_) if self.peer.version == Version::V5 => self.acknowledge(ack, verdict, None),
-            Some(ack) if is_full => {
-                // Closing any sooner would only bring the message again, to a full buffer.
-                self.expect_release(ack, verdict);
-                self.peer.waits().hold(Some(cluster.round_trip()), Reply::Close(fault.into()));
-            }
-            None if is_full => {}
             _ => self.peer.waits().close_after_replies(fault),
         }
         Ok(true)
@@ -211,10 +200,9 @@ impl PacketContext<'_> {
                     self.client.handshakes.remove_incoming(id);
                     self.peer.send(first_ack(qos, id, Verdict::UnspecifiedError));
                 }
-                (Reply::Subscribed(ack), true) => self.peer.send(*ack),
                 (Reply::Close(fault), _) => return Err(self.abandon_replies(*fault)),
                 (_, false) => {
-                    let detail = "the link to NATS was lost before the server answered";
+                    let detail = "the cluster may not have a message";
                     return Err(self.abandon_replies(Fault::new(Reason::UnspecifiedError, detail)));
                 }
             }

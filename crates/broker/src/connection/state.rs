@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
 use smallvec::SmallVec;
-use topicroute::{InboundAliases, OutboundAliases, Receipt, Session, SessionEnded, Unconfirmed};
+use topicroute::{InboundAliases, OutboundAliases, Receipt, Session, SessionEnded};
+use topicroute_cluster as cluster;
 use topicroute_wire::{self as wire, Control, Fault, LARGEST_PACKET, Reason, Version, v5};
 
 use super::gates::Gates;
@@ -26,8 +27,8 @@ pub(super) enum State {
     Connecting,
     /// Its password has yet to be checked.
     LoggingIn(Box<Request>),
-    /// An older connection with the same client id has yet to close.
-    Claiming(Box<(Request, Claim)>),
+    /// An older connection with the same client id has yet to close, here or on another node.
+    Claiming(Box<Claiming>),
     Connected(Box<Client>),
     Closed(Ending),
 }
@@ -53,6 +54,13 @@ pub(super) struct Request {
     pub(super) will: Option<Box<Will>>,
 }
 
+pub(super) struct Claiming {
+    pub(super) request: Request,
+    pub(super) claim: Claim,
+    /// In a cluster, once `claim` has been granted.
+    pub(super) pending: Option<cluster::PendingClaim>,
+}
+
 pub(super) struct Login {
     /// Who the client is, if `check` passes.
     pub(super) principal: Option<Arc<str>>,
@@ -76,6 +84,9 @@ impl From<Fault> for Refusal {
 pub(super) struct Client {
     pub(super) session: Session<Content>,
     pub(super) claim: Claim,
+    /// It has the will, in a cluster.
+    pub(super) cluster_claim: Option<Box<cluster::Claim>>,
+    pub(super) is_paused: bool,
     pub(super) handshakes: Handshakes,
     /// The Session Expiry Interval that it asked for, in seconds.
     pub(super) expiry: u32,
@@ -115,7 +126,7 @@ pub(super) struct Peer {
     /// Whether the last write left some of the output.
     pub(super) is_backed_up: bool,
     pub(super) waits: Option<Box<Waits>>,
-    /// With a store.
+    /// With a store, or in a cluster.
     pub(super) gates: Option<Box<Gates>>,
 }
 
@@ -169,11 +180,6 @@ impl From<Fault> for Ending {
     }
 }
 
-/// The log has the cause, which is not the client's business.
-pub(super) fn store_failed(_: Unconfirmed) -> Fault {
-    Fault::new(Reason::ImplementationSpecificError, "the broker's store has failed")
-}
-
 impl From<SessionEnded> for Ending {
     fn from(ended: SessionEnded) -> Self {
         fault(ended.reason_code(), ended).into()
@@ -186,7 +192,7 @@ pub(super) fn fault(reason_code: u8, cause: impl ToString) -> Fault {
 }
 
 impl Peer {
-    pub(super) fn new(address: SocketAddr, has_store: bool) -> Self {
+    pub(super) fn new(address: SocketAddr, has_gates: bool) -> Self {
         Self {
             address,
             version: Version::V311,
@@ -196,7 +202,7 @@ impl Peer {
             output: Output::default(),
             is_backed_up: false,
             waits: None,
-            gates: has_store.then(Box::default),
+            gates: has_gates.then(Box::default),
         }
     }
 

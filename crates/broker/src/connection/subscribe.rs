@@ -8,7 +8,6 @@ use topicroute_wire::v5::{self, SubscribeAckReason as Granted, UnsubscribeAckRea
 use topicroute_wire::{self as wire, Fault};
 
 use super::state::{Ending, PacketContext};
-use super::waits::Reply;
 
 impl PacketContext<'_> {
     pub(super) fn subscribe(&mut self, subscribe: v5::Subscribe) -> Result<(), Ending> {
@@ -35,12 +34,10 @@ impl PacketContext<'_> {
             self.subscribe_one(text, options)
         });
         let ack = ack(status.collect::<Result<_, _>>()?);
-        match &self.broker.cluster {
-            Some(cluster) => {
-                self.peer.waits().hold(Some(cluster.round_trip()), Reply::Subscribed(ack.into()))
-            }
-            None => self.peer.send(ack),
+        if let (Some(cluster), Some(gates)) = (self.broker.cluster.get(), &mut self.peer.gates) {
+            gates.subscribed = Some(cluster.subscribed());
         }
+        self.peer.send(ack);
         Ok(())
     }
 

@@ -8,11 +8,12 @@ use std::task::{Context, Poll};
 use topicroute::{Backpressure, Confirmation, QoS};
 use topicroute_cluster::LinkBackpressure;
 use topicroute_wire::Fault;
-use topicroute_wire::v5::{self, PublishAckReason as Verdict};
+use topicroute_wire::v5::PublishAckReason as Verdict;
 
-/// The most bytes of held replies. Beyond it, replies that wait for subscribers go out, and a client
+/// The most held replies. Beyond it, replies that wait for subscribers go out, and a client
 /// whose replies wait for NATS is parked.
-const MOST_HELD: usize = 1 << 20;
+const MOST_HELD: usize = (1 << 20) / REPLY_BYTES;
+const REPLY_BYTES: usize = size_of::<(Confirmation, Reply)>();
 
 #[derive(Default)]
 pub(super) struct Waits {
@@ -22,7 +23,6 @@ pub(super) struct Waits {
     budget: Option<Backpressure>,
     link: Option<LinkBackpressure>,
     held: VecDeque<(Option<Confirmation>, Reply)>,
-    held_bytes: usize,
     /// How many of the held replies are older than the wait for subscribers.
     unpressed: usize,
     /// It is to close once the held replies have gone, so no further publish is handled.
@@ -31,16 +31,8 @@ pub(super) struct Waits {
 
 pub(super) enum Reply {
     Published(QoS, NonZeroU16, Verdict),
-    Subscribed(Box<v5::SubscribeAck>),
     /// MQTT 3.1.1 has no other way to refuse a message.
     Close(Box<Fault>),
-}
-
-impl Reply {
-    fn size(&self) -> usize {
-        let more = if let Self::Subscribed(ack) = self { 128 + ack.status.len() } else { 0 };
-        size_of::<(Confirmation, Self)>() + more
-    }
 }
 
 impl Waits {
@@ -54,7 +46,7 @@ impl Waits {
         self.budget.is_some()
             || self.link.is_some()
             || self.is_closing
-            || self.held_bytes >= MOST_HELD
+            || self.held.len() >= MOST_HELD
     }
 
     pub(super) fn is_closing(&self) -> bool {
@@ -66,7 +58,7 @@ impl Waits {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        size_of::<Self>() + self.held_bytes
+        size_of::<Self>() + self.held.len() * REPLY_BYTES
     }
 
     pub(super) fn wait_for_subscribers(&mut self, backpressure: Backpressure) {
@@ -89,7 +81,6 @@ impl Waits {
 
     /// Has `reply` wait for `confirmation`, and for the replies that are held already.
     pub(super) fn hold(&mut self, confirmation: Option<Confirmation>, reply: Reply) {
-        self.held_bytes += reply.size();
         self.held.push_back((confirmation, reply));
     }
 
@@ -108,7 +99,7 @@ impl Waits {
 
     /// The next reply that may go, and whether NATS has confirmed it if it had to.
     pub(super) fn next_reply(&mut self, context: &mut Context<'_>) -> Option<(Reply, bool)> {
-        if self.is_pressed() && self.unpressed == 0 && self.held_bytes < MOST_HELD {
+        if self.is_pressed() && self.unpressed == 0 && self.held.len() < MOST_HELD {
             return None;
         }
         let confirmation = self.held.front_mut()?.0.as_mut();
@@ -118,7 +109,6 @@ impl Waits {
             None => true,
         };
         let (_, reply) = self.held.pop_front()?;
-        self.held_bytes -= reply.size();
         self.unpressed = self.unpressed.saturating_sub(1);
         Some((reply, is_confirmed))
     }

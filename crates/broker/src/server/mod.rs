@@ -11,29 +11,24 @@ mod upgrade;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Instant, SystemTime};
 
 use anyhow::{Context, Result};
-use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
+use topicroute::Recovered;
 use topicroute_cli::exporter::{self, Announcement};
 use topicroute_cli::text::counted;
 use topicroute_cli::{note, signals};
-use topicroute_cluster::Cluster;
 use topicroute_store::Store;
 
 use crate::access::Access;
 use crate::admin::Admin;
 use crate::args::Args;
 use crate::broker::Broker;
-use crate::content::Content;
 use crate::log::Log;
 use crate::{metrics, nats, recovery, status};
 
 const METRICS_PORT: u16 = 9465;
-
-/// How long a node that is stopping waits for NATS to have its last messages, wills included.
-const LAST_WAIT: Duration = Duration::from_secs(2);
 
 pub(crate) fn run(args: Args) -> ExitCode {
     let (log, lines) = Log::new(&args, Instant::now());
@@ -73,10 +68,10 @@ fn serve(args: Args, log: &Arc<Log>) -> Result<()> {
     _ = rlimit::increase_nofile_limit(u64::MAX);
 
     let mut broker = Broker::new(args, access, Instant::now, Arc::clone(log));
-    broker.store = open_store(&broker)?;
-    broker.cluster =
-        runtime.block_on(nats::join(&broker.args.nats, &broker.router, Arc::clone(log)))?;
+    let recovered;
+    (broker.store, recovered) = open_store(&broker)?.unzip();
     let broker = Arc::new(broker);
+    runtime.block_on(nats::join(&broker, listeners[0].0.local_addr()?, recovered))?;
 
     let (signalled, stop) = (CancellationToken::new(), CancellationToken::new());
     let on_signal = signalled.clone();
@@ -101,38 +96,42 @@ fn serve(args: Args, log: &Arc<Log>) -> Result<()> {
     timers::run(&broker, || signalled.is_cancelled() || serving.is_finished());
     broker.is_stopping.store(true, Relaxed);
 
-    // With no store every session ends with the process, so from here on nothing is queued for any.
-    // With one, a publish that the shutdown overtook would be kept and yet be sent again.
-    if broker.store.is_none() {
+    // If every session ends with the process, nothing need be queued for any from here on. Otherwise a
+    // publish that the shutdown overtook would be kept and yet be sent again.
+    if broker.store.is_none() && broker.cluster.get().is_none() {
         broker.router.shut_down();
     }
     stop.cancel();
     runtime.block_on(serving)?;
-    let closed = broker.store.as_ref().map_or(Ok(()), |store| {
-        broker.router.shut_down();
-        store.close()
-    });
-    if let Some(cluster) = &broker.cluster {
-        runtime.block_on(leave(cluster, &broker));
+    if let Some(kept @ 1..) = broker.cluster.get().map(|cluster| runtime.block_on(cluster.leave()))
+    {
+        let fate = if broker.store.is_some() { "kept in the store" } else { "lost" };
+        log.warn(format_args!("{fate}: {} that no other node took", counted(kept, "session")));
     }
+    broker.router.shut_down();
+    let closed = broker.store.as_ref().map_or(Ok(()), Store::close);
     // The system takes the memory back much sooner than each message could be freed.
     std::mem::forget(broker);
     Ok(closed?)
 }
 
-fn open_store(broker: &Broker) -> Result<Option<Store>> {
+fn open_store(broker: &Broker) -> Result<Option<(Store, Recovered)>> {
     let Some(folder) = &broker.args.data_dir else { return Ok(None) };
     #[cfg(unix)]
     rustix::process::umask(rustix::fs::Mode::RWXG | rustix::fs::Mode::RWXO);
-    let take_up =
-        |recovered| recovery::recover(broker, &recovered, (Instant::now(), SystemTime::now()));
-    Ok(Some(Store::open_with(folder, &broker.router, take_up)?.0))
+    let take_up = |recovered| {
+        recovery::recover(broker, &recovered, (Instant::now(), SystemTime::now()))
+            .map(|()| recovered)
+    };
+    Ok(Some(Store::open_with(folder, &broker.router, take_up)?))
 }
 
 fn describe_storage(broker: &Broker) -> String {
     let Some(folder) = &broker.args.data_dir else {
-        let remedy = if broker.cluster.is_some() { "" } else { "; --data-dir keeps them" };
-        return format!("sessions are kept in memory, and end with the process{remedy}");
+        let end =
+            if broker.cluster.get().is_some() { "if it is killed" } else { "with the process" };
+        let place = if broker.cluster.get().is_some() { "this node's memory" } else { "memory" };
+        return format!("sessions are kept in {place}, and end {end}; --data-dir keeps them");
     };
     let stats = broker.router.stats();
     format!(
@@ -151,27 +150,4 @@ fn start_hashers(broker: &Arc<Broker>) -> std::io::Result<()> {
         let thread = std::thread::Builder::new().name("passwords".to_owned());
         thread.spawn(move || broker.access.hashers.run()).map(drop)
     })
-}
-
-/// Sends the other nodes every will, delayed or not, since its session is ending.
-async fn leave(cluster: &Cluster<Content>, broker: &Broker) {
-    let mut wills = broker.wills.take_all();
-    let send_all = async {
-        for will in &mut wills {
-            let wait = cluster
-                .forward(will.message(&broker.access))
-                .ok()
-                .and_then(|sent| sent.backpressure);
-            if let Some(wait) = wait {
-                wait.await;
-            }
-        }
-        cluster.drain().await
-    };
-    if timeout(LAST_WAIT, send_all).await.is_err() {
-        let (bytes, wills) = (cluster.stats().buffered_bytes, wills.len());
-        broker
-            .log
-            .warn(format_args!("{bytes} bytes for other nodes are lost, and {wills} more wills"));
-    }
 }

@@ -182,7 +182,7 @@ fn a_will_waits_for_the_budget_and_its_clients_next_message_waits_for_it() {
 }
 
 #[test]
-fn shutting_down_queues_no_will_and_keeps_them_for_other_nodes() {
+fn shutting_down_queues_no_will() {
     let world = World::new();
     let clients = Vec::from_iter((0..50).map(|number| {
         world.connect(with_will(hello(&number.to_string()), 0)).subscribed("status")
@@ -190,5 +190,5 @@ fn shutting_down_queues_no_will_and_keeps_them_for_other_nodes() {
     world.broker.router.shut_down();
     world.advance(50);
     assert!(clients.iter().all(|client| client.reason() == Some(Reason::ServerShuttingDown)));
-    assert_eq!((world.stats().copies, world.broker.wills.take_all().len()), (0, 50));
+    assert_eq!(world.stats().copies, 0);
 }

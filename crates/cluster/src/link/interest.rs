@@ -1,176 +1,206 @@
-//! Keeps the node's NATS subscriptions in step with its router's filters.
-//!
-//! A subscription that is no longer needed lingers past a round trip. Messages that the server
-//! matched before it had the replacement may still be on their way through it.
+//! Follows the router's filters and groups, and says what has changed for the other nodes.
 
-use std::collections::VecDeque;
-use std::rc::Rc;
+use std::mem;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use ahash::AHashMap;
-use async_nats::Client;
+use ahash::{AHashMap, AHashSet};
 use tokio::task::yield_now;
-use topicroute::{FeedEnded, InterestFeed, Payload, SubscriptionFilterBuf, TopicFilterBuf};
+use topicroute::{FeedEnded, InterestFeed, Payload, SubscriptionFilter, SubscriptionFilterBuf};
 
-use super::channels::{Channels, Source};
-use crate::cluster::Node;
-use crate::plan::{Changes, Plan};
-use crate::{groups, subject};
+use crate::node::state::Node;
+use crate::node::view::HERE;
+use crate::plan::Plan;
+use crate::wire::directory::{Attendance, Change};
+use crate::wire::keys;
 
 /// The most changes of filters that wait. Beyond it, the router's filters are all read again.
 const FEED_CAPACITY: usize = 1 << 20;
 
-/// The changes after which the connection gets a turn.
+/// The changes after which the other tasks get a turn.
 const TURN: usize = 4096;
 
-const LINGER: Duration = Duration::from_millis(500);
+/// The changes after which a record is written, however many more wait.
+const MOST_AT_ONCE: usize = 1 << 17;
 
-/// The most subscriptions that linger for that long. Others go as soon as their round trip ends.
-const MOST_LINGERING: usize = 10_000;
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-enum Wanted {
-    Plain(TopicFilterBuf),
-    Group(SubscriptionFilterBuf),
-}
-
-pub(super) struct Interest<P> {
+pub(crate) struct Interest<P> {
     node: Arc<Node<P>>,
-    channels: Rc<Channels>,
     feed: InterestFeed,
+    /// Those of a snapshot that have yet to be taken in.
+    unread: Vec<SubscriptionFilterBuf>,
+    /// Whether the plan lacks some of them, and so must not be announced.
+    is_rebuilding: bool,
     plan: Plan,
-    group_changes: Changes<SubscriptionFilterBuf>,
-    /// Changes that are being made. The link may fail meanwhile.
-    pending: VecDeque<(Wanted, bool)>,
-    /// The channel of each subscription in use.
-    keys: AHashMap<Wanted, u64>,
-    /// Channels that are no longer needed, and have yet to be given a round trip.
-    pub(super) retired: Vec<u64>,
-    lingering: VecDeque<(Instant, u64)>,
+    /// The filters of sessions that are on their way here.
+    pins: AHashMap<SubscriptionFilterBuf, Pin>,
+    changed_groups: AHashSet<SubscriptionFilterBuf>,
+    groups: usize,
     scratch: String,
 }
 
+struct Pin {
+    sessions: usize,
+    is_in_router: bool,
+}
+
 impl<P: Payload> Interest<P> {
-    pub(super) fn new(node: Arc<Node<P>>, channels: Rc<Channels>, budget: usize) -> Self {
-        let (filters, feed) = node.router.watch_interest(FEED_CAPACITY);
-        let mut interest = Self {
+    pub(crate) fn new(node: Arc<Node<P>>) -> Self {
+        let (unread, feed) = node.router.watch_interest(FEED_CAPACITY);
+        let plan = Plan::new(node.settings.subscription_budget);
+        let (pins, changed_groups, scratch) = Default::default();
+        Self {
             node,
-            channels,
             feed,
-            plan: Plan::new(budget),
-            group_changes: Changes::new(),
-            pending: VecDeque::new(),
-            keys: AHashMap::new(),
-            retired: Vec::new(),
-            lingering: VecDeque::new(),
-            scratch: String::new(),
-        };
-        filters.into_iter().for_each(|filter| interest.note(filter, true));
-        interest
+            unread,
+            is_rebuilding: true,
+            plan,
+            pins,
+            changed_groups,
+            groups: 0,
+            scratch,
+        }
     }
 
-    /// Waits for a change of filters, and takes it in.
-    pub(super) async fn changed(&mut self) {
-        let event = self.feed.recv().await;
+    /// Goes on for ever, so that publishers can serve this node's groups while a record is held up.
+    pub(crate) async fn follow(&mut self) {
+        loop {
+            self.changed().await;
+            self.catch_up().await;
+        }
+    }
+
+    /// Waits for a change of filters, or for other news.
+    pub(crate) async fn changed(&mut self) {
+        let event = tokio::select! {
+            event = self.feed.recv(), if self.unread.is_empty() => event,
+            () = self.node.has_news.notified() => return,
+            () = std::future::ready(()), if !self.unread.is_empty() => return,
+        };
         self.apply(event);
     }
 
-    /// Takes in at least every change that was made before this call.
-    pub(super) async fn catch_up(&mut self) {
-        for count in 1..=FEED_CAPACITY + 1 {
-            let Some(event) = self.feed.try_recv().transpose() else { break };
-            self.apply(event);
+    /// Says whether it has taken in every change that was made before this call. It can be cancelled.
+    pub(crate) async fn catch_up(&mut self) -> bool {
+        let mut is_whole = false;
+        for count in 1..=MOST_AT_ONCE {
+            if let Some(filter) = self.unread.pop() {
+                self.note(&filter, true);
+            } else if let Some(event) = self.feed.try_recv().transpose() {
+                self.apply(event);
+            } else {
+                is_whole = true;
+                break;
+            }
             if count % TURN == 0 {
                 yield_now().await;
             }
         }
-        let (groups, mut stats) = (self.node.groups.len(), self.node.stats.lock());
-        (stats.filters, stats.groups) = (self.plan.filters(), groups);
-        stats.subscriptions = self.plan.subscriptions();
-        stats.widened_subscriptions = self.plan.widened();
+        self.is_rebuilding &= !self.unread.is_empty();
+        let groups = self.node.news.lock().as_mut().map(|news| mem::take(&mut news.groups));
+        groups.into_iter().flatten().for_each(|name| self.review_group(&name));
+        let mut stats = self.node.stats.lock();
+        (stats.filters, stats.groups) = (self.plan.filters(), self.groups);
+        (stats.subscriptions, stats.widened_subscriptions) =
+            (self.plan.subscriptions(), self.plan.widened());
+        is_whole
     }
 
-    /// Gives the client every such change. It can be cancelled, and goes on from there next time.
-    pub(super) async fn send(&mut self, client: &Client) -> Option<()> {
-        self.catch_up().await;
-        let plain = self.plan.changes.take().map(|(it, is_wanted)| (Wanted::Plain(it), is_wanted));
-        let groups =
-            self.group_changes.take().map(|(it, is_wanted)| (Wanted::Group(it), is_wanted));
-        self.pending.extend(plain.chain(groups));
-        while let Some((wanted, is_wanted)) = self.pending.front().cloned() {
-            if is_wanted {
-                let key = self.subscribe(client, &wanted).await?;
-                self.keys.insert(wanted, key);
-            } else if let Some(&key) = self.keys.get(&wanted) {
-                // A queue subscription must stop at once, since it takes copies from other nodes.
-                while matches!(wanted, Wanted::Group(_)) && !self.channels.stop(key) {
-                    client.flush().await.ok()?;
-                }
-                self.retired.extend(self.keys.remove(&wanted));
+    /// To be called when it has caught up, so that a session that has come keeps its filters wanted.
+    pub(crate) fn pin(&mut self, filter: &SubscriptionFilter, is_pinned: bool) {
+        if let Some(pin) = self.pins.get_mut(filter) {
+            pin.sessions = if is_pinned { pin.sessions + 1 } else { pin.sessions - 1 };
+            if let Pin { sessions: 0, is_in_router } = *pin {
+                self.pins.remove(filter);
+                self.note(filter, is_in_router);
             }
-            self.pending.pop_front();
-        }
-        Some(())
-    }
-
-    /// Takes channels whose round trip has ended, and closes those that have lingered enough.
-    pub(super) fn linger(&mut self, keys: Vec<u64>) {
-        let now = Instant::now();
-        self.lingering.extend(keys.into_iter().map(|key| (now + LINGER, key)));
-        while let Some(&(until, key)) = self.lingering.front()
-            && (until <= now || self.lingering.len() > MOST_LINGERING)
-        {
-            self.channels.remove(key);
-            self.lingering.pop_front();
+        } else if is_pinned {
+            let pattern = keys::with_class(filter.filter(), &mut self.scratch);
+            let is_in_router = pattern.is_some_and(|pattern| self.plan.contains(pattern));
+            self.note(filter, true);
+            self.pins.insert(filter.to_owned(), Pin { sessions: 1, is_in_router });
+            filter.share_name().inspect(|_| self.review_group(filter));
         }
     }
 
-    pub(super) fn upkeep(&mut self) {
-        self.linger(Vec::new());
+    pub(crate) fn narrow(&mut self) {
         self.plan.narrow();
     }
 
-    async fn subscribe(&mut self, client: &Client, wanted: &Wanted) -> Option<u64> {
-        let subjects = &self.node.subjects;
-        let (subscriber, source) = match wanted {
-            Wanted::Plain(pattern) => {
-                (client.subscribe(subjects.plain(pattern)).await, Source::Plain)
-            }
-            Wanted::Group(name) => {
-                let subject =
-                    subjects.shared(subject::with_class(name.filter(), &mut self.scratch)?);
-                let id = groups::id_of(name);
-                let subscriber = client.queue_subscribe(subject, groups::queue_name(id)).await;
-                (subscriber, Source::Group(Rc::new((id, name.clone()))))
-            }
-        };
-        Some(self.channels.add(subscriber.ok()?, source))
+    /// Those since the last call, or with `is_snapshot`, all that there is. `None` while it knows only
+    /// some of the router's filters.
+    pub(crate) fn take_changes(&mut self, is_snapshot: bool) -> Option<Vec<Change>> {
+        if self.is_rebuilding {
+            return None;
+        }
+        let (patterns, groups) = (self.plan.changes.take(), mem::take(&mut self.changed_groups));
+        let view = self.node.view.read();
+        Some(if is_snapshot {
+            let patterns = self.plan.patterns().map(|it| Change::Pattern(it.to_string(), true));
+            let groups =
+                view.groups_of(HERE).map(|(name, it)| Change::Group(name.to_string(), Some(it)));
+            patterns.chain(groups).collect()
+        } else {
+            let patterns = patterns.map(|(it, is_wanted)| Change::Pattern(it.into(), is_wanted));
+            let groups = groups.into_iter().map(|name| {
+                let attendance = view.attendance(HERE, &keys::id_of(name.as_str()));
+                Change::Group(name.into(), attendance)
+            });
+            patterns.chain(groups).collect()
+        })
     }
 
     fn apply(&mut self, event: Result<topicroute::Interest, FeedEnded>) {
         match event {
-            Ok(topicroute::Interest::First(filter)) => self.note(filter, true),
-            Ok(topicroute::Interest::Last(filter)) => self.note(filter, false),
+            Ok(topicroute::Interest::First(filter)) => self.note(&filter, true),
+            Ok(topicroute::Interest::Last(filter)) => self.note(&filter, false),
             Ok(_) => {}
             Err(_) => {
-                let (filters, feed) = self.node.router.watch_interest(FEED_CAPACITY);
-                self.feed = feed;
+                (self.unread, self.feed) = self.node.router.watch_interest(FEED_CAPACITY);
+                self.is_rebuilding = true;
                 self.plan.clear();
-                self.node.groups.all().into_iter().for_each(|group| self.note(group, false));
-                filters.into_iter().for_each(|filter| self.note(filter, true));
+                let pins = mem::take(&mut self.pins);
+                pins.keys()
+                    .filter(|it| it.share_name().is_none())
+                    .for_each(|it| self.note(it, true));
+                self.pins = pins;
+                self.pins.values_mut().for_each(|pin| pin.is_in_router = false);
+                let groups = Vec::from_iter(
+                    self.node.view.read().groups_of(HERE).map(|it| Arc::clone(it.0)),
+                );
+                groups.iter().for_each(|name| self.review_group(name));
             }
         }
     }
 
-    fn note(&mut self, filter: SubscriptionFilterBuf, is_wanted: bool) {
-        let Some(pattern) = subject::with_class(filter.filter(), &mut self.scratch) else { return };
-        match (filter.share_name(), is_wanted) {
-            (None, true) => return self.plan.add(pattern.to_owned()),
-            (None, false) => return self.plan.remove(pattern),
-            (Some(_), true) => self.node.groups.insert(&filter),
-            (Some(_), false) => self.node.groups.remove(&filter),
+    fn note(&mut self, filter: &SubscriptionFilter, is_wanted: bool) {
+        if filter.share_name().is_some() {
+            return self.review_group(filter);
+        } else if let Some(pin) = self.pins.get_mut(filter) {
+            return pin.is_in_router = is_wanted;
         }
-        self.group_changes.note(filter, is_wanted);
+        let Some(pattern) = keys::with_class(filter.filter(), &mut self.scratch) else { return };
+        match (is_wanted, self.plan.contains(pattern)) {
+            (true, false) => self.plan.add(pattern.to_owned()),
+            (false, true) => self.plan.remove(pattern),
+            _ => {}
+        }
+    }
+
+    fn review_group(&mut self, name: &SubscriptionFilter) {
+        let attendance = match self.node.router.group(name) {
+            Some(group) if group.attached_members > 0 => Some(Attendance::Attached),
+            None if !self.pins.contains_key(name) => None,
+            _ => Some(Attendance::Absent),
+        };
+        let (id, mut view) = (keys::id_of(name.as_str()), self.node.view.write());
+        let (before, now) = (view.set_group(HERE, name, attendance), view.attendance(HERE, &id));
+        let is_served = view.is_attended_elsewhere(&id);
+        drop(view);
+        if before != now {
+            self.groups = self.groups + usize::from(now.is_some()) - usize::from(before.is_some());
+            self.changed_groups.insert(name.to_owned());
+        }
+        if is_served {
+            self.node.router.retire_group(name);
+        }
     }
 }

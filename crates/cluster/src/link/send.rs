@@ -1,206 +1,189 @@
-//! From the outbox to the server, and the round trips that confirm it.
-//!
-//! A round trip is a message to the node's own inbox. A request that expects "no responders" would
-//! go unanswered whenever someone subscribes to `>`. Nothing is sent twice: what a lost connection
-//! leaves unconfirmed is counted, and its publishers are told.
+//! From the outbox to each node.
 
-use std::collections::VecDeque;
+use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::sync::atomic::Ordering::Release;
+use std::time::Instant;
 
-use async_nats::connection::State;
-use async_nats::{Client, PublishErrorKind, Subject};
 use bytes::Bytes;
-use tokio::sync::{Notify, watch};
-use tokio::task::yield_now;
-use tokio::time::{Interval, MissedTickBehavior, interval};
-use topicroute::Promise;
+use tokio::sync::Notify;
+use tokio::task::{JoinHandle, spawn_local, yield_now};
+use tokio::time::timeout;
+use topicroute::{Confirmation, Portable, Promise};
 
-use super::interest::Interest;
-use crate::cluster::Node;
-use crate::outbox::Batch;
-use crate::{Event, Loss, Portable, frame};
+use super::jetstream::RETRY;
+use super::state::Link;
+use crate::node::lane::{BATCH_BYTES, Load};
+use crate::node::outbox::{Route, Undecided};
+use crate::node::view::{HERE, NodeKey};
+use crate::types::stats::Loss;
+use crate::wire::batch::Lane;
+use crate::wire::parcel::{Note, encode};
+use crate::wire::records::Key;
 
-/// What nobody waits for is confirmed this often, and after this many bytes.
-const TICK: Duration = Duration::from_millis(100);
-const TRIP_BYTES: usize = 512 << 10;
+/// All nodes together have this much QoS 0 on its way to one. A server holds back every producer for
+/// a reader that is 32 MiB behind, and cuts it off at 64.
+const CORE_WINDOW: usize = 16 << 20;
+const CORE_WINDOWS: [usize; 2] = [128 << 10, 2 << 20];
 
-/// A connection whose round trip takes longer than this counts as lost.
-const PATIENCE: Duration = Duration::from_secs(20);
+/// The deferred messages after which the other tasks get a turn.
+const TURN: usize = 256;
 
-/// One of the client's connections, by its count of them.
-#[derive(Clone, Copy)]
-pub(super) struct Connection(u64);
-
-impl Connection {
-    fn of(client: &Client) -> Option<Self> {
-        let is_connected = client.connection_state() == State::Connected;
-        is_connected.then(|| Self(client.statistics().connects.load(Relaxed)))
-    }
-
-    pub(super) fn is_current(self, client: &Client) -> bool {
-        Self::of(client).is_some_and(|current| current.0 == self.0)
-    }
+pub(crate) fn start<P: Portable>(
+    link: &Rc<Link<P>>,
+    node: NodeKey,
+    lane: Lane,
+) -> Option<JoinHandle<()>> {
+    let (link, outbox) = (Rc::clone(link), link.node.outbox.lock());
+    let route = outbox.routes.get(&node)?;
+    let (name, has_work) = (route.name.clone(), Arc::clone(&route.has_work[lane as usize]));
+    Some(match lane {
+        Lane::Core => spawn_local(send_core(link, node, name, has_work)),
+        Lane::Stream => spawn_local(send_stream(link, node, name, has_work)),
+    })
 }
 
-/// What one round trip confirms.
-#[derive(Default)]
-struct Trip {
-    messages: usize,
-    bytes: usize,
-    sent: Vec<Promise>,
-    synced: Vec<Promise>,
-    retired: Vec<u64>,
+fn fragments<P: Portable>(link: &Link<P>, load: &Load) -> Vec<Bytes> {
+    let note = encode(&Note::Batch { before: load.before, last_stamp: load.last_stamp });
+    let parts = Vec::from_iter([&note].into_iter().chain(&load.batches).map(Vec::as_slice));
+    link.fragments(load.last_stamp, &parts)
 }
 
-pub(super) struct Sender<P> {
-    node: Arc<Node<P>>,
-    client: Client,
-    own: Subject,
-    interest: Interest<P>,
-    pong: watch::Receiver<u64>,
-    ticks: Interval,
-    last_stamp: u64,
-    /// What has been sent since the last round trip began.
-    next: Trip,
-    /// Those that have begun, with their numbers.
-    trips: VecDeque<(u64, Instant, Trip)>,
-    last_trip: u64,
-}
-
-impl<P: Portable> Sender<P> {
-    pub(super) fn new(
-        node: Arc<Node<P>>,
-        client: Client,
-        own: Subject,
-        interest: Interest<P>,
-        pong: watch::Receiver<u64>,
-    ) -> Self {
-        let mut ticks = interval(TICK);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (next, trips) = (Trip::default(), VecDeque::new());
-        Self { node, client, own, interest, pong, ticks, last_stamp: 0, next, trips, last_trip: 0 }
-    }
-
-    /// Follows the router's filters meanwhile, so that publishers can serve its groups.
-    pub(super) async fn await_connection(&mut self, changed: &Notify) -> Connection {
-        loop {
-            self.interest.catch_up().await;
-            if let Some(connection) = Connection::of(&self.client) {
-                return connection;
-            }
-            tokio::select! {
-                () = self.interest.changed() => {}
-                () = changed.notified() => {}
-                _ = self.ticks.tick() => {}
-            }
+/// One parcel is under way at a time, so that sending it again cannot pass a later one.
+async fn send_stream<P: Portable>(
+    link: Rc<Link<P>>,
+    key: NodeKey,
+    name: String,
+    has_work: Arc<Notify>,
+) {
+    let (node, subject) = (&*link.node, link.streams.subject('s', &name));
+    loop {
+        let load = node.outbox.lock().routes.get_mut(&key).and_then(|route| {
+            let queue = &mut route.lanes[Lane::Stream as usize];
+            queue.is_waiting().then(|| queue.take(link.data.window()))
+        });
+        let Some(load) = load else {
+            has_work.notified().await;
+            continue;
+        };
+        // If it went first, a crash could have its publisher send it again as a new message.
+        if load.is_journaled && node.router.confirmation().await.is_err() {
+            return;
         }
+        let (fragments, messages) = (fragments(&link, &load), load.messages);
+        drop(load);
+        link.data.store_all(&subject, &fragments).await;
+        // A notice may be on its way that these must not be confirmed.
+        link.serving().await;
+        let (mut promises, mut journaled) = (Vec::new(), Vec::new());
+        node.outbox.lock().change(key, |route| {
+            let queue = &mut route.lanes[Lane::Stream as usize];
+            queue.mark_stored(|batch| {
+                promises.extend(batch.stored.take());
+                journaled.append(&mut batch.journaled);
+            });
+            promises.extend(queue.mark_routed(0).filter_map(|batch| batch.routed));
+        });
+        journaled.into_iter().for_each(|stamp| node.erase(|| Key::Unsent(stamp, name.clone())));
+        node.stats.lock().forwarded += if key == HERE { 0 } else { messages };
+        promises.into_iter().for_each(Promise::keep);
     }
+}
 
-    /// Restores interest, and after `grace` forwards. It ends only when the connection is no use.
-    pub(super) async fn serve(&mut self, connection: Connection, grace: Duration) -> Option<()> {
-        let (began, mut is_trip_due) = (Instant::now(), true);
-        let (first_trip, mut is_up) = (self.last_trip + 1, false);
-        self.node.max_payload.store(self.client.max_payload(), Relaxed);
-        loop {
-            // An answer that came on a newer connection says nothing of what the older one took.
-            connection.is_current(&self.client).then_some(())?;
-            let answered = *self.pong.borrow_and_update();
-            if !is_up && answered >= first_trip && began.elapsed() >= grace {
-                is_up = true;
-                self.node.outbox.set_up(true);
-                (self.node.on_event)(&Event::LinkUp);
-            }
-            self.confirm(answered)?;
-
-            // Taken before interest is sent, so each message follows the subscribes that it followed.
-            let batch = if is_up { self.node.outbox.take() } else { None };
-            let messages = batch.map(|batch| self.enter(batch));
-            self.interest.send(&self.client).await?;
-            self.next.retired.append(&mut self.interest.retired);
-            let is_busy = messages.is_some();
-            for (subject, frame) in messages.into_iter().flatten() {
-                let subject = Subject::from_utf8(subject).expect("subjects are ASCII");
-                if let Err(error) = self.client.publish(subject, frame).await {
-                    (error.kind() == PublishErrorKind::MaxPayloadExceeded).then_some(())?;
-                    // It was buffered for a server that took more. Its batch cannot be confirmed.
-                    self.node.count_loss(Loss::TooLarge, 1);
-                    self.next.messages -= 1;
-                    self.next.sent.clear();
+/// It sends only while the node says how far it has got. Otherwise it sends empty batches, which tell
+/// the node what it has missed and have it answer.
+async fn send_core<P: Portable>(
+    link: Rc<Link<P>>,
+    key: NodeKey,
+    name: String,
+    has_work: Arc<Notify>,
+) {
+    let (node, subject) = (&*link.node, link.streams.subject('c', &name));
+    let (mut connection, mut last_probe) = (None, None::<Instant>);
+    loop {
+        let mut is_owed = false;
+        let load = {
+            let mut outbox = node.outbox.lock();
+            let window =
+                (CORE_WINDOW / outbox.routes.len()).clamp(CORE_WINDOWS[0], CORE_WINDOWS[1]);
+            let take = |route: &mut Route| {
+                let is_same = std::mem::replace(&mut connection, link.data.number()) == connection;
+                route.is_listening &= is_same && !route.is_stuck;
+                is_owed = route.is_owed();
+                let queue = &mut route.lanes[Lane::Core as usize];
+                if !route.is_listening {
+                    let is_due = is_owed && last_probe.is_none_or(|then| then.elapsed() >= RETRY);
+                    return is_due
+                        .then(|| last_probe = Some(Instant::now()))
+                        .map(|()| queue.take(0));
                 }
-            }
-            let Trip { bytes, sent, synced, .. } = &self.next;
-            is_trip_due |= *bytes >= TRIP_BYTES || *bytes > 0 && self.node.outbox.is_behind();
-            is_trip_due |= !sent.is_empty() || !synced.is_empty();
-            if std::mem::take(&mut is_trip_due) {
-                self.begin_trip().await?;
-            }
-            if is_busy {
+                let load = (queue.is_waiting() && queue.unrouted_bytes < window)
+                    .then(|| queue.take(2 * BATCH_BYTES));
+                queue.mark_stored(|_| ());
+                load
+            };
+            outbox.change(key, take).flatten()
+        };
+        match load.filter(|_| connection.is_some()) {
+            Some(load) => {
+                for body in fragments(&link, &load) {
+                    _ = link.data.client.publish(subject.clone(), body).await;
+                }
+                node.stats.lock().forwarded += load.messages;
                 yield_now().await;
             }
-            tokio::select! {
-                biased;
-                _ = self.ticks.tick() => {
-                    self.interest.upkeep();
-                    is_trip_due = self.next.bytes > 0 || !self.next.retired.is_empty();
-                }
-                () = std::future::ready(()), if is_busy => {}
-                () = self.node.outbox.has_work.notified() => {}
-                () = self.interest.changed() => {}
-                _ = self.pong.changed() => {}
-            }
+            None if is_owed => _ = timeout(RETRY, has_work.notified()).await,
+            None => has_work.notified().await,
         }
     }
+}
 
-    /// Fails what a lost connection has left unconfirmed. Interest is restored on the next one.
-    pub(super) fn give_up(&mut self) {
-        let next = std::mem::take(&mut self.next);
-        for trip in self.trips.drain(..).map(|(_, _, trip)| trip).chain([next]) {
-            self.node.count_loss(Loss::LinkLost, trip.messages);
-            self.node.outbox.release(trip.bytes);
-            self.node.outbox.defer(trip.synced);
-            self.next.retired.extend(trip.retired);
+/// Takes a node's word on how far it has routed this node's items.
+pub(crate) fn note_progress<P>(link: &Link<P>, key: NodeKey, stamps: [u64; 2]) {
+    let mut promises = Vec::new();
+    link.node.outbox.lock().change(key, |route| {
+        (route.heard, route.is_stuck, route.is_listening) = (Instant::now(), false, true);
+        for (queue, stamp) in route.lanes.iter_mut().zip(stamps) {
+            promises.extend(queue.mark_routed(stamp).filter_map(|batch| batch.routed));
         }
-    }
-
-    /// Adds a batch to the next round trip, and gives the subject and the frame of each of its messages.
-    fn enter(&mut self, batch: Batch) -> impl Iterator<Item = (Bytes, Bytes)> + use<P> {
-        let Batch { mut bytes, items, sent, synced } = batch;
-        self.next.messages += items.len();
-        self.next.bytes += bytes.len();
-        self.next.sent.extend(sent.filter(Promise::is_awaited));
-        self.next.synced.extend(synced);
-
-        self.last_stamp = self.last_stamp.max(frame::now());
-        let mut start = 0;
-        for item in &items {
-            self.last_stamp += 1;
-            let waited = item.since.map_or(Duration::ZERO, |since| since.elapsed());
-            frame::set_off(&mut bytes[start + item.subject_bytes..], self.last_stamp, waited);
-            start += item.subject_bytes + item.frame_bytes;
+        if route.lanes[Lane::Core as usize].is_waiting() {
+            route.has_work[Lane::Core as usize].notify_one();
         }
-        let mut rest = Bytes::from(bytes);
-        items
-            .into_iter()
-            .map(move |it| (rest.split_to(it.subject_bytes), rest.split_to(it.frame_bytes)))
-    }
+    });
+    promises.into_iter().for_each(Promise::keep);
+}
 
-    async fn begin_trip(&mut self) -> Option<()> {
-        self.last_trip += 1;
-        self.trips.push_back((self.last_trip, Instant::now(), std::mem::take(&mut self.next)));
-        let number = Bytes::copy_from_slice(&self.last_trip.to_be_bytes());
-        self.client.publish(self.own.clone(), number).await.ok()
-    }
+/// For a node that has started again, and will never say what became of the QoS 0 on its way.
+pub(crate) fn forget_core<P>(link: &Link<P>, key: NodeKey) {
+    let lost = link.node.outbox.lock().change(key, |route| {
+        route.is_listening = false;
+        route.lanes[Lane::Core as usize].take_unrouted()
+    });
+    link.node.count_loss(Loss::LinkLost, lost.iter().flatten().map(|batch| batch.messages()).sum());
+}
 
-    /// Ends the round trips up to this one. `None` if the next is overdue.
-    fn confirm(&mut self, answered: u64) -> Option<()> {
-        while let Some((_, _, trip)) = self.trips.pop_front_if(|(number, ..)| *number <= answered) {
-            self.node.stats.lock().forwarded += trip.messages as u64;
-            self.node.outbox.release(trip.bytes);
-            self.interest.linger(trip.retired);
-            trip.sent.into_iter().chain(trip.synced).for_each(Promise::keep);
+/// Chooses the destinations of the messages that came while the lease was stale.
+pub(crate) async fn decide_deferred<P: Portable>(link: Rc<Link<P>>) {
+    let node = &*link.node;
+    loop {
+        _ = timeout(RETRY, link.changed.until(|| node.has_deferred() && node.lease.is_fresh()))
+            .await;
+        let mut waits = Vec::<(Confirmation, Promise)>::new();
+        while waits.len() < TURN && node.lease.is_fresh() {
+            let mut outbox = node.outbox.lock();
+            let Some(first) = outbox.undecided.pop_front() else {
+                node.has_undecided.store(false, Release);
+                break;
+            };
+            outbox.undecided_bytes -= first.body.len();
+            outbox.relief.notify(usize::MAX);
+            drop(outbox);
+            let (confirmation, Undecided { stored, .. }) = (node.decide(&first), first);
+            waits.push((confirmation, stored));
         }
-        self.trips.front().is_none_or(|(_, began, _)| began.elapsed() < PATIENCE).then_some(())
+        for (confirmation, stored) in waits {
+            spawn_local(async { confirmation.await.map(|()| stored.keep()) });
+        }
+        yield_now().await;
     }
 }

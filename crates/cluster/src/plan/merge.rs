@@ -7,9 +7,7 @@ use std::cmp::Reverse;
 
 use ahash::{AHashMap, AHashSet};
 use topicroute::trie::Trie;
-use topicroute::{Limits, TopicFilter, TopicFilterBuf};
-
-use super::for_each_near;
+use topicroute::{Limits, TopicFilter, TopicFilterBuf, TopicName};
 
 /// How much a pattern gives up.
 #[derive(Clone, Copy)]
@@ -134,4 +132,14 @@ fn narrowest_cover(patterns: &[&[&str]]) -> TopicFilterBuf {
 
 fn is_wild(level: &str) -> bool {
     level == "+" || level == "#"
+}
+
+/// Visits every pattern that covers `filter` and maybe others, by matching one of its names.
+pub(super) fn for_each_near<V>(index: &Trie<V>, filter: &TopicFilter, visit: impl FnMut(V))
+where
+    V: Copy + Eq + std::hash::Hash + Send + Sync + 'static,
+{
+    let name = filter.as_str().replace(['+', '#'], "-");
+    let name = TopicName::new_within(&name, Limits::PROTOCOL).expect("it has no wildcard left");
+    index.for_each_match(name, visit);
 }

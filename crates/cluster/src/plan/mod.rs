@@ -1,6 +1,6 @@
-//! Which subscriptions stand for a node's plain filters, within a budget.
+//! Which patterns stand for a node's plain filters, within a budget.
 //!
-//! Each filter has a subscription of its own until there are too many. Then those that are most
+//! Each filter has a pattern of its own until there are too many. Then those that are most
 //! alike become members of one wide pattern, which is narrowed again when there is room.
 
 mod changes;
@@ -10,10 +10,10 @@ mod tests;
 
 use ahash::{AHashMap, AHashSet};
 use topicroute::trie::Trie;
-use topicroute::{Limits, TopicFilter, TopicFilterBuf, TopicName};
+use topicroute::{TopicFilter, TopicFilterBuf};
 
 pub(crate) use self::changes::Changes;
-use self::merge::STEPS;
+use self::merge::{STEPS, for_each_near};
 
 pub(crate) struct Plan {
     budget: usize,
@@ -58,6 +58,15 @@ impl Plan {
 
     pub(crate) fn widened(&self) -> usize {
         self.wide.len()
+    }
+
+    pub(crate) fn contains(&self, filter: &TopicFilter) -> bool {
+        self.exact.contains(filter)
+            || self.find_wide(filter, |it| it.members.contains(filter)).is_some()
+    }
+
+    pub(crate) fn patterns(&self) -> impl Iterator<Item = &TopicFilterBuf> {
+        self.exact.iter().chain(self.wide.values().map(|wide| &wide.pattern))
     }
 
     /// Takes a filter that is not there yet.
@@ -125,8 +134,7 @@ impl Plan {
             let Some(excess @ 1..) = self.subscriptions().checked_sub(self.target()) else {
                 return;
             };
-            let patterns = self.exact.iter().chain(self.wide.values().map(|wide| &wide.pattern));
-            self.absorb(step.merges(patterns, excess));
+            self.absorb(step.merges(self.patterns(), excess));
         }
     }
 
@@ -234,14 +242,4 @@ impl Wide {
         }
         Some(trial.wide.into_values().map(|wide| wide.pattern).collect())
     }
-}
-
-/// Visits every pattern that covers `filter` and maybe others, by matching one of its names.
-fn for_each_near<V>(index: &Trie<V>, filter: &TopicFilter, visit: impl FnMut(V))
-where
-    V: Copy + Eq + std::hash::Hash + Send + Sync + 'static,
-{
-    let name = filter.as_str().replace(['+', '#'], "-");
-    let name = TopicName::new_within(&name, Limits::PROTOCOL).expect("it has no wildcard left");
-    index.for_each_match(name, visit);
 }

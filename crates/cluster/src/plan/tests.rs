@@ -37,7 +37,7 @@ impl Followed {
 
 fn classed(filter: &str) -> TopicFilterBuf {
     let filter = TopicFilter::new(filter).unwrap();
-    crate::subject::with_class(filter, &mut String::new()).unwrap().to_owned()
+    crate::wire::keys::with_class(filter, &mut String::new()).unwrap().to_owned()
 }
 
 fn each(numbers: std::ops::Range<usize>, form: &str) -> impl Iterator<Item = String> {

@@ -2,8 +2,8 @@
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
@@ -20,7 +20,7 @@ struct State {
     /// `None` while it is cut.
     sockets: Mutex<Option<Vec<TcpStream>>>,
     is_muted: AtomicBool,
-    is_slow: AtomicBool,
+    nanoseconds_a_byte: AtomicU64,
 }
 
 impl Cable {
@@ -49,9 +49,8 @@ impl Cable {
         self.state.is_muted.store(true, SeqCst);
     }
 
-    /// Carries a megabyte a second from now on.
-    pub(crate) fn slow_down(&self) {
-        self.state.is_slow.store(true, SeqCst);
+    pub(crate) fn slow_down(&self, bytes_a_second: u64) {
+        self.state.nanoseconds_a_byte.store(1_000_000_000 / bytes_a_second, SeqCst);
     }
 
     pub(crate) fn cut(&self) {
@@ -69,15 +68,15 @@ fn carry(from: &TcpStream, to: &TcpStream, state: Arc<State>, is_from_server: bo
     let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
     to.set_nodelay(true).unwrap();
     thread::spawn(move || {
-        let mut buffer = vec![0; 1 << 16];
+        let mut buffer = vec![0; 1 << 14];
         while let Ok(count @ 1..) = from.read(&mut buffer) {
             let is_lost = is_from_server && state.is_muted.load(SeqCst);
             if !is_lost && to.write_all(&buffer[..count]).is_err() {
                 break;
             }
-            if state.is_slow.load(SeqCst) {
-                thread::sleep(Duration::from_micros(count as u64));
-            }
+            thread::sleep(Duration::from_nanos(
+                count as u64 * state.nanoseconds_a_byte.load(SeqCst),
+            ));
         }
         _ = to.shutdown(Shutdown::Both);
     });

@@ -3,6 +3,8 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use futures_util::future::OptionFuture;
+
 use super::*;
 
 /// Publishes numbers on `feed/a/x` for as long as `meanwhile` runs, and says how many.
@@ -50,7 +52,7 @@ async fn a_subscriber_gets_one_copy_in_order_while_its_filters_change() {
     let count = count.await;
     settle([&from, &to]).await;
     assert!(numbers(&mut session).into_iter().eq(0..count));
-    assert!(to.stats().surplus_for(Surplus::Duplicate) > 0 && to.stats().dropped() == 0);
+    assert_eq!((to.stats().received, to.stats().dropped()), (count as u64, 0), "each crossed once");
 }
 
 #[tokio::test]
@@ -142,6 +144,7 @@ async fn what_is_too_large_is_an_error_and_the_link_stays_up() {
     let mut near = a.subscriber("near", &["#"]).await;
 
     let refusal = |message| a.cluster.publish(message).unwrap_err();
+    assert!(a.cluster.max_message_size() < 1 << 20);
     let (fits, payload) = ((1 << 20) - 19, |bytes| "x".repeat(bytes));
     assert!(matches!(
         refusal(message(&too_long, 0)),
@@ -260,14 +263,13 @@ async fn sys_topics_other_clusters_and_strangers_stay_out() {
     let mut sessions = [&a, &b, &other].map(|node| node.open("s", filters));
     settle([&b, &other]).await;
 
-    let frame = |tail: &[u8]| [b"\x01\0\0strangerstamp..\0", tail].concat();
-    for (subject, body) in [
-        ("topicroute.m.t.a._", b"hello".to_vec()),
-        ("topicroute.m.t.a._", frame(b"\xff")),
-        ("topicroute.r.d.=24SYS.a._", [b"\x01\0\0stranger~~~~~~~~".as_slice(), b"x"].concat()),
-        ("$KV.topicroute_retained.a", b"hello".to_vec()),
+    for subject in [
+        format!("topicroute.c.{}", b.cluster.name()),
+        format!("topicroute.s.{}", b.cluster.name()),
+        "topicroute.d.stranger".to_owned(),
+        "$KV.topicroute_retained.a".to_owned(),
     ] {
-        stranger.publish(subject, body.into()).await.unwrap();
+        stranger.publish(subject, "hello".into()).await.unwrap();
     }
     eventually(|| b.stats().dropped_for(Loss::Malformed), 4).await;
     a.retain("$SYS/load", 0).await.unwrap();
@@ -276,4 +278,67 @@ async fn sys_topics_other_clusters_and_strangers_stay_out() {
     settle([&b, &a, &other]).await;
     assert_eq!(sessions.each_mut().map(numbers), [vec![0, 0, 1], vec![1], vec![]]);
     assert_eq!((b.retained().len(), other.retained().len()), (1, 0));
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn a_message_crosses_once_however_many_groups_and_filters_match() {
+    let server = server();
+    let (a, b) = (Node::on(&server).await, Node::on(&server).await);
+    let groups = (0..100).map(|n| format!("$share/g{n}/a/b/c/d/e"));
+    let level =
+        |n: usize, place: usize| if n >> place & 1 == 1 { "+" } else { &"abcde"[place..=place] };
+    let filters = (0..20).map(|n| [0, 1, 2, 3, 4].map(|place| level(n, place)).join("/"));
+    let mut sessions = Vec::from_iter(groups.chain(filters).map(|it| b.open(&it, &[&it])));
+    settle([&b]).await;
+    confirmed((0..100).map(|n| a.assure("a/b/c/d/e", format!("{n:065535}")))).await;
+    settle([&b]).await;
+    let firsts = |session: &mut Session<String>| numbers(session).into_iter().eq(0..100);
+    assert!(sessions.iter_mut().all(firsts));
+    assert_eq!((a.stats().forwarded, b.stats().received), (100, 100));
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn a_group_prefers_an_attached_member_elsewhere_to_an_absent_one_here() {
+    let server = server();
+    let (a, b) = (Node::on(&server).await, Node::on(&server).await);
+    let absent = a.router.open("absent", SessionOptions::new().detach_on_drop(true)).unwrap();
+    absent.subscribe(filter(JOBS), SURE).unwrap();
+    drop(absent);
+    settle([&a]).await;
+    confirmed((0..5).map(|n| b.assure("jobs", n))).await;
+    eventually(|| a.router.stats().queued, 5).await;
+
+    let mut attached = b.subscriber("attached", &[JOBS]).await;
+    confirmed((5..45).map(|n| a.assure("jobs", n))).await;
+    settle([&a, &b]).await;
+    let mut all = numbers(&mut attached);
+    all.sort();
+    assert_eq!(all, Vec::from_iter(0..45));
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn a_node_that_takes_no_flood_costs_the_others_nothing() {
+    let server = server();
+    let cable = Cable::to(&server);
+    let (a, c) = (Node::on(&server).await, Node::on(&server).await);
+    let b = Node::join(ClusterBuilder::new(&cable.url)).await;
+    let (_flooded, mut paced) =
+        (b.subscriber("b", &["flood"]).await, c.subscriber("c", &["paced"]).await);
+    cable.slow_down(1000);
+    for number in 0..200 {
+        for _ in 0..8 {
+            let wait =
+                a.cluster.publish(message("flood", "x".repeat(64 << 10))).unwrap().backpressure;
+            timeout(PATIENCE, OptionFuture::from(wait)).await.unwrap();
+        }
+        confirmed([a.assure("paced", number)]).await;
+    }
+    settle([&c]).await;
+    assert_eq!(numbers(&mut paced), Vec::from_iter(0..200));
+    let stats = a.stats();
+    assert!(stats.dropped_for(Loss::BufferFull) > 1000 && stats.buffered_bytes < 9 << 20);
+    assert_eq!(stats.link_losses + c.stats().link_losses, 0);
 }

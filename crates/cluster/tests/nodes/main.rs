@@ -1,17 +1,20 @@
 //! Nodes joined through real servers. `scripts/cluster.py` installs one, and runs these.
 
 mod cable;
+mod clients;
 mod delivery;
 mod model;
 mod outages;
 mod retained;
 mod server;
+mod setups;
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
 use cable::Cable;
+use futures_util::future::try_join_all;
 use server::Server;
 use tokio::time::{sleep, timeout};
 use topicroute::*;
@@ -21,6 +24,9 @@ use topicroute_cluster::*;
 const PATIENCE: Duration = Duration::from_secs(40);
 
 const PLAIN: SubscriptionOptions = SubscriptionOptions::new();
+const SURE: SubscriptionOptions = PLAIN.qos(QoS::AtLeastOnce);
+
+const JOBS: &str = "$share/g/jobs";
 
 struct Node {
     router: Router<String>,
@@ -28,11 +34,35 @@ struct Node {
 }
 
 fn server() -> Server {
-    Server::start(&["-js"])
+    Server::configured("jetstream: true")
+}
+
+fn clustered_servers<const N: usize>() -> [Server; N] {
+    let ports = [(); N].map(|()| server::free_port());
+    let routes = ports.map(|port| format!("nats://127.0.0.1:{port}"));
+    ports.map(|port| {
+        let cluster = format!(r#"name: all, listen: "127.0.0.1:{port}", routes: {routes:?}"#);
+        Server::configured(&format!(
+            "server_name: s{port}\njetstream: true\ncluster {{ {cluster} }}"
+        ))
+    })
 }
 
 fn router() -> Router<String> {
     Router::builder().dollar_policy(DollarPolicy::Allow).build()
+}
+
+/// For a node that is soon taken for dead.
+fn impatient(url: &str) -> ClusterBuilder {
+    ClusterBuilder::new(url).failure_timeout(Duration::from_secs(3))
+}
+
+async fn confirmed(confirmations: impl IntoIterator<Item = Confirmation>) {
+    timeout(PATIENCE, try_join_all(Vec::from_iter(confirmations))).await.unwrap().unwrap();
+}
+
+async fn jetstream(server: &Server) -> async_nats::jetstream::Context {
+    async_nats::jetstream::new(async_nats::connect(server.url()).await.unwrap())
 }
 
 impl Node {
@@ -52,7 +82,7 @@ impl Node {
     fn open(&self, id: &str, filters: &[&str]) -> Session<String> {
         let session =
             self.router.open(id, SessionOptions::new().max_inbox_messages(1 << 20)).unwrap();
-        filters.iter().for_each(|text| _ = session.subscribe(filter(text), PLAIN).unwrap());
+        filters.iter().for_each(|text| _ = session.subscribe(filter(text), SURE).unwrap());
         session
     }
 
@@ -64,6 +94,11 @@ impl Node {
 
     fn send(&self, topic: &str, payload: impl ToString) -> Confirmation {
         self.cluster.publish(message(topic, payload)).unwrap().confirmation
+    }
+
+    /// At QoS 1.
+    fn assure(&self, topic: &str, payload: impl ToString) -> Confirmation {
+        self.cluster.publish(message(topic, payload).qos(QoS::AtLeastOnce)).unwrap().confirmation
     }
 
     fn retain(&self, topic: &str, payload: impl ToString) -> Confirmation {
@@ -91,7 +126,7 @@ fn message(topic: &str, payload: impl ToString) -> Message<'_, String> {
     Message::new(TopicName::new_within(topic, Limits::PROTOCOL).unwrap(), payload.to_string())
 }
 
-/// A round trip for each in turn. On one server, a node then has all that those before it sent.
+/// A round trip for each in turn. A node then has all that those before it sent.
 async fn settle<'a>(nodes: impl IntoIterator<Item = &'a Node>) {
     for node in nodes {
         timeout(PATIENCE, node.cluster.round_trip()).await.unwrap().unwrap();
@@ -128,6 +163,9 @@ async fn bad_settings_and_an_absent_server_are_errors() {
         builder().prefix(""),
         builder().subscription_budget(0),
         builder().replicas(6),
+        builder().name("a b"),
+        builder().failure_timeout(Duration::from_secs(2)),
+        builder().retention(Duration::from_secs(9), 1 << 30),
         builder().credentials("sesame"),
     ] {
         assert!(matches!(builder.join(&router()).await, Err(JoinError::Setting(_))));
@@ -142,6 +180,7 @@ fn handles_and_futures_cross_threads() {
     fn sent<T: Send>(_: T) {}
     shared::<(Cluster, ClusterBuilder, ClusterPublisher, ClusterStats, Event, Loss, Surplus)>();
     shared::<(Confirmation, LinkBackpressure, Forwarded, ForwardError, JoinError, LinkLost)>();
-    _ = |cluster: &Cluster| sent(cluster.drain());
+    shared::<(Claim, PendingClaim, ClaimError, Standing, PeerStats)>();
+    _ = |cluster: &Cluster| sent((cluster.drain(), cluster.leave()));
     sent(ClusterBuilder::new("").join(&router()));
 }

@@ -1,7 +1,5 @@
 //! Retained messages converge.
 
-use futures_util::future::try_join_all;
-
 use super::*;
 
 fn map<const N: usize>(pairs: [(&str, &str); N]) -> BTreeMap<String, String> {
@@ -9,7 +7,7 @@ fn map<const N: usize>(pairs: [(&str, &str); N]) -> BTreeMap<String, String> {
 }
 
 async fn records(server: &Server) -> u64 {
-    let jetstream = async_nats::jetstream::new(async_nats::connect(server.url()).await.unwrap());
+    let jetstream = jetstream(server).await;
     jetstream.get_stream("KV_topicroute_retained").await.unwrap().cached_info().state.messages
 }
 
@@ -73,7 +71,7 @@ async fn a_record_does_not_overtake_a_backlog_of_live_copies() {
     let cable = Cable::to(&server);
     let (a, b) = (Node::join(ClusterBuilder::new(&cable.url)).await, Node::on(&server).await);
     let mut session = b.subscriber("s", &["x"]).await;
-    cable.slow_down();
+    cable.slow_down(1_000_000);
     for number in 0..30_000 {
         drop(a.retain("x", number));
         if number == 3000 {
@@ -146,7 +144,7 @@ async fn a_server_that_has_lost_its_store_is_given_it_again() {
     eventually(|| late.retained(), map([("x", "1"), ("y", "2")])).await;
 
     drop(late);
-    let jetstream = async_nats::jetstream::new(async_nats::connect(server.url()).await.unwrap());
+    let jetstream = jetstream(&server).await;
     jetstream.delete_stream("KV_topicroute_retained").await.unwrap();
     let later = Node::on(&server).await;
     eventually(|| later.retained(), map([("x", "1"), ("y", "2")])).await;
@@ -190,25 +188,53 @@ async fn a_full_store_keeps_no_stale_value_and_still_delivers() {
 
 #[tokio::test]
 #[ignore = "needs nats-server"]
-async fn without_jetstream_running_nodes_still_agree() {
-    let server = Server::start(&[]);
-    let (a, b) = (Node::on(&server).await, Node::on(&server).await);
-    a.retain("x", 1).await.unwrap();
-    settle([&b]).await;
-    assert_eq!(
-        (b.retained(), b.stats().is_bucket_up, b.stats().unstored_retained),
-        (map([("x", "1")]), false, 1)
-    );
+async fn a_bucket_of_the_first_release_opens_whole() {
+    let server = server();
+    let (jetstream, sample) = (jetstream(&server).await, include_str!("bucket-1.json"));
+    let sample: serde_json::Value = serde_json::from_str(sample).unwrap();
+    let created = jetstream.request("STREAM.CREATE.KV_topicroute_retained", &sample["config"]);
+    assert!(created.await.is_ok_and(|it: serde_json::Value| it["error"].is_null()));
+    for (subject, record) in sample["records"].as_object().unwrap() {
+        let record = percent_encoding::percent_decode_str(record.as_str().unwrap());
+        let stored = jetstream.publish(subject.clone(), Vec::from_iter(record).into());
+        stored.await.unwrap().await.unwrap();
+    }
+    let router: Router = Router::builder().dollar_policy(DollarPolicy::Allow).build();
+    let cluster = ClusterBuilder::new(server.url()).join(&router).await.unwrap();
+    // The reference broker wrote it, so each payload starts with the size of its properties.
+    let describe = |it: SavedMessage| {
+        let (sender, payload) = (it.sender.unwrap(), it.payload[3..].escape_ascii().to_string());
+        format!("{} {} {sender} {payload} {}", it.topic, it.qos as u8, it.time_left.is_some())
+    };
+    let mut found = Vec::from_iter(router.export_retained().map(describe));
+    found.sort();
+    let wanted = [
+        r"$x/ü *> 2 bob \x00odd false",
+        r"lasting 1 ann \x00timed true",
+        r"plant//temp.c 0 ann \x0081.5 false",
+        r"typed 1 ann \x07\x03\x00\x04json{} false",
+    ];
+    assert_eq!((found, cluster.stats().dropped()), (wanted.map(String::from).to_vec(), 0));
 }
 
 #[tokio::test]
 #[ignore = "needs nats-server"]
-async fn a_record_of_the_first_format_is_read() {
-    let server = server();
-    drop(Node::on(&server).await);
-    let record = b"\x01\x35\0node-one\x18\0\0\0\0\0\0\0\x18\0\0\0\0\0\0\0\0\0\0\x03ann81.5";
-    let jetstream = async_nats::jetstream::new(async_nats::connect(server.url()).await.unwrap());
-    let subject = "$KV.topicroute_retained.plant.=.temp=2Ec";
-    jetstream.publish(subject, record.as_slice().into()).await.unwrap().await.unwrap();
-    assert_eq!(Node::on(&server).await.retained(), map([("plant//temp.c", "81.5")]));
+async fn deletions_stay_though_the_store_is_full() {
+    let mut server = Server::configured("jetstream { max_file_store: 2MB }");
+    let a = Node::on(&server).await;
+    let mut refused = 0;
+    for n in 0..30 {
+        let topic = format!("big/{n}");
+        let sent = a
+            .cluster
+            .publish(message(&topic, "x".repeat(100_000)).retain(true).qos(QoS::AtLeastOnce));
+        refused +=
+            usize::from(timeout(PATIENCE, sent.unwrap().confirmation).await.unwrap().is_err());
+    }
+    assert!((10..28).contains(&refused), "{refused}");
+    confirmed((0..30).map(|n| a.retain(&format!("big/{n}"), ""))).await;
+    confirmed([a.retain("small", 1)]).await;
+    drop(a);
+    server.restart();
+    assert_eq!(Node::on(&server).await.retained(), map([("small", "1")]));
 }

@@ -2,6 +2,7 @@
 
 use std::io::Read;
 use std::net::{TcpListener, TcpStream};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,8 +13,7 @@ use tempfile::TempDir;
 pub(crate) struct Server {
     pub(crate) port: u16,
     pub(crate) store: TempDir,
-    args: Vec<String>,
-    process: Option<Child>,
+    pub(crate) process: Option<Child>,
 }
 
 /// It is below the ports that the system hands out, so it stays free while its server is down.
@@ -27,12 +27,15 @@ pub(crate) fn free_port() -> u16 {
 }
 
 impl Server {
-    pub(crate) fn start(args: &[&str]) -> Self {
-        let (store, args) =
-            (TempDir::new().unwrap(), args.iter().map(|&arg| arg.to_owned()).collect());
-        let mut server = Self { port: free_port(), store, args, process: None };
+    pub(crate) fn configured(settings: &str) -> Self {
+        let mut server = Self { port: free_port(), store: TempDir::new().unwrap(), process: None };
+        std::fs::write(server.settings(), settings).unwrap();
         server.restart();
         server
+    }
+
+    pub(crate) fn settings(&self) -> PathBuf {
+        self.store.path().join("nats.conf")
     }
 
     pub(crate) fn url(&self) -> String {
@@ -52,7 +55,7 @@ impl Server {
         command
             .args(["-a", "127.0.0.1", "-p", &self.port.to_string(), "-sd"])
             .arg(self.store.path());
-        let process = command.args(&self.args).stderr(Stdio::null()).spawn();
+        let process = command.arg("-c").arg(self.settings()).stderr(Stdio::null()).spawn();
         self.process = Some(process.expect("nats-server must be on the PATH"));
         let (began, greeting) = (Instant::now(), &mut [0]);
         while TcpStream::connect(("127.0.0.1", self.port))

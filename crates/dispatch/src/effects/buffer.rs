@@ -20,7 +20,7 @@ use crate::journal::change::Change;
 use crate::journal::log::Log;
 use crate::types::clock::{Deadline, Nanos, Time};
 use crate::types::dropped::{Addressee, PendingDrop};
-use crate::types::entry::Entry;
+use crate::types::entry::{Entry, Source};
 use crate::types::envelope::Envelope;
 use crate::types::keys::{GroupKey, SessionKey};
 use crate::types::signal::Signal;
@@ -55,6 +55,8 @@ struct Rare<P> {
     timed: Vec<(Nanos, u32)>,
     awaited: Vec<Arc<Signal>>,
     room_notices: Vec<RoomNotice>,
+    /// The groups that have gained their first attached member, or lost their last.
+    attendance: Vec<Arc<Source>>,
     panic: Option<Box<dyn Any + Send>>,
     /// Whether it has a step open in the journal.
     is_in_step: bool,
@@ -112,6 +114,7 @@ impl<'a, P> Effects<'a, P> {
                 timed: Vec::new(),
                 awaited: Vec::new(),
                 room_notices: Vec::new(),
+                attendance: Vec::new(),
                 panic: None,
                 is_in_step: false,
             })
@@ -270,6 +273,14 @@ impl<'a, P> Effects<'a, P> {
 
     pub(crate) fn take_room_notices(&mut self) -> Vec<RoomNotice> {
         self.rare.as_mut().map(|rare| mem::take(&mut rare.room_notices)).unwrap_or_default()
+    }
+
+    pub(crate) fn note_attendance(&mut self, group: &Arc<Source>) {
+        self.rare().attendance.push(Arc::clone(group));
+    }
+
+    pub(crate) fn take_attendance(&mut self) -> Vec<Arc<Source>> {
+        self.rare.as_mut().map(|rare| mem::take(&mut rare.attendance)).unwrap_or_default()
     }
 
     pub(crate) fn take_panic(&mut self) -> Option<Box<dyn Any + Send>> {

@@ -106,6 +106,10 @@ impl<P> Groups<P> {
         (groups, directory.members, groups.saturating_sub(self.attended.load(Relaxed)))
     }
 
+    pub(crate) fn summary(&self, name: &SubscriptionFilter) -> Option<GroupSummary> {
+        Some(self.lock(self.find(name)?)?.summary())
+    }
+
     /// A snapshot, to be read with no lock held.
     pub(crate) fn members(&self, key: GroupKey) -> Option<Arc<Vec<Member>>> {
         self.lock(key).map(|group| Arc::clone(&group.members.list))
@@ -133,8 +137,7 @@ impl<P> Groups<P> {
     pub(crate) fn unserved(&self, now: Second) -> Vec<UnservedGroup> {
         let mut unserved = self.vacated.unserved(now);
         for it in &mut unserved {
-            let group = self.find(&it.name).and_then(|key| self.lock(key));
-            it.members = group.map_or(0, |group| group.members.all().len());
+            it.members = self.summary(&it.name).map_or(0, |group| group.members);
         }
         unserved
     }
@@ -143,15 +146,19 @@ impl<P> Groups<P> {
     fn change_members<T>(
         &self,
         group: &mut Group<P>,
-        effects: &Effects<'_, P>,
+        effects: &mut Effects<'_, P>,
         change: impl FnOnce(&mut Members) -> T,
     ) -> T {
         let was_attended = group.is_attended();
         let result = change(&mut group.members);
-        if group.is_attended() && !was_attended {
+        if group.is_attended() == was_attended {
+            return result;
+        }
+        effects.note_attendance(&group.source);
+        if group.is_attended() {
             self.attended.fetch_add(1, Relaxed);
             self.vacated.forget(group.name());
-        } else if was_attended && !group.is_attended() {
+        } else {
             self.attended.fetch_sub(1, Relaxed);
             self.vacated.add(group.name(), effects.time.recent());
         }

@@ -121,9 +121,8 @@ impl Vacated {
             return;
         };
         for number in numbers {
-            let is_for = |it: &Watched| {
-                audience == Audience::Everyone || audience == Audience::Group(&it.name)
-            };
+            let is_for =
+                |it: &Watched| audience.has_plain() || audience == Audience::Group(&it.name);
             if table.groups.peek(&number).is_some_and(is_for)
                 && let Some(group) = table.groups.get_mut(&number)
             {

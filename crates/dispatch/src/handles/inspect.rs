@@ -1,5 +1,7 @@
 //! Looking into a router, for an operator or a cluster.
 
+use std::sync::Arc;
+
 use topicroute_topic::{SubscriptionFilter, SubscriptionFilterBuf};
 
 use super::router::Router;
@@ -43,6 +45,19 @@ impl<P: Payload> Router<P> {
     /// before. [`subscriptions`](Self::subscriptions) lists one's members.
     pub fn groups(&self, from: Option<PageToken>, limit: usize) -> Page<GroupSummary> {
         self.core.subscriptions.groups.list(from, limit)
+    }
+
+    /// The group with this whole `$share/NAME/FILTER`, if it has a member.
+    pub fn group(&self, name: &SubscriptionFilter) -> Option<GroupSummary> {
+        self.core.subscriptions.groups.summary(name)
+    }
+
+    /// Tells `hook` of each group that has gained its first attached member or lost its last, before
+    /// the call that did so returns. Ask [`group`](Self::group) how it stands. The hook replaces any
+    /// earlier one.
+    pub fn on_attendance(&self, hook: impl Fn(&SubscriptionFilter) + Send + Sync + 'static) {
+        let earlier = self.core.hooks.on_attendance.write().replace(Arc::new(hook));
+        drop(earlier);
     }
 
     /// The groups that have no attached member, or no member at all, while messages come for them.

@@ -1,6 +1,6 @@
 //! Listing subscriptions, for an operator.
 
-use topicroute_topic::{SubscriptionFilter, SubscriptionFilterBuf, TopicFilter, TopicName};
+use topicroute_topic::{Limits, SubscriptionFilter, SubscriptionFilterBuf, TopicFilter, TopicName};
 
 use super::router::Router;
 use crate::inbox::AttachState;
@@ -101,16 +101,21 @@ impl<P: Payload> Router<P> {
     fn candidates(&self, query: SubscriptionQuery<'_>) -> Option<Vec<u32>> {
         let (subscriptions, mut slots) = (&self.core.subscriptions, Vec::new());
         let mut groups = Vec::<GroupKey>::new();
+        let mut add_matches = |topic: &TopicName| {
+            subscriptions.trie.for_each_match(topic, |route| match route.is_group() {
+                true => groups.push(route.group()),
+                false => slots.push(route.session().slot),
+            });
+        };
         match query {
             SubscriptionQuery::Filter(name) if name.share_name().is_some() => {
                 groups.extend(subscriptions.groups.find(name));
             }
-            SubscriptionQuery::Matching(topic) => {
-                subscriptions.trie.for_each_match(topic, |route| match route.is_group() {
-                    true => groups.push(route.group()),
-                    false => slots.push(route.session().slot),
-                });
+            SubscriptionQuery::Filter(plain) => {
+                let example = plain.as_str().replace(['+', '#'], "-");
+                add_matches(TopicName::new_within(&example, Limits::PROTOCOL).ok()?);
             }
+            SubscriptionQuery::Matching(topic) => add_matches(topic),
             _ => return None,
         }
         for members in groups.into_iter().filter_map(|key| subscriptions.groups.members(key)) {

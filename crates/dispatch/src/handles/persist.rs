@@ -3,7 +3,7 @@
 use topicroute_topic::TopicFilter;
 
 use super::router::Router;
-use crate::ops::export::{Exported, export_slot, read_retained};
+use crate::ops::export::{Exported, export_slot, read_retained, take};
 use crate::ops::operation::Operation;
 use crate::ops::restore::{restore, store_retained};
 use crate::ops::shut_down::shut_down;
@@ -36,6 +36,12 @@ impl<P: Payload + Clone> Router<P> {
                 return Some(saved);
             }
         }
+    }
+
+    /// Exports the session of `client_id` and [ends](Self::end) it in one step, to move it to another
+    /// router. Its copies go with it: none passes to another member, and they count as delivered.
+    pub fn take_session(&self, client_id: &str) -> Option<SavedSession<P>> {
+        take(&self.core, client_id, &mut Operation::new(&self.core))
     }
 
     /// Every session, read one at a time as the iterator advances, with no lock held in between.

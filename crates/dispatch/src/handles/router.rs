@@ -56,7 +56,7 @@ impl<P: Payload> Router<P> {
     /// Ends the session of `client_id`, attached or not, and says whether there was one.
     pub fn end(&self, client_id: &str) -> bool {
         let mut operation = Operation::new(&self.core);
-        let remains = lifecycle::revoke(&self.core, client_id, &mut operation);
+        let remains = lifecycle::revoke(&self.core, client_id, |_, _| (), &mut operation);
         remains.map(|remains| remains.finish(&self.core, &mut operation)).is_some()
     }
 

@@ -40,16 +40,16 @@ pub(crate) fn publish_run<'a, P: Payload>(
     sample: Option<Sample>,
     effects: &mut Effects<'_, P>,
 ) -> SmallVec<[Result<Published, PublishError>; BATCH]> {
-    let (mut run, mut sender, mut unrouted) = (SmallVec::<[_; BATCH]>::new(), None, 0);
+    let (mut run, mut header, mut unrouted) = (SmallVec::<[_; BATCH]>::new(), None, 0);
     let admissions = SmallVec::<[_; BATCH]>::from_iter(messages.map(|message| {
         check_policy(core, &message)?;
-        sender = message.header.sender;
+        header = Some(message.header);
         let sample = if_sampled(core, sample, effects);
         run.extend(prepare(core, message, selection, sample, &mut unrouted, effects)?);
         Ok(sample)
     }));
-    if !run.is_empty() {
-        fan_out(core, &mut run, sender, selection, effects);
+    if let Some(header) = header.filter(|_| !run.is_empty()) {
+        fan_out(core, &mut run, &header, selection, effects);
     }
     let mut results = run.into_iter().map(|message| message.published);
     let outcome = |admission: Result<_, Refused<P>>| {

@@ -110,6 +110,10 @@ impl<P> Core<P> {
         }
         let drops = effects.take_drops();
         effects.run();
+        for group in effects.take_attendance() {
+            let hook = self.hooks.on_attendance.read().clone();
+            hook.zip(group.group()).map(|(hook, name)| effects.call(move || hook(name)));
+        }
         for PendingDrop { reason, addressee, envelope } in drops {
             let (topic, payload) = envelope.contents();
             self.report_drop(reason, addressee, (topic, payload, envelope.qos), effects);

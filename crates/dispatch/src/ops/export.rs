@@ -6,13 +6,17 @@ use std::time::Instant;
 use ahash::AHashMap;
 
 use super::core::Core;
-use crate::inbox::Contents;
+use super::lifecycle::revoke;
+use crate::effects::buffer::Effects;
+use crate::inbox::{Contents, Inbox};
 use crate::retained::Stored;
+use crate::sessions::Record;
 use crate::types::clock::Nanos;
 use crate::types::cursor::Cursor;
 use crate::types::delivery::Receipt;
 use crate::types::entry::Entry;
 use crate::types::envelope::Envelope;
+use crate::types::identity::Identity;
 use crate::types::saved::{SavedCopy, SavedMessage, SavedReplay, SavedSession};
 
 /// The shared messages exported so far, by the address of an envelope that is kept from reuse.
@@ -44,23 +48,53 @@ pub(crate) fn export_slot<P: Clone>(
     if !inbox.state().has_session() {
         return None;
     }
-    let (client_id, principal) = inbox.identity().parts();
-    let principal = principal.map(str::to_owned);
-    let mut saved = SavedSession { principal, ..SavedSession::new(client_id) };
-    let Contents { held, waiting, replays, next_receipt } = inbox.contents();
+    let (identity, contents) = (inbox.identity().clone(), inbox.contents());
     drop(inbox);
-    saved
-        .subscriptions
-        .extend(record.filters.iter().map(|(filter, options)| (filter.to_owned(), options)));
-    let (expiry, deadline) = (record.expiry, record.deadline);
+    let saved = save_record(core, &identity, &record);
     drop(record);
+    Some(with_contents(core, saved, contents, exported))
+}
 
-    let now = core.time.now();
-    saved.time_left = match (deadline, expiry) {
-        (Nanos::NEVER, Nanos::NEVER) => None,
-        (Nanos::NEVER, _) => Some(expiry.since(Nanos(0))),
-        _ => Some(deadline.since(core.time.nanos(now))),
+/// Removes the session of `client_id`, and gives it whole. Its copies count as delivered.
+pub(crate) fn take<P: Clone>(
+    core: &Core<P>,
+    client_id: &str,
+    effects: &mut Effects<'_, P>,
+) -> Option<SavedSession<P>> {
+    let mut taken = None;
+    let last_look = |record: &Record, inbox: &Inbox<P>| {
+        taken = Some((save_record(core, inbox.identity(), record), inbox.contents()));
     };
+    let mut leftovers = revoke(core, client_id, last_look, effects)?.leftovers;
+    while let Some((entry, _)) = leftovers.as_mut().and_then(|it| it.next(effects)) {
+        effects.release(&entry.envelope);
+        effects.count_deliveries(1);
+    }
+    taken.map(|(saved, contents)| with_contents(core, saved, contents, &mut Exported::new()))
+}
+
+fn save_record<P>(core: &Core<P>, identity: &Identity, record: &Record) -> SavedSession<P> {
+    let (client_id, principal) = identity.parts();
+    let subscriptions = record.filters.iter().map(|(filter, options)| (filter.to_owned(), options));
+    SavedSession {
+        principal: principal.map(str::to_owned),
+        subscriptions: subscriptions.collect(),
+        time_left: match (record.deadline, record.expiry) {
+            (Nanos::NEVER, Nanos::NEVER) => None,
+            (Nanos::NEVER, expiry) => Some(expiry.since(Nanos(0))),
+            (deadline, _) => Some(deadline.since(core.time.nanos(core.time.now()))),
+        },
+        ..SavedSession::new(client_id)
+    }
+}
+
+fn with_contents<P: Clone>(
+    core: &Core<P>,
+    mut saved: SavedSession<P>,
+    Contents { held, waiting, replays, next_receipt }: Contents<P>,
+    exported: &mut Exported<P>,
+) -> SavedSession<P> {
+    let now = core.time.now();
     saved.next_receipt = Receipt(next_receipt);
     saved.subscriptions.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
     let mut copy = |entry: &Entry<P>, receipt: Option<Receipt>| SavedCopy {
@@ -78,7 +112,7 @@ pub(crate) fn export_slot<P: Clone>(
         after: replay.cursor.last,
         copies_ahead,
     }));
-    Some(saved)
+    saved
 }
 
 fn save<P: Clone>(envelope: &Envelope<P>, now: Instant) -> SavedMessage<P> {

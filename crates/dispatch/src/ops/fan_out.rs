@@ -14,7 +14,7 @@ use crate::types::clock::Nanos;
 use crate::types::dropped::Addressee;
 use crate::types::entry::{COPY_COST, Entry};
 use crate::types::envelope::Envelope;
-use crate::types::message::QoS;
+use crate::types::message::{Header, QoS};
 use crate::types::published::Published;
 use crate::types::route::Route;
 use crate::types::stats::DropReason;
@@ -78,7 +78,7 @@ impl<P> Outgoing<P> {
 pub(super) fn fan_out<P>(
     core: &Core<P>,
     messages: &mut [Outgoing<P>],
-    sender: Option<&str>,
+    header: &Header<'_>,
     selection: Selection<'_>,
     effects: &mut Effects<'_, P>,
 ) {
@@ -89,7 +89,7 @@ pub(super) fn fan_out<P>(
     } else {
         push_through_proxies(core, messages, selection, effects);
     }
-    finish(core, messages, sender, selection, effects);
+    finish(core, messages, header, selection, effects);
 }
 
 /// Gives the routes of each `PART` sessions, and how many sessions that is.
@@ -206,14 +206,14 @@ fn push_usual_copies<P, const HAS_HOOK: bool>(
 pub(super) fn finish<P>(
     core: &Core<P>,
     messages: &mut [Outgoing<P>],
-    sender: Option<&str>,
+    header: &Header<'_>,
     selection: Selection<'_>,
     effects: &mut Effects<'_, P>,
 ) {
     for &route in selection.groups {
         messages
             .iter_mut()
-            .for_each(|message| push_to_group(core, message, sender, route, effects));
+            .for_each(|message| push_to_group(core, message, header, route, effects));
     }
     effects.tally.copies.add(messages.iter().map(|message| message.published.copies()).sum());
     if let (Some(signals), Some(last)) = (effects.take_awaited(), messages.last_mut()) {
@@ -276,7 +276,7 @@ fn push_if_authorized<P>(
 fn push_to_group<P>(
     core: &Core<P>,
     message: &mut Outgoing<P>,
-    sender: Option<&str>,
+    header: &Header<'_>,
     route: Route,
     effects: &mut Effects<'_, P>,
 ) {
@@ -284,7 +284,7 @@ fn push_to_group<P>(
     let copy = Offer {
         group: route.group(),
         envelope,
-        origin: Origin::Publish(sender),
+        origin: Origin::Publish(header.sender),
         moves: 0,
         is_timed,
     };
@@ -297,6 +297,7 @@ fn push_to_group<P>(
         ),
         Outcome::GroupEnded => {
             effects.release(envelope);
+            header.audience.lose(route.group());
             message.published.matches -= 1;
         }
     }

@@ -145,6 +145,8 @@ fn move_copy<P>(
             topic: envelope.topic(),
             payload: envelope.payload(),
             sender: None,
+            principal: None,
+            is_by_broker: false,
             qos: envelope.qos,
             retain: envelope.retain,
             time_left: envelope.time_left(effects.now()),

@@ -114,7 +114,7 @@ pub(crate) fn open<P>(
     if before != AttachState::Attached {
         core.subscriptions.set_attached(key, &record.filters, true, effects);
     }
-    let remains = older.map(|(slot, record)| dismantle(core, slot, record, effects));
+    let remains = older.map(|(slot, record)| dismantle(core, slot, record, |_, _| (), effects));
     let needs_reauthorizing = record.needs_reauthorizing;
     prepare(&session, &mut record, effects);
     note_session(core, slot, &mut record, effects);
@@ -225,13 +225,14 @@ pub(crate) fn end<P>(
         return None;
     }
     core.sessions.forget(names, identity.client_id());
-    Some(dismantle(core, slot, record, effects))
+    Some(dismantle(core, slot, record, |_, _| (), effects))
 }
 
-/// Ends the session of `client_id`, whether it has a handle or not.
+/// Ends the session of `client_id`, whether it has a handle or not. `last_look` is shown it as it closes.
 pub(crate) fn revoke<P>(
     core: &Core<P>,
     client_id: &str,
+    last_look: impl FnOnce(&Record, &Inbox<P>),
     effects: &mut Effects<'_, P>,
 ) -> Option<Remains<P>> {
     let names = core.sessions.names(client_id);
@@ -247,7 +248,7 @@ pub(crate) fn revoke<P>(
     );
     drop(inbox);
     core.sessions.forget(names, client_id);
-    Some(dismantle(core, slot, record, effects))
+    Some(dismantle(core, slot, record, last_look, effects))
 }
 
 /// Keeps the count of detached sessions, and gives the state before. An end is noted here, before
@@ -277,9 +278,10 @@ fn dismantle<P>(
     core: &Core<P>,
     slot: u32,
     mut record: MutexGuard<'_, Record>,
+    last_look: impl FnOnce(&Record, &Inbox<P>),
     effects: &mut Effects<'_, P>,
 ) -> Remains<P> {
-    let Record { filters, deadline, is_lasting, .. } = mem::take(&mut *record);
+    let old @ &Record { ref filters, deadline, is_lasting, .. } = &mem::take(&mut *record);
     core.timers.cancel(deadline, slot);
     let key = core.sessions.inbox(slot).lock().key();
     for (filter, _) in filters.iter() {
@@ -289,6 +291,7 @@ fn dismantle<P>(
         effects.note(Change::Subscription(key, filter.to_owned(), None));
     }
     let mut inbox = core.sessions.inbox(slot).lock();
+    last_look(old, &inbox);
     let (identity, missed) = (inbox.identity().clone(), inbox.take_unreported());
     let leftovers = replay::change(core, &mut inbox, effects, Inbox::close);
     let is_vacant = inbox.state() == AttachState::Vacant;

@@ -43,9 +43,9 @@ pub(super) fn publish_selected<P: Payload>(
     sample: Option<Sample>,
     effects: &mut Effects<'_, P>,
 ) -> Result<Published, Refused<P>> {
-    let (sender, mut published) = (message.header.sender, Published::default());
+    let (header, mut published) = (message.header, Published::default());
     if let Some(mut message) = prepare(core, message, selection, sample, &mut 0, effects)? {
-        fan_out(core, slice::from_mut(&mut message), sender, selection, effects);
+        fan_out(core, slice::from_mut(&mut message), &header, selection, effects);
         published = message.published;
     }
     record(sample, &published, effects);

@@ -96,7 +96,10 @@ fn name_selected<P>(
             Outcome::Declined(reason) => {
                 drop_copy(reason, core.subscriptions.groups.addressee(route.group()), effects)
             }
-            Outcome::GroupEnded => matches -= 1,
+            Outcome::GroupEnded => {
+                header.audience.lose(route.group());
+                matches -= 1;
+            }
         }
     }
     let reached = selection.copies - (selection.len() - matches) - dropped;

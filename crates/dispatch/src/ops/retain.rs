@@ -91,7 +91,7 @@ pub(super) fn publish_retained<P: Payload>(
     unasked
         .into_iter()
         .for_each(|routes| push_late(core, &mut message, is_deletion, routes, effects));
-    finish(core, slice::from_mut(&mut message), header.sender, selection, effects);
+    finish(core, slice::from_mut(&mut message), &header, selection, effects);
     observe(core, &header, message.envelope.payload(), selection.len(), effects);
     record(sample, &message.published, effects);
     check_running(core).map(|()| message.published)

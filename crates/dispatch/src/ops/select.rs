@@ -6,6 +6,7 @@ use topicroute_topic::TopicName;
 use super::core::Core;
 use crate::effects::buffer::Effects;
 use crate::effects::counters::Tally;
+use crate::types::chosen::Chosen;
 use crate::types::keys::SessionKey;
 use crate::types::message::{Audience, Header, QoS};
 use crate::types::policy::DeliveryRequest;
@@ -20,10 +21,9 @@ pub(crate) struct Selection<'a> {
     pub(super) groups: &'a [Route],
     /// How many sessions and groups those come to.
     pub(super) copies: usize,
-    /// Whether there were none to pick from.
+    /// Whether there were none to pick from. A message for less than everyone has other ways to go,
+    /// as in a cluster, and is never unmatched.
     is_unmatched: bool,
-    /// A message for less than everyone has other ways to go, as in a cluster.
-    is_for_everyone: bool,
 }
 
 impl<'a> Selection<'a> {
@@ -43,9 +43,7 @@ impl<'a> Selection<'a> {
         tally.published_bytes.add(size);
         if self.is_unmatched {
             tally.unmatched.add(1);
-            if self.is_for_everyone {
-                tally.unmatched_topics.lock().note(topic);
-            }
+            tally.unmatched_topics.lock().note(topic);
         } else {
             tally.matches.add(self.len());
         }
@@ -90,7 +88,7 @@ pub(crate) fn select<'a, P>(
     routes: &'a mut [Route],
     overlaps: bool,
 ) -> Selection<'a> {
-    let is_unmatched = routes.is_empty();
+    let is_unmatched = routes.is_empty() && matches!(header.audience, Audience::Everyone);
     let groups = routes.iter().rev().take_while(|route| route.is_group()).count();
     let (plain, groups) = routes.split_at_mut(routes.len() - groups);
     let (plain, groups) = match header.audience {
@@ -105,10 +103,28 @@ pub(crate) fn select<'a, P>(
             };
             (&[][..], groups.iter().find(is_named).map_or(&[][..], std::slice::from_ref))
         }
+        Audience::Chosen(chosen) => {
+            let plain =
+                if chosen.has_plain { without_local(core, plain, header.sender) } else { &[] };
+            (plain, only_chosen(core, groups, chosen))
+        }
     };
     let sessions = if overlaps { plain.chunk_by(Route::eq).count() } else { plain.len() };
-    let is_for_everyone = header.audience == Audience::Everyone;
-    Selection { plain, groups, copies: sessions + groups.len(), is_unmatched, is_for_everyone }
+    Selection { plain, groups, copies: sessions + groups.len(), is_unmatched }
+}
+
+#[inline(never)]
+fn only_chosen<'a, P>(core: &Core<P>, routes: &'a mut [Route], chosen: &Chosen) -> &'a [Route] {
+    chosen.forget_found();
+    let mut kept = 0;
+    for position in 0..routes.len() {
+        let key = routes[position].group();
+        if core.subscriptions.groups.lock(key).is_some_and(|group| chosen.find(group.name(), key)) {
+            routes.swap(kept, position);
+            kept += 1;
+        }
+    }
+    &routes[..kept]
 }
 
 /// Leaves out the sender's own No Local subscriptions, before any merging [MQTT-3.8.3-3].

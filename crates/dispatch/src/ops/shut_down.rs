@@ -34,6 +34,7 @@ fn stop_session<P>(core: &Core<P>, client_id: &str, effects: &mut Effects<'_, P>
         return;
     }
     drop(record);
-    let leftovers = revoke(core, client_id, effects).and_then(|remains| remains.leftovers);
+    let leftovers =
+        revoke(core, client_id, |_, _| (), effects).and_then(|remains| remains.leftovers);
     leftovers.into_iter().for_each(|leftovers| core.ended.add_leftovers(leftovers));
 }

@@ -16,6 +16,7 @@ type StrategyFor<P> = dyn Fn(&SubscriptionFilter) -> Strategy<P> + Send + Sync;
 type ExpiryHook = dyn Fn(&Identity, SessionKey) + Send + Sync;
 type MissedHook = dyn Fn(&Identity, u64) + Send + Sync;
 type DropHook<P> = dyn Fn(&DroppedCopy<'_, P>) + Send + Sync;
+type AttendanceHook = dyn Fn(&SubscriptionFilter) + Send + Sync;
 type NoMemberHook<P> = dyn Fn(MessageParts<'_, P>) -> bool + Send + Sync;
 
 pub(crate) struct Hooks<P> {
@@ -24,7 +25,8 @@ pub(crate) struct Hooks<P> {
     pub(crate) on_missed: Option<Box<MissedHook>>,
     pub(crate) on_drop: Option<Box<DropHook<P>>>,
     pub(crate) taps: Taps<P>,
-    /// It is cloned out of the lock before it is called.
+    /// These are cloned out of their locks before they are called.
+    pub(crate) on_attendance: RwLock<Option<Arc<AttendanceHook>>>,
     pub(crate) on_no_member: RwLock<Option<Arc<NoMemberHook<P>>>>,
 }
 
@@ -36,6 +38,7 @@ impl<P> Hooks<P> {
             on_missed: None,
             on_drop: None,
             taps: Taps::new(),
+            on_attendance: RwLock::new(None),
             on_no_member: RwLock::new(None),
         }
     }

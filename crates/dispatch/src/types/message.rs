@@ -6,6 +6,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use topicroute_topic::{SubscriptionFilter, TopicName};
 
+use super::chosen::Chosen;
+use super::keys::GroupKey;
+
 /// What a message carries: bytes, or the embedder's own type with its properties.
 ///
 /// Routing never copies or clones a payload. All of a message's deliveries share it.
@@ -81,6 +84,25 @@ pub enum Audience<'a> {
     Plain,
     /// Only the group with this whole `$share/NAME/FILTER`. The message is never stored.
     Group(&'a SubscriptionFilter),
+    /// Several groups, and perhaps the plain subscribers, in one publish.
+    Chosen(&'a Chosen),
+}
+
+impl Audience<'_> {
+    pub(crate) fn has_plain(self) -> bool {
+        match self {
+            Self::Everyone | Self::Plain => true,
+            Self::Group(_) => false,
+            Self::Chosen(chosen) => chosen.has_plain,
+        }
+    }
+
+    /// For a group that ended between the match and its copy.
+    pub(crate) fn lose(self, group: GroupKey) {
+        if let Self::Chosen(chosen) = self {
+            chosen.lose(group);
+        }
+    }
 }
 
 /// A message to publish. Its topic is copied only if it is delivered or retained.
@@ -101,6 +123,10 @@ pub struct MessageParts<'a, P = Bytes> {
     pub payload: &'a P,
     /// The [client that published it](Message::sender), if that is known.
     pub sender: Option<&'a str>,
+    /// Its [principal](Message::principal), if that is known.
+    pub principal: Option<&'a str>,
+    /// Whether it is [the broker's own](Message::by_broker).
+    pub is_by_broker: bool,
     /// The published QoS.
     pub qos: QoS,
     /// The RETAIN flag.
@@ -126,8 +152,19 @@ pub(crate) struct Header<'a> {
 
 impl Header<'_> {
     pub(crate) fn parts<'a, P>(&'a self, payload: &'a P) -> MessageParts<'a, P> {
-        let Self { topic, sender, lifetime: time_left, audience, qos, retain, .. } = *self;
-        MessageParts { topic, payload, sender, qos, retain, time_left, audience }
+        let Self { topic, sender, principal, audience, qos, retain, .. } = *self;
+        let (time_left, is_by_broker) = (self.lifetime, self.is_brokers);
+        MessageParts {
+            topic,
+            payload,
+            sender,
+            principal,
+            is_by_broker,
+            qos,
+            retain,
+            time_left,
+            audience,
+        }
     }
 
     /// Whether both messages go to the same subscriptions, and neither is stored.
@@ -140,7 +177,7 @@ impl Header<'_> {
 
     /// Whether publishing changes the topic's retained message.
     pub(crate) fn is_stored(&self) -> bool {
-        self.retain && !matches!(self.audience, Audience::Group(_))
+        self.retain && self.audience.has_plain()
     }
 }
 
@@ -203,6 +240,11 @@ impl<'a, P> Message<'a, P> {
     pub fn audience(mut self, audience: Audience<'a>) -> Self {
         self.header.audience = audience;
         self
+    }
+
+    /// The same message with another payload, and the payload that it had.
+    pub fn replace_payload<Q>(self, payload: Q) -> (Message<'a, Q>, P) {
+        (Message { header: self.header, payload }, self.payload)
     }
 
     /// What has been set.

@@ -4,6 +4,7 @@ pub(crate) mod alias;
 pub(crate) mod any_router;
 pub(crate) mod backpressure;
 pub(crate) mod blocking;
+pub(crate) mod chosen;
 pub(crate) mod clock;
 pub(crate) mod confirmation;
 pub(crate) mod cursor;

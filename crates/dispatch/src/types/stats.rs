@@ -110,7 +110,7 @@ pub struct RouterStats {
     pub published_bytes: u64,
     /// Messages refused with a [`PublishError`].
     pub refused: u64,
-    /// Messages routed whose topic no filter matched.
+    /// Messages for [everyone](crate::Audience::Everyone) whose topic no filter matched.
     pub unmatched: u64,
     /// Pairs of a message and a plain subscription or group that it matched.
     pub matches: u64,

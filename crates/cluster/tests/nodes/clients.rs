@@ -1,0 +1,219 @@
+//! Client ids, wills and sessions that move.
+
+use std::task::{Context, Waker};
+
+use futures_util::FutureExt;
+
+use super::*;
+
+fn standing(claim: &Claim) -> Standing {
+    claim.standing(&Context::from_waker(Waker::noop()), Instant::now())
+}
+
+fn with_will<'a>(claimant: Claimant<'a, String>, text: &str, delay: u64) -> Claimant<'a, String> {
+    claimant.will(message("wills", text).qos(QoS::AtLeastOnce), Duration::from_secs(delay))
+}
+
+impl Node {
+    async fn claim(&self, claimant: Claimant<'_, String>) -> Claim {
+        timeout(PATIENCE, self.cluster.claim(claimant)).await.unwrap().unwrap()
+    }
+
+    /// The session comes first, so that it is detached before its claim is dropped.
+    async fn connect(&self, id: &str, principal: Option<&str>) -> (Session<String>, Claim) {
+        let claim = self.claim(Claimant::resuming(id).principal(principal)).await;
+        let options = SessionOptions::new().detach_on_drop(true).hold_until_settled(true);
+        let options = options.max_inbox_messages(1 << 20).principal(principal);
+        (self.router.resume(id, options).unwrap(), claim)
+    }
+
+    /// Leaves a lasting session with these filters.
+    async fn visit(&self, id: &str, principal: Option<&str>, filters: &[&str]) {
+        let (session, _claim) = self.connect(id, principal).await;
+        filters.iter().for_each(|it| _ = session.subscribe(filter(it), SURE).unwrap());
+        settle([self]).await;
+        drop(session);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn a_takeover_waits_for_the_old_connection_and_its_will() {
+    let server = server();
+    let (a, b, c) = (Node::on(&server).await, Node::on(&server).await, Node::on(&server).await);
+    let mut watcher = c.subscriber("watcher", &["wills"]).await;
+    let (mut held, mut wanted) =
+        (a.claim(with_will(Claimant::clean("id"), "0", 0)).await, Vec::new());
+    assert!(!held.is_takeover());
+    for turn in 1..20 {
+        let node = [&a, &b][turn % 2];
+        let mut pending =
+            node.cluster.claim(with_will(Claimant::clean("id"), &turn.to_string(), 0));
+        eventually(|| standing(&held), Standing::Wanted).await;
+        assert!((&mut pending).now_or_never().is_none());
+        drop(held);
+        held = timeout(PATIENCE, pending).await.unwrap().unwrap();
+        confirmed([node.assure("wills", "online")]).await;
+        wanted.extend([(turn - 1).to_string(), "online".to_owned()]);
+        assert!(held.is_takeover() && standing(&held) == Standing::Held);
+    }
+    held.cancel_will();
+    drop(held);
+    drop(a.claim(Claimant::clean("id")).await);
+    settle([&b, &c]).await;
+    assert_eq!(payloads(&mut watcher), wanted);
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn a_session_follows_its_client_under_load_with_each_message_once() {
+    let server = server();
+    let nodes = [Node::on(&server).await, Node::on(&server).await, Node::on(&server).await];
+    nodes[0].visit("id", Some("ann"), &["feed/+", "$share/g/jobs"]).await;
+    let (is_over, mut got) = (std::cell::Cell::new(false), Vec::new());
+    let publish = async {
+        let mut count = 0;
+        while !is_over.get() {
+            let node = &nodes[count % 3];
+            confirmed([node.assure("feed/x", count), node.assure("jobs", count)]).await;
+            count += 1;
+        }
+        count
+    };
+    let mut take = |session: &mut Session<String>, most| {
+        for copy in Vec::from_iter(std::iter::from_fn(|| session.try_recv().unwrap()).take(most)) {
+            got.push((copy.topic().to_string(), copy.payload().parse::<usize>().unwrap()));
+            session.settle(copy.receipt().unwrap()).unwrap();
+        }
+    };
+    let wander = async {
+        for turn in 1..40 {
+            let (mut session, claim) = nodes[turn % 3].connect("id", Some("ann")).await;
+            assert!(session.is_resumed());
+            take(&mut session, 5);
+            // It is sent, and never acknowledged.
+            _ = session.try_recv();
+            drop((session, claim));
+        }
+        is_over.set(true);
+    };
+    let (count, ()) = tokio::join!(publish, wander);
+    let (mut session, _claim) = nodes[1].connect("id", Some("ann")).await;
+    settle(nodes.iter().cycle().take(9)).await;
+    take(&mut session, usize::MAX);
+    for node in 0..3 {
+        let own = got.iter().filter(|(topic, n)| topic == "feed/x" && n % 3 == node);
+        assert!(own.is_sorted());
+    }
+    got.sort();
+    let wanted = ["feed/x", "jobs"].map(|topic| (0..count).map(|n| (topic.to_owned(), n)));
+    assert_eq!(got, Vec::from_iter(wanted.into_iter().flatten()));
+    assert_eq!(nodes.each_ref().map(|it| it.router.stats().sessions), [0, 1, 0]);
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn a_clean_start_or_another_principal_ends_the_session_elsewhere() {
+    let server = server();
+    let (a, b) = (Node::on(&server).await, Node::on(&server).await);
+    a.visit("one", Some("ann"), &["x"]).await;
+    a.visit("two", Some("ann"), &["x"]).await;
+    confirmed([a.assure("x", "secret")]).await;
+    let _clean = b.claim(Claimant::clean("one").principal("ann")).await;
+    let (session, _claim) = b.connect("two", Some("bob")).await;
+    assert!(!session.is_resumed());
+    assert_eq!((a.router.stats().sessions, b.stats().sessions_received), (0, 0));
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn a_session_that_does_not_fit_stays_where_it_is() {
+    let (server, small) = (server(), Router::builder().memory_budget(1 << 20).build());
+    let a = Node::on(&server).await;
+    let b = Node::join_with(ClusterBuilder::new(server.url()), small).await;
+    a.visit("id", None, &["x"]).await;
+    confirmed((0..200).map(|n| a.assure("x", format!("{n:010000}")))).await;
+    let refused = b.cluster.claim(Claimant::resuming("id")).await;
+    assert_eq!(refused.unwrap_err(), ClaimError::OverBudget);
+    assert!(numbers(&mut a.connect("id", None).await.0).into_iter().eq(0..200));
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn a_node_that_leaves_hands_on_its_sessions_wills_and_groups_copies() {
+    let server = server();
+    let (a, b, c) = (Node::on(&server).await, Node::on(&server).await, Node::on(&server).await);
+    let mut watcher = b.subscriber("watcher", &["wills"]).await;
+    for n in 0..50 {
+        a.visit(&format!("d{n}"), None, &[&format!("to/{n}")]).await;
+    }
+    let (mut member, claim) = a.connect("member", None).await;
+    member.subscribe(filter(JOBS), SURE).unwrap();
+    settle([&a]).await;
+    confirmed((0..50).map(|n| b.assure(&format!("to/{n}"), n))).await;
+    confirmed((0..10).map(|n| a.assure("jobs", n))).await;
+    assert_eq!(numbers(&mut member).len(), 10);
+    let mut other = c.subscriber("other", &[JOBS]).await;
+    let at_once = a.claim(with_will(Claimant::clean("now"), "now", 0)).await;
+    let delayed = a.claim(with_will(Claimant::clean("later"), "later", 2)).await;
+
+    drop((member, claim, at_once, delayed));
+    assert_eq!(timeout(PATIENCE, a.cluster.leave()).await.unwrap(), 0);
+    settle([&b, &c]).await;
+    assert_eq!(numbers(&mut other), Vec::from_iter(0..10));
+    let mut wills = Vec::new();
+    let so_far = || {
+        wills.extend(payloads(&mut watcher));
+        wills.join(" ")
+    };
+    eventually(so_far, "now later".to_owned()).await;
+    for n in 0..50 {
+        assert_eq!(numbers(&mut c.connect(&format!("d{n}"), None).await.0), [n]);
+    }
+    assert_eq!(b.stats().peers.len(), 1);
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn a_node_that_is_cut_off_is_paused_before_its_wills_go_out_once_and_its_ids_are_free() {
+    let server = server();
+    let cable = Cable::to(&server);
+    let a = Node::join(impatient(&cable.url)).await;
+    let (b, c) = (Node::on(&server).await, Node::on(&server).await);
+    let mut watcher = c.subscriber("watcher", &["wills"]).await;
+    let mourned = a.claim(with_will(Claimant::clean("mourned"), "gone", 0)).await;
+    let ((_session, taken), (_other, spared)) =
+        (a.connect("taken", None).await, a.connect("spared", None).await);
+    cable.cut();
+
+    let (session, _claim) = b.connect("taken", None).await;
+    assert!(!session.is_resumed() && standing(&taken) == Standing::Paused);
+    assert_eq!(a.cluster.claim(Claimant::clean("new")).await.unwrap_err(), ClaimError::Unavailable);
+    eventually(|| payloads(&mut watcher), vec!["gone".to_owned()]).await;
+    cable.mend();
+    eventually(|| standing(&spared), Standing::Held).await;
+    assert_eq!([&mourned, &taken].map(standing), [Standing::CutOff, Standing::TakenOver]);
+    drop((mourned, taken));
+    eventually(|| a.router.session_key("taken").is_some(), false).await;
+    drop(a.claim(Claimant::clean("mourned")).await);
+    settle([&a, &c]).await;
+    assert_eq!(payloads(&mut watcher), [""; 0]);
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn nothing_is_left_in_nats_of_a_client_whose_session_has_ended() {
+    let server = server();
+    let a = Node::on(&server).await;
+    drop(a.claim(with_will(Claimant::clean("brief"), "gone", 0)).await);
+    a.visit("lasting", None, &[]).await;
+    let mut stream = jetstream(&server).await.get_stream("topicroute_clients").await.unwrap();
+    let mut await_records = async |count| {
+        let counted = async { while stream.info().await.unwrap().state.messages != count {} };
+        timeout(PATIENCE, counted).await.unwrap();
+    };
+    await_records(1).await;
+    a.router.end("lasting");
+    a.cluster.forget("lasting");
+    await_records(0).await;
+}
