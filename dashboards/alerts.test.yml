@@ -140,12 +140,6 @@ tests:
         values: 0+3000x120
       - series: topicroute_unserved_groups{instance="workers"}
         values: 1x120
-      - series: topicroute_publishes_total{instance="node"}
-        values: 0+6000x120
-      - series: topicroute_unmatched_publishes_total{instance="node"}
-        values: 0+3000x120
-      - series: topicroute_cluster_link_up{instance="node"}
-        values: 1x120
     alert_rule_test:
       - { eval_time: 3m, alertname: TopicrouteUnmatchedPublishes }
       - eval_time: 8m
@@ -242,6 +236,41 @@ tests:
           - exp_labels: { instance: a, reason: buffer_full, severity: warning }
             exp_annotations:
               summary: "a is dropping messages between nodes: buffer_full"
+              runbook_url: docs/runbook.md#topicrouteclusterdroppingmessages
+
+  - name: a node that stays behind fires, and neither a restart nor a sender that is cut off does
+    interval: 1m
+    input_series:
+      - series: topicroute_cluster_peer_lag_seconds{instance="a", peer="dead"}
+        values: 0+60x5
+      - series: topicroute_cluster_peer_lag_seconds{instance="a", peer="restarted"}
+        values: 0 60 120 0 0 0
+      - series: topicroute_cluster_peer_lag_seconds{instance="cut", peer="well"}
+        values: 0+60x5
+      - series: topicroute_cluster_link_up{instance="cut"}
+        values: 0x5
+    alert_rule_test:
+      - { eval_time: 3m, alertname: TopicrouteClusterNodeLagging }
+      - eval_time: 5m
+        alertname: TopicrouteClusterNodeLagging
+        exp_alerts:
+          - exp_labels: { peer: dead, severity: critical }
+            exp_annotations:
+              summary: "Messages have waited 5m 0s for the node dead"
+              runbook_url: docs/runbook.md#topicrouteclusternodelagging
+
+  - name: one gap fires
+    interval: 1m
+    input_series:
+      - series: topicroute_cluster_dropped_total{instance="a", reason="gap"}
+        values: 0 0 1 1 1
+    alert_rule_test:
+      - eval_time: 4m
+        alertname: TopicrouteClusterDroppingMessages
+        exp_alerts:
+          - exp_labels: { instance: a, reason: gap, severity: warning }
+            exp_annotations:
+              summary: "a is dropping messages between nodes: gap"
               runbook_url: docs/runbook.md#topicrouteclusterdroppingmessages
 
   - name: a bucket that is down fires, unless the whole link is

@@ -60,7 +60,7 @@ groups:
           runbook_url: docs/runbook.md#topicrouteclientidcontested
 
       # Over a quarter, or five points above an hour that ended before this began. A group's messages
-      # reach nobody once its workers have gone, and a node of a cluster counts only its own subscribers.
+      # reach nobody once its workers have gone.
       - alert: TopicrouteUnmatchedPublishes
         expr: |
           (
@@ -70,7 +70,6 @@ groups:
               > 0.05 + rate(topicroute_unmatched_publishes_total[1h] offset 15m) / rate(topicroute_publishes_total[1h] offset 15m)
           )
             unless max_over_time(topicroute_unserved_groups[3m]) > 0
-            unless on (job, instance) topicroute_cluster_link_up
         for: 5m
         labels:
           severity: warning
@@ -124,6 +123,16 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot keep retained messages in JetStream"
           runbook_url: docs/runbook.md#topicrouteclusterbucketdown
+
+      # What waits for a node is lost when it passes the retention, which is an hour by default.
+      - alert: TopicrouteClusterNodeLagging
+        expr: max by (job, peer) (topicroute_cluster_peer_lag_seconds unless on (job, instance) topicroute_cluster_link_up == 0) > 120
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Messages have waited {{ $value | humanizeDuration }} for the node {{ $labels.peer }}"
+          runbook_url: docs/runbook.md#topicrouteclusternodelagging
 
       - alert: TopicrouteClusterDroppingMessages
         expr: rate(topicroute_cluster_dropped_total[5m]) > 0

@@ -23,6 +23,7 @@ from servers import ROOT, Server, build, expect, free_port, install, serve
 
 PATIENCE = 40
 PUBLISH, PUBACK, PUBREC, SUBACK, DISCONNECT = 3, 4, 5, 9, 14
+ANYWHERE = ["--listen", "127.0.0.1:0", "--metrics-addr", "127.0.0.1:0"]
 
 
 def sized(data: bytes) -> bytes:
@@ -60,6 +61,7 @@ class Client:
         answer = self.receive()
         self.is_accepted = not isinstance(answer, str) and answer[1][1] == 0
         self.is_resumed = not isinstance(answer, str) and answer[1][0] == 1
+        self.properties = b"" if isinstance(answer, str) else answer[1][3:]
 
     def send(self, first: int, body: bytes) -> None:
         self.socket.sendall(packet(first, body))
@@ -154,64 +156,96 @@ def check_brokers(programs: Path, folder: Path) -> None:
         server = stack.enter_context(nats(folder, port))
         join = ["--nats", f"nats://127.0.0.1:{port}"]
         a, metric = stack.enter_context(node(programs, *join, "--nats-buffer", "2000"))
-        b, c = (stack.enter_context(node(programs, *join))[0] for _ in range(2))
-        sender, near, far = Client(a, "sender"), Client(a, "twin").subscribe("lab/#"), Client(b, "twin").subscribe("+/x")
+        b = stack.enter_context(node(programs, *join))[0]
+        sender, near, far = Client(a, "sender"), Client(a, "near").subscribe("lab/#"), Client(b, "far").subscribe("+/x")
         documented = set(re.findall(r"`topicroute_cluster_(\w+)`", (ROOT / "docs/metrics.md").read_text()))
         expect("the documented metrics are there from the start", set(metric(r"(\w+)").split()), documented)
 
         properties = b"\x26" + sized(b"key") + sized(b" two\r\nlines ")
         expect("a publish is acknowledged", sender.publish("lab/x", b"hi", 1, properties).verdict(), (PUBACK, 0))
         whole = (PUBLISH, sized(b"lab/x") + bytes([len(properties)]) + properties + b"hi")
-        expect("it reaches one client id on two nodes, with its properties", [near.receive(), far.receive()], [whole] * 2)
+        expect("it reaches both nodes, with its properties", [near.receive(), far.receive()], [whole] * 2)
 
+        largest = int.from_bytes(sender.properties[sender.properties.index(0x27) + 1 :][:4])
+        fills = packet(0x33, sized(b"k") + b"\0\7\0" + b"x" * (largest - 10))
+        sender.socket.sendall(fills)
+        expect("CONNACK's limit is carried", (len(fills), largest >> 10, sender.verdict()), (largest, 1023, (PUBACK, 0)))
+        refused = subprocess.run([programs / "topicroute-broker", *ANYWHERE, *join, "--max-packet-size", "2000000"], capture_output=True, text=True)
+        expect("one that is not is refused at the start", (refused.returncode, "raise max_payload" in refused.stderr), (2, True))
         big = b"x" * (1 << 20)
         expect("a long name is refused", sender.publish("n" * 3901, b"").verdict(), (PUBACK, 0x90))
         expect("a large payload is refused", sender.publish("lab/x", big, 2).verdict(), (PUBREC, 0x97))
         expect("also at QoS 0", Client(a, "").publish("lab/x", big, 0).verdict(), (DISCONNECT, 0x95))
         old = Client(a, "old", 4)
         freeze(server)
-        expect("MQTT 3.1.1 waits for earlier verdicts", old.publish("other", b"").publish("lab/x", big).receive(0.3), "nothing")
+        expect("MQTT 3.1.1 waits for earlier verdicts", old.publish("old/x", b"").publish("lab/x", big).receive(0.3), "nothing")
         server.process.send_signal(signal.SIGCONT)
-        expect("and is closed after them", [old.verdict(), old.verdict()], [(PUBACK, 0), "closed"])
+        expect("and is closed after them", [old.verdict(), old.verdict(), far.payloads(1)], [(PUBACK, 0), "closed", [""]])
         for number in range(3000):
             sender.publish("lab/x", b"%d" % number, 0)
         wanted = [str(number) for number in range(3000)]
         expect("a burst waits for a small buffer", near.payloads(3000) == far.payloads(3000) == wanted, True)
 
-        members = [Client(broker, "member").subscribe("$share/g/jobs") for broker in (b, c)]
-        c.process.kill()
-        c.process.wait()
+        sender.send(0x33, sized(b"kept") + b"\0\7\0value")
+        sender.verdict()
+        orders = set()
+        for _ in range(20):
+            client = Client(b, "replayed")
+            client.socket.sendall(packet(0x82, b"\0\1\0" + sized(b"kept") + b"\0") + packet(0xA2, b"\0\2\0" + sized(b"kept")))
+            orders.add(client.receive()[0])
+        expect("SUBACK comes before the replay, and before UNSUBACK", orders, {SUBACK})
 
-        def ten_jobs() -> int:
-            assert all(sender.publish("jobs", b"job").verdict() == (PUBACK, 0) for _ in range(10))
-            return len(members[0].payloads(11, patience=0.5))
-
-        eventually("a group goes on when a node is killed", ten_jobs, 10)
-
-        old, late = Client(a, "old", 4), Client(b, "late")
-        freeze(server)
-        waiting = [sender.publish("lab/y", b"1"), old.publish("lab/y", b"1"), late.subscribe("lab/z", waits=False)]
-        expect("local routing does not wait for NATS", near.payloads(2), ["1", "1"])
-        expect("acknowledgements do", [client.receive(0.3) for client in waiting], ["nothing"] * 3)
+        late = Client(b, "late")
         server.process.kill()
-        expect("what the server may have lost fails", [sender.verdict(), old.verdict()], [(PUBACK, 0x80), "closed"])
         eventually("the link is shown down", lambda: metric(r"link_up (\d)"), "0")
-
         for number in range(3):
-            sender.publish("lab/z", b"%d" % number + b" " * (2000 if number == 1 else 0))
-        expect("local routing goes on past a full buffer", len(near.payloads(3)), 3)
+            sender.publish("lab/x", b"%d" % number + b" " * (2000 if number == 1 else 0))
+        late.subscribe("lab/z", waits=False)
+        expect("local routing goes on until the buffer is full", len(near.payloads(3, patience=0.5)), 2)
+        expect("acknowledgements wait", [client.receive(0.1) for client in (sender, late)], ["nothing"] * 2)
         stack.enter_context(nats(folder, port))
-        verdicts = [sender.verdict() for _ in range(3)]
-        expect("after a restart, verdicts come in order", verdicts, [(PUBACK, 0), (PUBACK, 0), (PUBACK, 0x97)])
-        # The SUBACK may come before, between or after the messages.
-        packets = sorted((late.receive() for _ in range(3)), key=lambda found: found[0] == SUBACK)
-        buffered = [(PUBLISH, sized(b"lab/z") + b"\0" + payload) for payload in (b"0", b"1" + b" " * 2000)]
-        expect("interest is restored, and the buffer is sent", packets, [*buffered, (SUBACK, b"\0\1\0\0")])
+        expect("after a restart, all are acknowledged", [sender.verdict() for _ in range(3)], [(PUBACK, 0)] * 3)
+        expect("and arrive", ([it.strip() for it in far.payloads(3)], late.receive()[0]), (["0", "1", "2"], SUBACK))
 
-        doomed = [Client(b, f"doomed{delay}", will="lab/will", expiry=600, will_delay=delay) for delay in (0, 600)]
-        b.process.terminate()
+
+def check_clients(programs: Path, folder: Path) -> None:
+    port = free_port()
+    with ExitStack() as stack:
+        stack.enter_context(nats(folder, port))
+        join = ["--nats", f"nats://127.0.0.1:{port}", "--nats-failure-timeout", "3s"]
+        (a, _), (b, metric), (c, _) = (stack.enter_context(node(programs, *join)) for _ in range(3))
+        watcher, sender = Client(b, "watcher").subscribe("status"), Client(b, "sender")
+
+        first = Client(a, "twin", will="status", will_qos=1)
+        second = Client(b, "twin").publish("status", b"back")
+        expect("a takeover closes the older connection", (first.verdict(), second.verdict()), ((DISCONNECT, 0x8E), (PUBACK, 0)))
+        expect("its will comes before the newer one's message", watcher.payloads(2), ["gone", "back"])
+
+        mover = Client(a, "mover", expiry=600).subscribe("queue", qos=2)
+        assert sender.publish("queue", b"sent", 2).verdict() == (PUBREC, 0) and mover.publish("status", b"once", 2).verdict() == (PUBREC, 0)
+        unanswered = mover.receive()
+        mover.socket.close()
+        assert sender.publish("queue", b"queued").verdict() == (PUBACK, 0)
+        mover = Client(c, "mover", expiry=600)
+        expect("a session follows its client", (mover.is_resumed, mover.receive(), mover.receive()[1][-6:]), (True, unanswered, b"queued"))
+        assert mover.publish("status", b"once", 2).verdict() == (PUBREC, 0) and sender.publish("status", b"end").verdict() == (PUBACK, 0)
+        expect("with its QoS 2 state", watcher.payloads(2), ["once", "end"])
+
+        leaving = Client(a, "leaving", expiry=600).subscribe("$share/g/jobs", qos=1)
+        assert all(sender.publish("jobs", b"job").verdict() == (PUBACK, 0) for _ in range(10)) and len(leaving.payloads(10)) == 10
+        staying = Client(b, "staying").subscribe("$share/g/jobs")
+        doomed = [Client(a, f"doomed{delay}", will="status", expiry=600, will_delay=delay) for delay in (0, 2)]
+        a.process.terminate()
         expect("a stopping node says so", [client.verdict() for client in doomed], [(DISCONNECT, 0x8B)] * 2)
-        expect("its wills go out, delayed or not", near.payloads(2), ["gone"] * 2)
+        expect("its wills go out, delayed or not", watcher.payloads(2), ["gone"] * 2)
+        expect("its member's copies go to another", (len(staying.payloads(10)), a.process.wait(PATIENCE)), (10, 0))
+        expect("and its sessions are handed on", Client(b, "leaving", expiry=600).is_resumed, True)
+
+        killed = Client(c, "killed", will="status")
+        c.process.kill()
+        expect("a killed node's will goes out once", (killed.verdict(), watcher.payloads(1), watcher.receive(1)), ("closed", ["gone"], "nothing"))
+        eventually("it is shown down", lambda: sorted(metric(r"peer_down\S+ (\d)").split())[-1], "1")
+        expect("its client starts afresh elsewhere", Client(b, "mover", expiry=600).is_resumed, False)
 
 
 def check_slow_subscriber(programs: Path, folder: Path) -> None:
@@ -263,10 +297,9 @@ def check_login(programs: Path, folder: Path, what: str, settings: str, good: st
     good_args, bad_args = (["--nats", *args.replace("HOST", f"127.0.0.1:{port}").split()] for args in (good, bad))
     with nats(folder, port, settings):
         with node(programs, *good_args) as (broker, metric):
-            if "operator" not in settings:
-                eventually("its bucket is up", lambda: metric(r"bucket_up (\d)"), "1")
+            eventually("its bucket is up", lambda: metric(r"bucket_up (\d)"), "1")
             expect(f"{what} lets a node in", Client(broker, "c").publish("x", b"").verdict(), (PUBACK, 0))
-        command = [str(programs / "topicroute-broker"), "--listen", "127.0.0.1:0", "--metrics-addr", "127.0.0.1:0"]
+        command = [str(programs / "topicroute-broker"), *ANYWHERE]
         refused = subprocess.run([*command, *bad_args], check=False, capture_output=True, text=True, timeout=PATIENCE)
         expect("a wrong one exits 2, and is not shown", (refused.returncode, "sesame" in refused.stderr), (2, False))
 
@@ -274,7 +307,8 @@ def check_login(programs: Path, folder: Path, what: str, settings: str, good: st
 def check_logins(programs: Path, folder: Path) -> None:
     operator, system, account, user = (NKey(folder, kind) for kind in ["Operator", "Account0", "Account1", "User"])
     unlimited = dict.fromkeys(["subs", "data", "payload"], -1)
-    jwts = {key.public: operator.sign(key, {"type": "account", "limits": {"conn": -1, **unlimited}}) for key in (system, account)}
+    limits = {system: {}, account: dict.fromkeys(["disk_storage", "mem_storage", "streams", "consumer"], -1)}
+    jwts = {key.public: operator.sign(key, {"type": "account", "limits": {"conn": -1, **unlimited, **more}}) for key, more in limits.items()}
     trust = f"operator: {operator.sign(operator, {'type': 'operator'})}\nsystem_account: {system.public}\n"
     trust += f"resolver: MEMORY\nresolver_preload: {json.dumps(jwts)}"
     sections = {"NATS USER JWT": account.sign(user, {"type": "user", **unlimited}), "USER NKEY SEED": user.seed}
@@ -300,6 +334,8 @@ def check_logins(programs: Path, folder: Path) -> None:
         ("a certificate", tls, f"{identity} --nats-ca {folder}/ca.pem", identity),
     ]:
         check_login(programs, folder, what, settings, good, bad)
+    if "v2.9." not in subprocess.run(["nats-server", "--version"], capture_output=True, text=True).stdout:
+        check_login(programs, folder, "TLS from the first byte", tls.replace("verify", "handshake_first: true, verify"), f"{identity} --nats-ca {folder}/ca.pem", identity)
     os.environ.update(NATS_USER="ann", NATS_PASSWORD="sesame/@")
     check_login(programs, folder, "the environment", ann, "HOST", "tls://HOST")
 
@@ -308,9 +344,9 @@ def main() -> None:
     install(["nats-server", "openssl"], ["nats-server", "openssl"])
     programs = build(is_release=False)
     # These mostly wait for timers, so more run at once than there are cores.
-    tests = ["cargo", "test", "--locked", "--test", "nodes", "--", "--ignored", "--test-threads", "4"]
+    tests = ["cargo", "test", "--locked", "--test", "nodes", "--", "--ignored", "--test-threads", "6"]
     expect("the library's nodes", subprocess.run(tests, check=False, cwd=ROOT).returncode, 0)
-    for check in [check_brokers, check_slow_subscriber, check_logins]:
+    for check in [check_brokers, check_clients, check_slow_subscriber, check_logins]:
         with tempfile.TemporaryDirectory() as folder:
             check(programs, Path(folder))
 

@@ -256,7 +256,7 @@ fn interest(url: &str) {
 }
 
 fn main() {
-    let server = Server::configured("jetstream: true");
+    let server = Server::configured("jetstream { STORE }");
     throughput(&server.url());
     interest(&server.url());
 }

@@ -79,7 +79,8 @@ impl Connection {
     ) -> Result<Standing, Ending> {
         let State::Connected(client) = &mut self.state else { return Ok(Standing::Held) };
         let Some(claim) = &client.cluster_claim else { return Ok(Standing::Held) };
-        let standing = claim.standing(context, now);
+        // The process may have been frozen between `now` and this turn's read.
+        let standing = claim.standing(context, Instant::now());
         let was_paused = std::mem::replace(&mut client.is_paused, standing == Standing::Paused);
         if was_paused || client.is_paused {
             self.last_heard = now;

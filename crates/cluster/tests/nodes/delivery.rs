@@ -313,9 +313,7 @@ async fn a_group_prefers_an_attached_member_elsewhere_to_an_absent_one_here() {
     let mut attached = b.subscriber("attached", &[JOBS]).await;
     confirmed((5..45).map(|n| a.assure("jobs", n))).await;
     settle([&a, &b]).await;
-    let mut all = numbers(&mut attached);
-    all.sort();
-    assert_eq!(all, Vec::from_iter(0..45));
+    assert_eq!(numbers(&mut attached), Vec::from_iter(5..45));
 }
 
 #[tokio::test]

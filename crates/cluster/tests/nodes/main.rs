@@ -34,7 +34,7 @@ struct Node {
 }
 
 fn server() -> Server {
-    Server::configured("jetstream: true")
+    Server::configured("jetstream { STORE }")
 }
 
 fn clustered_servers<const N: usize>() -> [Server; N] {
@@ -43,7 +43,7 @@ fn clustered_servers<const N: usize>() -> [Server; N] {
     ports.map(|port| {
         let cluster = format!(r#"name: all, listen: "127.0.0.1:{port}", routes: {routes:?}"#);
         Server::configured(&format!(
-            "server_name: s{port}\njetstream: true\ncluster {{ {cluster} }}"
+            "server_name: s{port}\njetstream {{ STORE }}\ncluster {{ {cluster} }}"
         ))
     })
 }

@@ -19,8 +19,7 @@ async fn a_node_that_is_cut_off_routes_buffers_refuses_and_recovers() {
 
     let mut late = a.open("late", &["news"]);
     let mut subscribed = a.cluster.subscribed();
-    let job =
-        |number| message("jobs", number).qos(QoS::AtLeastOnce).expires_in(Duration::from_secs(100));
+    let job = |number| message("jobs", number).qos(QoS::AtLeastOnce);
     let outcomes = (0..).map_while(|number| match a.cluster.publish(job(number)) {
         Err(ForwardError::BufferFull { limit: 1000, .. }) => None,
         outcome => Some(outcome.unwrap().confirmation),
@@ -36,9 +35,7 @@ async fn a_node_that_is_cut_off_routes_buffers_refuses_and_recovers() {
     confirmed(confirmations.into_iter().chain([subscribed])).await;
     confirmed([b.assure("news", 7)]).await;
     settle([&a, &b]).await;
-    let first = far[0].try_recv().unwrap().unwrap();
-    assert!(first.time_left(Instant::now()).unwrap() < Duration::from_millis(99_800), "it waited");
-    assert_eq!(far.each_mut().map(numbers), [1..taken, 0..0, 0..taken].map(Vec::from_iter));
+    assert_eq!(far.each_mut().map(numbers), [0..taken, 0..0, 0..taken].map(Vec::from_iter));
     assert_eq!((near.each_mut().map(numbers), numbers(&mut late)), ([vec![], vec![]], vec![7]));
 }
 

@@ -117,8 +117,9 @@ async fn both_sides_of_an_outage_converge_and_subscribers_are_told() {
     for (topic, payload) in [("a-wins", "a"), ("b-wins", "a"), ("a-deletes", "")] {
         _ = a.cluster.publish(message(topic, payload).retain(true));
     }
-    b.retain("b-wins", "b").await.unwrap();
-    b.retain("b-deletes", "").await.unwrap();
+    let surely = |topic, payload| message(topic, payload).retain(true).qos(QoS::AtLeastOnce);
+    let changes = [surely("b-wins", "b"), surely("b-deletes", "")];
+    confirmed(changes.map(|it| b.cluster.publish(it).unwrap().confirmation)).await;
     assert_eq!((payloads(&mut session).len(), a.stats().dropped_for(Loss::BufferFull)), (3, 2));
     cable.mend();
     for node in [&a, &b] {
@@ -199,7 +200,7 @@ async fn a_bucket_of_the_first_release_opens_whole() {
         let stored = jetstream.publish(subject.clone(), Vec::from_iter(record).into());
         stored.await.unwrap().await.unwrap();
     }
-    let router: Router = Router::builder().dollar_policy(DollarPolicy::Allow).build();
+    let router: Router = Router::new();
     let cluster = ClusterBuilder::new(server.url()).join(&router).await.unwrap();
     // The reference broker wrote it, so each payload starts with the size of its properties.
     let describe = |it: SavedMessage| {
@@ -209,10 +210,10 @@ async fn a_bucket_of_the_first_release_opens_whole() {
     let mut found = Vec::from_iter(router.export_retained().map(describe));
     found.sort();
     let wanted = [
-        r"$x/ü *> 2 bob \x00odd false",
         r"lasting 1 ann \x00timed true",
         r"plant//temp.c 0 ann \x0081.5 false",
         r"typed 1 ann \x07\x03\x00\x04json{} false",
+        r"x/ü *> 2 bob \x00odd false",
     ];
     assert_eq!((found, cluster.stats().dropped()), (wanted.map(String::from).to_vec(), 0));
 }
@@ -220,7 +221,7 @@ async fn a_bucket_of_the_first_release_opens_whole() {
 #[tokio::test]
 #[ignore = "needs nats-server"]
 async fn deletions_stay_though_the_store_is_full() {
-    let mut server = Server::configured("jetstream { max_file_store: 2MB }");
+    let mut server = Server::configured("jetstream { STORE, max_file_store: 2MB }");
     let a = Node::on(&server).await;
     let mut refused = 0;
     for n in 0..30 {

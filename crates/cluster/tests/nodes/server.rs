@@ -2,7 +2,6 @@
 
 use std::io::Read;
 use std::net::{TcpListener, TcpStream};
-use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -29,13 +28,16 @@ pub(crate) fn free_port() -> u16 {
 impl Server {
     pub(crate) fn configured(settings: &str) -> Self {
         let mut server = Self { port: free_port(), store: TempDir::new().unwrap(), process: None };
-        std::fs::write(server.settings(), settings).unwrap();
+        server.configure(settings);
         server.restart();
         server
     }
 
-    pub(crate) fn settings(&self) -> PathBuf {
-        self.store.path().join("nats.conf")
+    /// Its store is `STORE` in `settings`.
+    pub(crate) fn configure(&self, settings: &str) {
+        let settings = settings.replace("STORE", &format!("store_dir: {:?}", self.store.path()));
+        let settings = format!("listen: \"127.0.0.1:{}\"\n{settings}", self.port);
+        std::fs::write(self.store.path().join("nats.conf"), settings).unwrap();
     }
 
     pub(crate) fn url(&self) -> String {
@@ -52,10 +54,8 @@ impl Server {
     pub(crate) fn restart(&mut self) {
         self.kill();
         let mut command = Command::new("nats-server");
-        command
-            .args(["-a", "127.0.0.1", "-p", &self.port.to_string(), "-sd"])
-            .arg(self.store.path());
-        let process = command.arg("-c").arg(self.settings()).stderr(Stdio::null()).spawn();
+        command.arg("-c").arg(self.store.path().join("nats.conf"));
+        let process = command.stderr(Stdio::null()).spawn();
         self.process = Some(process.expect("nats-server must be on the PATH"));
         let (began, greeting) = (Instant::now(), &mut [0]);
         while TcpStream::connect(("127.0.0.1", self.port))

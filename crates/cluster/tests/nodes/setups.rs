@@ -27,14 +27,14 @@ async fn refusal(settings: &str, login: &str) -> String {
 #[tokio::test]
 #[ignore = "needs nats-server"]
 async fn a_server_that_cannot_carry_a_cluster_is_refused_with_the_remedy() {
-    let accounts = "jetstream: true\naccounts { A { users: [{ user: a, password: a }] } }";
+    let accounts = "jetstream { STORE }\naccounts { A { users: [{ user: a, password: a }] } }";
     let barred = r#"authorization { users: [{ user: a, password: a, permissions: { publish: "topicroute.>" } }] }"#;
     for (settings, login, remedy) in [
-        ("port: 1", "", "--jetstream"),
+        ("", "", "--jetstream"),
         (accounts, "a:a@", "enable it for the account"),
-        ("jetstream: true\nmax_payload: 2048", "", "raise max_payload"),
-        ("jetstream: true\nmax_subscriptions: 1", "", "8 subscriptions"),
-        (&format!("jetstream: true\n{barred}"), "a:a@", "$JS.>"),
+        ("jetstream { STORE }\nmax_payload: 2048", "", "raise max_payload"),
+        ("jetstream { STORE }\nmax_subscriptions: 1", "", "8 subscriptions"),
+        (&format!("jetstream {{ STORE }}\n{barred}"), "a:a@", "$JS.>"),
     ] {
         let cause = refusal(settings, login).await;
         assert!(cause.contains(remedy), "{settings}: {cause}");
@@ -56,8 +56,9 @@ async fn a_name_is_for_one_running_node() {
 #[ignore = "needs nats-server"]
 async fn an_accounts_limit_on_payloads_is_the_true_one() {
     let account =
-        "jetstream: true, users: [{ user: a, password: a }], limits { max_payload: 50000 }";
-    let server = Server::configured(&format!("jetstream: true\naccounts {{ A {{ {account} }} }}"));
+        "jetstream: enabled, users: [{ user: a, password: a }], limits { max_payload: 50000 }";
+    let server =
+        Server::configured(&format!("jetstream {{ STORE }}\naccounts {{ A {{ {account} }} }}"));
     let builder = || ClusterBuilder::new(server.url()).user_and_password("a", "a");
     let (a, b) = (Node::join(builder()).await, Node::join(builder()).await);
     let (mut session, most) = (b.subscriber("s", &["x"]).await, a.cluster.max_message_size());
@@ -70,7 +71,7 @@ async fn an_accounts_limit_on_payloads_is_the_true_one() {
 #[tokio::test]
 #[ignore = "needs nats-server"]
 async fn filters_take_none_of_the_servers_subscriptions() {
-    let server = Server::configured("jetstream: true\nmax_subscriptions: 8");
+    let server = Server::configured("jetstream { STORE }\nmax_subscriptions: 8");
     check_crossing(ClusterBuilder::new(server.url()), ClusterBuilder::new(server.url())).await;
 }
 
@@ -81,12 +82,12 @@ async fn a_permission_that_is_restored_works_again() {
         let limited =
             format!(r#"{{ user: b, password: b, permissions: {{ subscribe: "{allowed}" }} }}"#);
         format!(
-            "jetstream: true\nauthorization {{ users: [{{ user: a, password: a }}, {limited}] }}"
+            "jetstream {{ STORE }}\nauthorization {{ users: [{{ user: a, password: a }}, {limited}] }}"
         )
     };
     let server = Server::configured(&settings("topicroute.>"));
     let reload = |allowed| {
-        std::fs::write(server.settings(), settings(allowed)).unwrap();
+        server.configure(&settings(allowed));
         let process = server.process.as_ref().unwrap().id();
         assert!(
             Command::new("sh")
@@ -121,6 +122,6 @@ async fn a_leaf_node_is_enough() {
     let port = server::free_port();
     let _hub = Server::configured(&format!(r#"leafnodes {{ listen: "127.0.0.1:{port}" }}"#));
     let remote = format!(r#"leafnodes {{ remotes: [{{ url: "nats://127.0.0.1:{port}" }}] }}"#);
-    let leaf = Server::configured(&format!("server_name: leaf\njetstream: true\n{remote}"));
+    let leaf = Server::configured(&format!("server_name: leaf\njetstream {{ STORE }}\n{remote}"));
     check_crossing(ClusterBuilder::new(leaf.url()), ClusterBuilder::new(leaf.url())).await;
 }
