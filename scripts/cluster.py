@@ -133,8 +133,9 @@ def node(programs: Path, *args: str) -> Iterator[tuple[Server, Callable[[str], s
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{metrics}/metrics") as page:
             return " ".join(re.findall(f"^topicroute_cluster_{pattern}", page.read().decode(), re.MULTILINE))
 
-    with serve([*command, *args], port) as broker:
-        yield broker, read
+    # It listens for metrics after it does for clients.
+    with serve([*command, *args], int(metrics.split(":")[1])) as broker:
+        yield Server(broker.process, port), read
 
 
 def freeze(server: Server) -> None:
@@ -222,7 +223,7 @@ def check_clients(programs: Path, folder: Path) -> None:
         expect("its will comes before the newer one's message", watcher.payloads(2), ["gone", "back"])
 
         mover = Client(a, "mover", expiry=600).subscribe("queue", qos=2)
-        assert sender.publish("queue", b"sent", 2).verdict() == (PUBREC, 0) and mover.publish("status", b"once", 2).verdict() == (PUBREC, 0)
+        assert mover.publish("status", b"once", 2).verdict() == (PUBREC, 0) and sender.publish("queue", b"sent", 2).verdict() == (PUBREC, 0)
         unanswered = mover.receive()
         mover.socket.close()
         assert sender.publish("queue", b"queued").verdict() == (PUBACK, 0)
@@ -262,6 +263,21 @@ def check_slow_subscriber(programs: Path, folder: Path) -> None:
         expect("a subscriber with a short queue loses nothing", received == numbers, True)
         acks = [(found[0], found[1][:3].ljust(3, b"\0")) for found in (sender.receive() for _ in numbers) if not isinstance(found, str)]
         expect("and its publisher's acknowledgements are in order", acks == [(PUBACK, number + b"\0") for number in numbers], True)
+
+
+def check_many_groups(programs: Path, folder: Path) -> None:
+    def resident_with_groups(*args: str) -> int:
+        with node(programs, *args) as (broker, _):
+            member = Client(broker, "member")
+            for first in range(0, 50_000, 1000):
+                member.send(0x82, b"\0\1\0" + b"".join(sized(b"$share/g%d/jobs/%d" % (n, n)) + b"\1" for n in range(first, first + 1000)))
+                assert member.receive() == (SUBACK, b"\0\1\0" + b"\1" * 1000)
+            return int(Path(f"/proc/{broker.process.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") >> 20
+
+    port = free_port()
+    with nats(folder, port):
+        alone, joined = resident_with_groups(), resident_with_groups("--nats", f"nats://127.0.0.1:{port}")
+    expect(f"50,000 groups take {joined} MiB on a node, under twice a lone broker's {alone}", joined < 2 * alone, True)
 
 
 def openssl(folder: Path, command: str) -> bytes:
@@ -346,7 +362,7 @@ def main() -> None:
     # These mostly wait for timers, so more run at once than there are cores.
     tests = ["cargo", "test", "--locked", "--test", "nodes", "--", "--ignored", "--test-threads", "6"]
     expect("the library's nodes", subprocess.run(tests, check=False, cwd=ROOT).returncode, 0)
-    for check in [check_brokers, check_clients, check_slow_subscriber, check_logins]:
+    for check in [check_brokers, check_clients, check_slow_subscriber, check_many_groups, check_logins]:
         with tempfile.TemporaryDirectory() as folder:
             check(programs, Path(folder))
 

@@ -91,7 +91,7 @@ class Load:
     """The clients, which outlive every crash."""
 
     def __init__(self, broker: Broker, dice: random.Random) -> None:
-        self.broker, self.dice, self.retainer = broker, dice, Retainer(dice)
+        self.broker, self.dice, self.retainer = broker, dice, Retainer("retainer", 1, dice)
         self.publishers = [Publisher("once", 2, dice), Publisher("often", 1, dice), Publisher("old", 2, dice, version=4)]
         group = Tally(is_ordered=False)
         self.subscribers = [Subscriber(f"reader-{n}", "load/#", Tally(is_ordered=True), version=4 + n % 2) for n in range(3)]

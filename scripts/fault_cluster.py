@@ -38,7 +38,7 @@ class Trial:
         self.readers = [Reader(it.name, "load/#", it, version=5 - n % 2) for n, it in enumerate(self.records[:3])]
         self.readers += [Reader(f"member-{n}", "$share/g/load/#", self.records[3]) for n in range(3)]
         self.senders = [Sender("once", 2, dice), Sender("often", 1, dice), Sender("old", 1, dice, version=4)]
-        self.keeper, self.watcher, self.twins = Keeper(dice), Watcher(), [Twins(f"twin-{n}") for n in range(3)]
+        self.keeper, self.watcher, self.twins = Keeper("keeper", 1, dice), Watcher(), [Twins(f"twin-{n}") for n in range(3)]
         self.homes: dict[Peer, Process] = {peer: dice.choice(cluster.nodes) for peer in [*self.readers, self.watcher]}
         # A client that left a dead node would start afresh, so those with lasting sessions wait for it.
         self.dead: Process | None = None
@@ -56,8 +56,9 @@ class Trial:
                 self.homes[peer], self.moves = node, self.moves + (node != self.homes[peer])
                 peer.close()
             for peer, home in self.homes.items():
-                with suppress(ConnectionError):
-                    peer.socket or peer.connect(home.port)
+                if not peer.socket:
+                    with suppress(ConnectionError):
+                        peer.connect(home.port)
             if self.are_twinning and not (twins := self.dice.choice(self.twins)).is_waiting():
                 twins.connect(node.port)
             run([*self.homes, *(it for twins in self.twins for it in twins.connections if it.socket)], 0.1)

@@ -133,8 +133,8 @@ class Publisher(Peer):
 class Retainer(Publisher):
     """Sets and deletes retained values."""
 
-    def __init__(self, dice: random.Random) -> None:
-        super().__init__("retainer", 1, dice)
+    def __init__(self, name: str, qos: int, dice: random.Random, version: int = 5) -> None:
+        super().__init__(name, qos, dice, version)
         self.history: list[tuple[str, bytes]] = []
 
     def next_message(self) -> tuple[str, bytes, bool]:

@@ -49,14 +49,8 @@ class Sender(Publisher):
             super().handle(first, body)
 
 
-class Keeper(Sender):
+class Keeper(Sender, Retainer):
     """Sets and deletes retained values."""
-
-    next_message, check = Retainer.next_message, Retainer.check
-
-    def __init__(self, dice: random.Random) -> None:
-        super().__init__("keeper", 1, dice)
-        self.history: list[tuple[str, bytes]] = []
 
 
 class Record(Tally):

@@ -4,12 +4,16 @@
 //! checks that it gets each one in order. The sender may run 32,768 messages ahead, since the plain
 //! client drops what it cannot queue. Each side runs in every [`Layout`], and its fastest of each
 //! round counts. Rates are in millions a second.
+//!
+//! At QoS 1 the plain side is a stream in a file, with an ordered consumer that acknowledges nothing.
+//! Each sender checks every acknowledgement, and may be 4,096 of them ahead.
 
 #![forbid(unsafe_code)]
 
 #[path = "../tests/nodes/server.rs"]
 mod server;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,18 +21,21 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use async_nats::Subject;
+use async_nats::jetstream::consumer::push::OrderedConfig;
+use async_nats::jetstream::{self, stream};
 use bytes::{Buf, BufMut, Bytes};
 use futures_util::StreamExt;
 use server::Server;
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{Notify, oneshot};
-use topicroute::{Message, Router, Session, SessionOptions, SubscriptionOptions};
+use topicroute::{Message, QoS, Router, Session, SessionOptions, SubscriptionOptions};
 use topicroute::{SubscriptionFilter, TopicNameBuf};
 use topicroute_cluster::{Cluster, ClusterBuilder};
 
 const ROUNDS: usize = 5;
 const TOPICS: usize = 1000;
 const WINDOW: usize = 32_768;
+const UNACKNOWLEDGED: usize = 4096;
 
 /// The sender and the receiver meet once in this many messages.
 const STRIDE: usize = 1024;
@@ -56,6 +63,10 @@ impl Run {
         payload.put_u64(number as u64);
         payload.resize(self.payload_bytes, b'x');
         payload.into()
+    }
+
+    fn most_unacknowledged(&self, number: usize) -> usize {
+        if number + 1 == self.messages { 0 } else { UNACKNOWLEDGED }
     }
 
     fn check(&self, number: usize, mut payload: &[u8]) {
@@ -112,7 +123,8 @@ impl Layout {
     }
 }
 
-fn plain(url: &str, filter: &'static str, run: Arc<Run>, layout: Layout) -> f64 {
+fn plain(url: &str, run: Arc<Run>, layout: Layout) -> f64 {
+    let filter = "plant.*.telemetry";
     let (subscribed, is_subscribed) = oneshot::channel();
     let (url, to, receiving) = (url.to_owned(), url.to_owned(), Arc::clone(&run));
     let receive = async move {
@@ -141,6 +153,47 @@ fn plain(url: &str, filter: &'static str, run: Arc<Run>, layout: Layout) -> f64 
     layout.run(receive, send)
 }
 
+fn plain_jetstream(url: &str, run: Arc<Run>, layout: Layout) -> f64 {
+    let (subscribed, is_subscribed) = oneshot::channel();
+    let (url, to, receiving) = (url.to_owned(), url.to_owned(), Arc::clone(&run));
+    let receive = async move {
+        let client = async_nats::connect(to).await.unwrap();
+        let (deliver_subject, jetstream) = (client.new_inbox(), jetstream::new(client));
+        _ = jetstream.delete_stream("plain").await;
+        let config = stream::Config {
+            name: "plain".into(),
+            subjects: vec!["kept.>".into()],
+            ..Default::default()
+        };
+        let stream = jetstream.create_stream(config).await.unwrap();
+        let consumer =
+            stream.create_consumer(OrderedConfig { deliver_subject, ..Default::default() });
+        let mut messages = consumer.await.unwrap().messages().await.unwrap();
+        subscribed.send(()).unwrap();
+        for number in 0..receiving.messages {
+            receiving.check(number, &messages.next().await.unwrap().unwrap().payload);
+        }
+    };
+    let send = async move {
+        let jetstream = jetstream::new(async_nats::connect(url).await.unwrap());
+        let subjects =
+            Vec::from_iter((0..TOPICS).map(|n| Subject::from(format!("kept.{n}.telemetry"))));
+        is_subscribed.await.unwrap();
+        let (began, mut unacknowledged) = (Instant::now(), VecDeque::new());
+        for number in 0..run.messages {
+            let payload = run.payload(number).await;
+            unacknowledged.push_back(
+                jetstream.publish(subjects[number % TOPICS].clone(), payload).await.unwrap(),
+            );
+            while unacknowledged.len() > run.most_unacknowledged(number) {
+                unacknowledged.pop_front().unwrap().await.unwrap();
+            }
+        }
+        run.finish(began).await
+    };
+    layout.run(receive, send)
+}
+
 fn node(url: &str, filters: impl IntoIterator<Item = String>) -> (Cluster, Session) {
     one_thread().block_on(async {
         let router = Router::new();
@@ -157,13 +210,16 @@ fn subscribe(router: &Router, filters: impl IntoIterator<Item = String>) -> Sess
         router.open("bench", options.max_subscriptions(1 << 20).max_filter_bytes(1 << 30)).unwrap();
     for filter in filters {
         session
-            .subscribe(SubscriptionFilter::new(&filter).unwrap(), SubscriptionOptions::new())
+            .subscribe(
+                SubscriptionFilter::new(&filter).unwrap(),
+                SubscriptionOptions::new().qos(QoS::AtLeastOnce),
+            )
             .unwrap();
     }
     session
 }
 
-fn clustered(url: &str, run: Arc<Run>, layout: Layout) -> f64 {
+fn clustered(url: &str, qos: QoS, run: Arc<Run>, layout: Layout) -> f64 {
     let ((from, _), (to, mut session)) = (node(url, []), node(url, ["plant/+/telemetry".into()]));
     let (mut publisher, receiving, messages) = (from.publisher(), Arc::clone(&run), run.messages);
     let receive = async move {
@@ -178,11 +234,18 @@ fn clustered(url: &str, run: Arc<Run>, layout: Layout) -> f64 {
     let send = async move {
         let topics = (0..TOPICS).map(|n| format!("plant/{n}/telemetry").parse().unwrap());
         let topics: Vec<TopicNameBuf> = topics.collect();
-        let began = Instant::now();
+        let (began, mut unacknowledged) = (Instant::now(), VecDeque::new());
         for number in 0..run.messages {
             let message = Message::new(&topics[number % TOPICS], run.payload(number).await);
-            if let Some(backpressure) = publisher.publish(message).unwrap().backpressure {
+            let forwarded = publisher.publish(message.qos(qos)).unwrap();
+            if let Some(backpressure) = forwarded.backpressure {
                 backpressure.await;
+            }
+            if qos == QoS::AtLeastOnce {
+                unacknowledged.push_back(forwarded.confirmation);
+                while unacknowledged.len() > run.most_unacknowledged(number) {
+                    unacknowledged.pop_front().unwrap().await.unwrap();
+                }
             }
         }
         run.finish(began).await
@@ -190,6 +253,7 @@ fn clustered(url: &str, run: Arc<Run>, layout: Layout) -> f64 {
     let rate = layout.run(receive, send);
     one_thread().block_on(to.round_trip()).unwrap();
     assert_eq!((to.stats().received, from.stats().dropped()), (messages as u64, 0));
+    [from, to].iter().for_each(|node| _ = one_thread().block_on(node.leave()));
     rate
 }
 
@@ -202,29 +266,30 @@ fn summary(rounds: impl Iterator<Item = f64>) -> String {
 
 fn throughput(url: &str) {
     let (bystander, _session) = node(url, ["plant/+/cmd".into(), "office/#".into()]);
-    println!("| Payload | Plain | Two nodes | Ratio | Against plain on as long subjects |");
-    println!("|---|---:|---:|---:|---:|");
+    println!("| QoS | Payload | Plain | Two nodes | Ratio |");
+    println!("|---|---|---:|---:|---:|");
     let mut sent = 0;
-    for (payload_bytes, messages) in
-        [(16, 400_000), (256, 300_000), (1024, 200_000), (4096, 50_000)]
-    {
+    for (qos, payload_bytes, messages) in [
+        (QoS::AtMostOnce, 16, 400_000),
+        (QoS::AtMostOnce, 256, 300_000),
+        (QoS::AtMostOnce, 4096, 50_000),
+        (QoS::AtLeastOnce, 16, 60_000),
+        (QoS::AtLeastOnce, 256, 60_000),
+        (QoS::AtLeastOnce, 4096, 30_000),
+    ] {
         let run = || Run::new(messages, payload_bytes);
         let round = |_| {
             let rates = Layout::ALL.map(|layout| {
-                let (short, long) = ("plant.*.telemetry", "xxxxxxxxxx.m.t.plant.*.telemetry._");
-                [
-                    plain(url, short, run(), layout),
-                    clustered(url, run(), layout),
-                    plain(url, long, run(), layout),
-                ]
+                let rival = if qos == QoS::AtMostOnce { plain } else { plain_jetstream };
+                [rival(url, run(), layout), clustered(url, qos, run(), layout)]
             });
-            [0, 1, 2].map(|side| rates.iter().map(|rates| rates[side]).fold(0.0, f64::max))
+            [0, 1].map(|side| rates.iter().map(|rates| rates[side]).fold(0.0, f64::max))
         };
         let rounds = Vec::from_iter((0..ROUNDS).map(round));
-        let column = |read: fn(&[f64; 3]) -> f64| summary(rounds.iter().map(read));
+        let column = |read: fn(&[f64; 2]) -> f64| summary(rounds.iter().map(read));
         let (plain, ours) = (column(|it| it[0] / 1e6), column(|it| it[1] / 1e6));
-        let (ratio, alike) = (column(|it| it[1] / it[0]), column(|it| it[1] / it[2]));
-        println!("| {payload_bytes} bytes | {plain} | {ours} | {ratio} | {alike} |");
+        let ratio = column(|it| it[1] / it[0]);
+        println!("| {} | {payload_bytes} bytes | {plain} | {ours} | {ratio} |", qos as u8);
         sent += ROUNDS * Layout::ALL.len() * messages;
     }
     one_thread().block_on(bystander.round_trip()).unwrap();
@@ -240,15 +305,17 @@ fn interest(url: &str) {
         let began = Instant::now();
         let _lone = subscribe(&Router::new(), fleet());
         let (alone, began) = (began.elapsed(), Instant::now());
-        let (cluster, _session) = node(url, fleet());
+        let (cluster, session) = node(url, fleet());
         let (joined, stats) = (began.elapsed(), cluster.stats());
         assert!(stats.filters == 1_000_000 && stats.subscriptions <= stats.subscription_budget);
         subscriptions = subscriptions.max(stats.subscriptions);
+        drop(session);
+        one_thread().block_on(cluster.leave());
         (alone.as_secs_f64(), joined.as_secs_f64())
     };
     let rounds = Vec::from_iter((0..3).map(round));
     println!(
-        "A million device filters became at most {subscriptions} subscriptions, confirmed after {} seconds. \
+        "A million device filters became at most {subscriptions} patterns, confirmed after {} seconds. \
         A lone router took {}.",
         summary(rounds.iter().map(|it| it.1)),
         summary(rounds.iter().map(|it| it.0)),

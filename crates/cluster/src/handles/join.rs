@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use async_nats::{ConnectErrorKind, ConnectOptions, ServerAddr};
+use async_nats::{ConnectError, ConnectErrorKind, ConnectOptions, ServerAddr};
 use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::{oneshot, watch};
@@ -17,7 +17,7 @@ use super::recovered::LastRun;
 use crate::clients::caretaker;
 use crate::clients::state::Clients;
 use crate::link::bucket::Bucket;
-use crate::link::connection::{Connection, Errors, PATIENCE};
+use crate::link::connection::{CONTROL_PINGS, Connection, DATA_PINGS, Errors, PATIENCE};
 use crate::link::jetstream::{Failure, RETRY, code};
 use crate::link::receive::{self, Receiver};
 use crate::link::state::Link;
@@ -53,14 +53,20 @@ pub(super) async fn connect<P: Portable>(
 ) -> Result<Rc<Link<P>>, JoinError> {
     let (errors, prefix) = (Errors::new(&node.settings), &*node.settings.prefix);
     let open_both = async |options: ConnectOptions| {
-        let name = |role| (prefix, format!("{prefix} {} {role}", node.name));
+        let name = |(role, pings)| (prefix, format!("{prefix} {} {role}", node.name), pings);
         let open = |role| Connection::open((&servers, options.clone()), name(role), &errors);
-        tokio::try_join!(open("control"), open("data"))
+        tokio::try_join!(open(("control", CONTROL_PINGS)), open(("data", DATA_PINGS)))
+    };
+    let is_unanswered = |cause: &ConnectError| {
+        matches!(cause.kind(), ConnectErrorKind::TimedOut | ConnectErrorKind::Io)
     };
     let (control, data) = match open_both(options.clone()).await {
         // A server with `handshake_first` says nothing until TLS has begun.
-        Err(cause) if cause.kind() == ConnectErrorKind::TimedOut => {
-            open_both(options.tls_first()).await.map_err(|_| cannot_connect(cause))?
+        Err(cause) if is_unanswered(&cause) => {
+            let opened = open_both(options.tls_first()).await;
+            opened.map_err(|other| {
+                cannot_connect(if is_unanswered(&other) { cause } else { other })
+            })?
         }
         opened => opened.map_err(cannot_connect)?,
     };

@@ -87,7 +87,12 @@ impl<P: Portable> Writer<P> {
             loop {
                 let sequence = link.control.store_all(&subject, &fragments).await;
                 let read_back = link.changed.until(|| link.records.read_back.get() >= number);
-                if timeout(link.control.patience() + PATIENCE, read_back).await.is_ok() {
+                let patience = if size < LEAST_BETWEEN_SNAPSHOTS {
+                    2 * HEARTBEAT
+                } else {
+                    link.control.patience() + PATIENCE
+                };
+                if timeout(patience, read_back).await.is_ok() {
                     return sequence;
                 }
             }
@@ -149,8 +154,8 @@ impl<P: Portable> Writer<P> {
     fn confirm(&mut self, number: u64, sent: Instant) {
         let (link, previous) = (&self.link, mem::replace(&mut self.last_sent, sent));
         for peer in link.peers.borrow_mut().values_mut() {
-            peer.silence +=
-                sent.saturating_duration_since(previous.max(peer.heard)).min(2 * HEARTBEAT);
+            let time = sent.saturating_duration_since(previous.max(peer.heard)).min(2 * HEARTBEAT);
+            (peer.silence, peer.absence) = (peer.silence + time, peer.absence + time);
         }
         review_health(link);
         let was_serving = link.node.is_serving();

@@ -1,13 +1,15 @@
 //! One connection to NATS, which reconnects for ever.
 
 use std::cell::Cell;
+use std::future::ready;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use async_nats::connection::State;
 use async_nats::jetstream::{self, Context};
-use async_nats::{Client, ConnectError, ConnectOptions, ServerAddr};
+use async_nats::{Client, ConnectError, ConnectOptions, ReconnectToServer, Server, ServerAddr};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::sleep;
@@ -15,8 +17,13 @@ use tokio::time::sleep;
 use crate::types::event::Event;
 use crate::types::settings::Settings;
 
-/// A server that leaves three pings unanswered is given up.
-const PING_INTERVAL: Duration = Duration::from_secs(2);
+/// A server that is silent for three of these is given up. Heartbeats must find another well within
+/// the failure timeout, and messages may have a slow link to cross.
+pub(crate) const CONTROL_PINGS: Duration = Duration::from_secs(1);
+pub(crate) const DATA_PINGS: Duration = Duration::from_secs(2);
+
+/// The same goes for a server that does not let the node in.
+const LOGIN_PATIENCE: Duration = Duration::from_secs(3);
 
 /// The longest pause between attempts to reconnect, in milliseconds.
 const LONGEST_RETRY: u64 = 250;
@@ -106,28 +113,42 @@ impl Errors {
 impl Connection {
     pub(crate) async fn open(
         (servers, options): (&[ServerAddr], ConnectOptions),
-        (prefix, name): (&str, String),
+        (prefix, name, pings): (&str, String, Duration),
         errors: &Arc<Errors>,
     ) -> Result<Self, ConnectError> {
         let shared = Arc::<Shared>::default();
         let (told, recorded) = (Arc::clone(errors), Arc::clone(&shared));
-        let client = options
+        // A frozen server takes connections, so the one that has just failed is tried last.
+        let turn = AtomicUsize::new(fastrand::usize(..servers.len()));
+        let next_server = move |pool: Vec<Server>, _| {
+            let position = turn.load(Relaxed) % pool.len();
+            turn.store(position + 1, Relaxed);
+            ready(Some(ReconnectToServer { addr: pool[position].addr.clone(), delay: None }))
+        };
+        let options = options
             .name(name)
             .custom_inbox_prefix(format!("{prefix}.i"))
             // Flow control and each sender's window bound what comes, so the client must drop none.
             .subscription_capacity(Semaphore::MAX_PERMITS)
             .skip_subject_validation(true)
             .request_timeout(None)
-            .ping_interval(PING_INTERVAL)
+            .ping_interval(pings)
+            .connection_timeout(LOGIN_PATIENCE)
+            .reconnect_to_server_callback(next_server)
             .reconnect_delay_callback(|attempt| {
                 Duration::from_millis((25 * (attempt as u64).saturating_sub(1)).min(LONGEST_RETRY))
             })
             .event_callback(move |event| {
                 told.record(&event, &recorded);
-                std::future::ready(())
-            })
-            .connect(servers.to_vec())
-            .await?;
+                ready(())
+            });
+        let mut client = options.clone().connect(servers.to_vec()).await;
+        for _ in 1..servers.len() {
+            if client.is_err() {
+                client = options.clone().connect(servers.to_vec()).await;
+            }
+        }
+        let client = client?;
         let mut jetstream = jetstream::new(client.clone());
         jetstream.set_timeout(PATIENCE);
         let (window, round_trip) = (WINDOWS[0].into(), Cell::default());

@@ -91,6 +91,7 @@ fn is_news<P: Portable>(
     last_key: &mut NodeKey,
 ) -> bool {
     let mut peers = link.peers.borrow_mut();
+    peers.get_mut(name).into_iter().for_each(|peer| peer.absence = Duration::ZERO);
     if peers.get(name).is_some_and(|peer| peer.number >= record.number) {
         return false;
     } else if peers.get(name).is_none_or(Peer::has_left) {

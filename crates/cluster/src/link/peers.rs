@@ -7,7 +7,7 @@ use ahash::AHashSet;
 use tokio::task::JoinHandle;
 use topicroute::TopicFilterBuf;
 
-use crate::node::lease::FRESH;
+use crate::node::lease::{FRESH, LONGEST_LAPSE};
 use crate::node::view::{Health, NodeKey};
 use crate::wire::directory::Membership;
 
@@ -25,6 +25,8 @@ pub(crate) struct Peer {
     pub(crate) heard: Instant,
     /// The time since then in which this node's own records came back. An outage of all is no death.
     pub(crate) silence: Duration,
+    /// The same since it last wrote at all. One that cannot read its record back writes it again.
+    pub(crate) absence: Duration,
     /// The last of this node's records that it has said it routes by, and that it has synced for.
     pub(crate) seen: u64,
     pub(crate) synced: u64,
@@ -45,6 +47,7 @@ impl Peer {
             membership: Membership::Member,
             heard: Instant::now(),
             silence: Duration::ZERO,
+            absence: Duration::ZERO,
             seen: 0,
             synced: 0,
             knows_it_was_skipped: false,
@@ -63,7 +66,7 @@ impl Peer {
 
     /// If so, it has stopped serving its clients.
     pub(crate) fn is_dead(&self) -> bool {
-        self.silence >= self.failure_timeout
+        self.absence.max(self.silence.saturating_sub(LONGEST_LAPSE)) >= self.failure_timeout
     }
 
     /// `None` once it has left.

@@ -69,8 +69,9 @@ impl<P: Portable> Node<P> {
         }
         let (chosen, elsewhere) = self.sort_groups(head.groups, head.hops);
         let chosen = if has_plain && !is_stored { chosen.and_plain() } else { chosen };
+        let mut is_unused = false;
         if !head.groups.is_empty() {
-            publish(message.clone().audience(Audience::Chosen(&chosen)))?;
+            is_unused = !publish(message.clone().audience(Audience::Chosen(&chosen)))? && is_echo;
             for id in chosen.missed().map(|name| keys::id_of(name.as_str())).chain(elsewhere) {
                 let copy = Crossing { head: aged, ..arriving.message };
                 if head.hops >= MOST_HOPS || self.pass_on(id, copy).is_none() {
@@ -83,6 +84,7 @@ impl<P: Portable> Node<P> {
             Some(Err(Refusal::OverBudget(cause))) => Err(Unused::OverBudget(cause)),
             Some(Err(Refusal::Lost(reason))) => Err(Unused::Lost(reason)),
             Some(Err(Refusal::ShutDown)) => Err(Unused::ShutDown),
+            _ if is_unused => Err(Unused::Surplus(Surplus::Echo)),
             _ => Ok(()),
         }
     }

@@ -53,7 +53,7 @@ reasons! {
         Unmatched = "unmatched",
         /// It had come already, and was sent again since its acknowledgement was late.
         Duplicate = "duplicate",
-        /// This node had published it, and chose a member of its group here only later.
+        /// This node had sent it to itself for a group, whose members here have since gone.
         Echo = "echo",
         /// It expired on its way.
         Expired = "expired",

@@ -6,6 +6,34 @@ fn map<const N: usize>(pairs: [(&str, &str); N]) -> BTreeMap<String, String> {
     pairs.into_iter().map(|(topic, payload)| (topic.to_owned(), payload.to_owned())).collect()
 }
 
+/// As the reference broker writes a payload: the size of its properties in four bytes, and then all.
+#[derive(Clone)]
+struct Content(Vec<u8>);
+
+impl Payload for Content {
+    fn size(&self) -> usize {
+        self.0.len()
+    }
+
+    fn is_empty(&self) -> bool {
+        self.0.len() == 4 + usize::from(self.0[3])
+    }
+}
+
+impl Portable for Content {
+    fn encode(&self, out: &mut Vec<u8>) {
+        out.extend(&self.0);
+    }
+
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        Some(Self(bytes.to_vec()))
+    }
+
+    fn empty() -> Self {
+        Self(vec![0; 4])
+    }
+}
+
 async fn records(server: &Server) -> u64 {
     let jetstream = jetstream(server).await;
     jetstream.get_stream("KV_topicroute_retained").await.unwrap().cached_info().state.messages
@@ -200,11 +228,10 @@ async fn a_bucket_of_the_first_release_opens_whole() {
         let stored = jetstream.publish(subject.clone(), Vec::from_iter(record).into());
         stored.await.unwrap().await.unwrap();
     }
-    let router: Router = Router::new();
+    let router = Router::builder().build();
     let cluster = ClusterBuilder::new(server.url()).join(&router).await.unwrap();
-    // The reference broker wrote it, so each payload starts with the size of its properties.
-    let describe = |it: SavedMessage| {
-        let (sender, payload) = (it.sender.unwrap(), it.payload[3..].escape_ascii().to_string());
+    let describe = |it: SavedMessage<Content>| {
+        let (sender, payload) = (it.sender.unwrap(), it.payload.0[3..].escape_ascii().to_string());
         format!("{} {} {sender} {payload} {}", it.topic, it.qos as u8, it.time_left.is_some())
     };
     let mut found = Vec::from_iter(router.export_retained().map(describe));
