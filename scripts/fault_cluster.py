@@ -127,6 +127,7 @@ class Trial:
         values = [dict(messages(Client(node.port, "probe").subscribe("state/#"))) for node in self.cluster.nodes]
         require(values[0] == values[1] == values[2], f"retained: the nodes have {values}")
         self.keeper.check({topic: rest[1:] for topic, rest in values[0].items()})
+        require(not any("no longer has" in node.log.read_text() for node in self.cluster.nodes), "no node reports a gap")
         sent, in_doubt = sum(it.sent for it in self.senders), sum(len(it.in_doubt) for it in self.senders)
         print(f"ok: {sent} messages ({in_doubt} in doubt), {self.keeper.sent} retained changes, {self.moves} moves and {len(wills)} wills")
 

@@ -114,7 +114,11 @@ async fn acquire<P: Portable>(
     let (sequence, earlier) = ownership::add(link, &seat.client_id, mine, |_| true).await?;
     // A session here is the id's own, unless another node turns out to have had the id since.
     let (mut found, mut is_session_stale) = (Found::Nothing, false);
-    for holder in earlier.iter().take_while(|holder| holder.node != mine.node) {
+    // With nothing here, this node's last claim may never have been granted.
+    let has_any =
+        seat.granted.get().is_some() || link.node.router.session_key(&seat.client_id).is_some();
+    let later = earlier.iter().take_while(|holder| holder.node != mine.node || !has_any);
+    for holder in later.filter(|holder| holder.node != mine.node) {
         match ask(clients, (tenure, wish), holder, None).await {
             Answer::NoRoom => return None,
             Answer::Moved(had) => (found, is_session_stale) = (had, false),

@@ -92,7 +92,8 @@ impl<P: Portable> Receiver<P> {
             .borrow()
             .get(origin)
             .map_or_else(Origin::default, |it| it[self.lane as usize]);
-        let is_new = last_stamp > known.stamp;
+        // After a restart, a sender's first parcels may have only old stamps.
+        let is_new = (parcel.epoch, before) >= (known.epoch, known.messages);
         if is_new {
             self.count_missing(known, parcel.epoch, before);
             (known.epoch, known.messages) = (parcel.epoch, before);
@@ -101,7 +102,8 @@ impl<P: Portable> Receiver<P> {
             let outcome = link.node.router.together(|| {
                 let outcome = self.route_some(&mut rest, &mut known.stamp);
                 if is_new && rest.items.is_empty() && rest.blocked.is_none() {
-                    (known.stamp, known.messages) = (last_stamp, before + rest.received);
+                    (known.stamp, known.messages) =
+                        (known.stamp.max(last_stamp), before + rest.received);
                 }
                 self.record(origin, known);
                 outcome

@@ -133,8 +133,10 @@ async fn a_session_that_does_not_fit_stays_where_it_is() {
     let b = Node::join_with(ClusterBuilder::new(server.url()), small).await;
     a.visit("id", None, &["x"]).await;
     confirmed((0..200).map(|n| a.assure("x", format!("{n:010000}")))).await;
-    let refused = b.cluster.claim(Claimant::resuming("id")).await;
-    assert_eq!(refused.unwrap_err(), ClaimError::OverBudget);
+    for _ in 0..2 {
+        let refused = b.cluster.claim(Claimant::resuming("id")).await;
+        assert_eq!(refused.unwrap_err(), ClaimError::OverBudget);
+    }
     assert!(numbers(&mut a.connect("id", None).await.0).into_iter().eq(0..200));
 }
 
