@@ -40,8 +40,9 @@ class Network:
                 except OSError:
                     near.close()
                     continue
+                for end in (near, far):
+                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
                 for source, sink in [(near, far), (far, near)]:
-                    sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
                     threading.Thread(target=self.carry, args=(source, sink, names), daemon=True).start()
 
         threading.Thread(target=accept, daemon=True).start()

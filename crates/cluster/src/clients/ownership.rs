@@ -32,11 +32,8 @@ pub(crate) async fn add<P: Portable>(
     mine: &Holder,
     may_follow: impl Fn(&[Holder]) -> bool,
 ) -> Option<(u64, Vec<Holder>)> {
-    // Most ids are new, or left no record.
-    let (mut sequence, mut earlier) = match link.node.router.session_key(client_id) {
-        Some(_) => read(link, client_id).await,
-        None => (0, Vec::new()),
-    };
+    // Most ids are new, but a write that fails can make the replicas of NATS 2.9 drift apart.
+    let (mut sequence, mut earlier) = read(link, client_id).await;
     while may_follow(&earlier) || sequence == 0 {
         let others = earlier.iter().filter(|holder| holder.node != mine.node);
         let record = Vec::from_iter([mine].into_iter().chain(others).take(MOST_HOLDERS));

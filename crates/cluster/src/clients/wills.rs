@@ -45,6 +45,7 @@ pub(crate) async fn execute<P: Portable>(
     is_wanted: impl Fn(Duration) -> bool,
 ) {
     let (stream, me) = (link.streams.name(Stream::Clients), (link.epoch.get(), fastrand::u64(..)));
+    let mut mourned = None;
     while let Some((sequence, bytes)) = link.control.get(&stream, subject).await {
         let Some(will) = decode::<WillRecord>(&bytes) else {
             return link.control.delete(&stream, sequence).await;
@@ -53,6 +54,11 @@ pub(crate) async fn execute<P: Portable>(
             Some(taker) if taker == me => Some(sequence),
             Some((epoch, _)) if link.is_alive(epoch) => {
                 sleep(RETRY / 4).await;
+                None
+            }
+            // It may have started since this node last read the directory.
+            Some((epoch, _)) if mourned.replace(epoch) != Some(epoch) => {
+                link.announce(|_| ()).await;
                 None
             }
             _ => {
