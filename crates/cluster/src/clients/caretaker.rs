@@ -201,6 +201,6 @@ pub(crate) async fn forget<P: Portable>(clients: Rc<Clients<P>>, client_id: Stri
     let (sequence, holders) = ownership::read(link, &client_id).await;
     let is_mine = holders.first().is_some_and(|last| last.node == link.node.name);
     if is_mine && link.node.router.session_key(&client_id).is_none() {
-        ownership::delete(link, sequence).await;
+        ownership::delete(link, &client_id, sequence).await;
     }
 }

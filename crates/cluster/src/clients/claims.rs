@@ -44,7 +44,8 @@ pub(crate) async fn claim<P: Portable>(clients: Rc<Clients<P>>, application: App
     let holder = holder(&clients, token, will.is_some());
     let put_will = async {
         if let Some(will) = will {
-            tenure.will.set(wills::put(link, &holder, will).await);
+            wills::put(link, &holder, will).await;
+            tenure.has_will.set(true);
         }
     };
     let (found, ()) = tokio::join!(acquire(&clients, (&tenure, &holder), &wish), put_will);

@@ -21,6 +21,7 @@ pub(crate) mod claims;
 pub(crate) mod give;
 pub(crate) mod leave;
 pub(crate) mod ownership;
+pub(crate) mod registry;
 pub(crate) mod restore;
 pub(crate) mod state;
 pub(crate) mod tenure;

@@ -2,8 +2,8 @@
 
 use topicroute::Portable;
 
+use super::registry;
 use crate::link::state::Link;
-use crate::link::streams::Stream;
 use crate::wire::dialogue::Holder;
 use crate::wire::keys;
 use crate::wire::parcel::{decode, encode};
@@ -17,42 +17,38 @@ fn subject<P>(link: &Link<P>, client_id: &str) -> String {
 
 /// The record's place, and its claims with the latest first. An id that nobody has gives 0 and none.
 pub(crate) async fn read<P: Portable>(link: &Link<P>, client_id: &str) -> (u64, Vec<Holder>) {
-    let found =
-        link.control.get(&link.streams.name(Stream::Clients), &subject(link, client_id)).await;
-    found
-        .map(|(sequence, bytes)| (sequence, decode(&bytes).unwrap_or_default()))
-        .unwrap_or_default()
+    let latest = registry::latest(link, &subject(link, client_id)).await;
+    (latest.sequence, holders(&latest.body))
 }
 
-/// Adds a claim, if `may_follow` says so of the ones so far. Gives its place, or 0 if it has been
-/// followed already, and the claims before it.
+fn holders(record: &[u8]) -> Vec<Holder> {
+    decode(record).unwrap_or_default()
+}
+
+/// Adds a claim, if there is none or `may_follow` says so of the ones so far. Gives its place, and the
+/// claims before it.
 pub(crate) async fn add<P: Portable>(
     link: &Link<P>,
     client_id: &str,
     mine: &Holder,
     may_follow: impl Fn(&[Holder]) -> bool,
 ) -> Option<(u64, Vec<Holder>)> {
-    // Most ids are new, but a write that fails can make the replicas of NATS 2.9 drift apart.
-    let (mut sequence, mut earlier) = read(link, client_id).await;
-    while may_follow(&earlier) || sequence == 0 {
+    let subject = subject(link, client_id);
+    loop {
+        let latest = registry::latest(link, &subject).await;
+        let earlier = Some(holders(&latest.body)).filter(|it| it.is_empty() || may_follow(it))?;
         let others = earlier.iter().filter(|holder| holder.node != mine.node);
         let record = Vec::from_iter([mine].into_iter().chain(others).take(MOST_HOLDERS));
-        if let Some(place) =
-            link.control.swap(&subject(link, client_id), sequence, encode(&record)).await
+        if let Some(written) = registry::swap(link, &subject, &latest, encode(&record).into()).await
         {
-            return Some((place, earlier));
-        }
-        // It may have succeeded after all, with only its answer lost.
-        let (place, now) = read(link, client_id).await;
-        match now.iter().position(|holder| holder.token == mine.token) {
-            Some(position) => return Some((if position == 0 { place } else { 0 }, earlier)),
-            None => (sequence, earlier) = (place, now),
+            let rivals =
+                written.rivals.iter().rev().filter_map(|it| holders(it).into_iter().next());
+            return Some((written.sequence, rivals.chain(earlier).collect()));
         }
     }
-    None
 }
 
-/// Does nothing if another claim has followed.
-pub(crate) async fn delete<P: Portable>(link: &Link<P>, sequence: u64) {
-    link.control.delete(&link.streams.name(Stream::Clients), sequence).await;
+/// Leaves any claim that has followed the one at `sequence`.
+pub(crate) async fn delete<P: Portable>(link: &Link<P>, client_id: &str, sequence: u64) {
+    registry::delete(link, &subject(link, client_id), Some(sequence)).await;
 }

@@ -43,9 +43,9 @@ pub(crate) struct Tenure {
     pub(crate) token: u64,
     pub(crate) recall: Arc<Recall>,
     pub(crate) phase: Cell<Phase>,
-    /// The places of the id's record and of the will's, or 0 for one that is not its to delete.
+    /// The place of the id's record, or 0 if that is not its to delete.
     pub(crate) record: Cell<u64>,
-    pub(crate) will: Cell<u64>,
+    pub(crate) has_will: Cell<bool>,
     /// What the next claim makes of a will that is still delayed.
     pub(crate) fate: Cell<Option<Fate>>,
     pub(crate) changed: Signal,
@@ -90,14 +90,15 @@ impl<P: Portable> Clients<P> {
 
     pub(crate) fn begin(&self, seat: &Rc<Seat>, token: u64, recall: Arc<Recall>) -> Rc<Tenure> {
         self.link.recalls.borrow_mut().insert(token, Arc::clone(&recall));
-        let ((record, will, fate, changed), phase) = (Default::default(), Phase::Claiming.into());
+        let ((record, has_will, fate, changed), phase) =
+            (Default::default(), Phase::Claiming.into());
         let tenure = Rc::new(Tenure {
             seat: Rc::clone(seat),
             token,
             recall,
             phase,
             record,
-            will,
+            has_will,
             fate,
             changed,
         });

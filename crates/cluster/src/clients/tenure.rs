@@ -8,7 +8,7 @@ use tokio::time::timeout;
 use topicroute::{DisconnectReason, Portable};
 
 use super::state::{Clients, Fate, Phase, Tenure};
-use super::{ownership, wills};
+use super::{ownership, registry, wills};
 use crate::link::sync;
 use crate::types::claim::Standing;
 use crate::wire::dialogue::{Found, Holder};
@@ -26,7 +26,7 @@ pub(crate) fn close<P: Portable>(clients: &Rc<Clients<P>>, token: u64, delay: Op
 
 async fn finish<P: Portable>(clients: Rc<Clients<P>>, tenure: Rc<Tenure>, delay: Option<Duration>) {
     let link = &*clients.link;
-    if tenure.will.get() > 0 {
+    if tenure.has_will.get() {
         let fate = match delay {
             None => Fate::Cancel,
             Some(Duration::ZERO) => Fate::Publish,
@@ -38,10 +38,11 @@ async fn finish<P: Portable>(clients: Rc<Clients<P>>, tenure: Rc<Tenure>, delay:
             }
         };
         let (node, epoch) = (link.node.name.clone(), link.epoch.get());
-        let holder = Holder { node, epoch, token: tenure.token, has_will: true };
+        let subject =
+            wills::subject(link, &Holder { node, epoch, token: tenure.token, has_will: true });
         match fate {
-            Fate::Cancel => ownership::delete(link, tenure.will.get()).await,
-            Fate::Publish => wills::execute(link, &wills::subject(link, &holder), |_| true).await,
+            Fate::Cancel => registry::delete(link, &subject, None).await,
+            Fate::Publish => wills::execute(link, &subject, |_| true).await,
             Fate::Bequeath => {}
         }
     }
@@ -52,7 +53,7 @@ async fn finish<P: Portable>(clients: Rc<Clients<P>>, tenure: Rc<Tenure>, delay:
     if tenure.record.get() > 0 && !is_needed() {
         sync::settle(link).await;
         if !is_needed() {
-            ownership::delete(link, tenure.record.get()).await;
+            ownership::delete(link, &tenure.seat.client_id, tenure.record.get()).await;
         }
     }
     clients.set_phase(&tenure, Phase::Over);

@@ -7,9 +7,9 @@ use bytes::Bytes;
 use tokio::time::sleep;
 use topicroute::{Audience, Message, Portable, PublishError};
 
+use super::registry;
 use crate::link::jetstream::RETRY;
 use crate::link::state::Link;
-use crate::link::streams::Stream;
 use crate::link::sync;
 use crate::node::publish::Scratch;
 use crate::types::error::ForwardError;
@@ -29,12 +29,11 @@ pub(crate) fn owner(subject: &str) -> Option<(u64, u64)> {
     Some((epoch, token))
 }
 
-/// Gives its place.
-pub(crate) async fn put<P: Portable>(link: &Link<P>, holder: &Holder, record: Bytes) -> u64 {
+pub(crate) async fn put<P: Portable>(link: &Link<P>, holder: &Holder, record: Bytes) {
     // An attempt that came late would otherwise bring back a will that has been cancelled.
     let mut headers = HeaderMap::new();
     headers.insert("Nats-Msg-Id", holder.token.to_string());
-    link.control.store(&subject(link, holder), Some(headers), record).await.unwrap_or(0)
+    link.control.store(&subject(link, holder), Some(headers), record).await;
 }
 
 /// Publishes the will on `subject` if it is there and `is_wanted` says so of its delay, and deletes it.
@@ -44,37 +43,42 @@ pub(crate) async fn execute<P: Portable>(
     subject: &str,
     is_wanted: impl Fn(Duration) -> bool,
 ) {
-    let (stream, me) = (link.streams.name(Stream::Clients), (link.epoch.get(), fastrand::u64(..)));
-    let mut mourned = None;
-    while let Some((sequence, bytes)) = link.control.get(&stream, subject).await {
-        let Some(will) = decode::<WillRecord>(&bytes) else {
-            return link.control.delete(&stream, sequence).await;
-        };
-        let sequence = match will.taker {
-            Some(taker) if taker == me => Some(sequence),
-            Some((epoch, _)) if link.is_alive(epoch) => {
+    let me = (link.epoch.get(), fastrand::u64(..));
+    // The taker that wrote just before this one did, and the last that was looked for in the directory.
+    let (mut rival, mut looked_for) = (None, None);
+    loop {
+        let latest = registry::latest(link, subject).await;
+        let Some(mut will) = decode::<WillRecord>(&latest.body) else { return };
+        let is_mine = will.taker == Some(me);
+        let other = if is_mine { rival } else { will.taker };
+        if let Some((epoch, _)) = other {
+            if link.is_alive(epoch) {
                 sleep(RETRY / 4).await;
-                None
-            }
-            // It may have started since this node last read the directory.
-            Some((epoch, _)) if mourned.replace(epoch) != Some(epoch) => {
+                continue;
+            } else if looked_for.replace(epoch) != Some(epoch) {
+                // It may have started since this node last read that.
                 link.announce(|_| ()).await;
-                None
+                continue;
             }
-            _ => {
-                let (principal, message) = (will.principal.clone(), will.message.clone());
-                let taken = WillRecord { taker: Some(me), principal, message, ..will };
-                link.control.swap(subject, sequence, encode(&taken)).await
+        }
+        if !is_mine {
+            will.taker = Some(me);
+            let Some(written) = registry::swap(link, subject, &latest, encode(&will).into()).await
+            else {
+                continue;
+            };
+            rival = written.rivals.first().and_then(|first| decode::<WillRecord>(first)?.taker);
+            if rival.is_some() {
+                continue;
             }
-        };
-        let Some(sequence) = sequence else { continue };
+        }
         if is_wanted(will.delay) {
             if publish(link, &will).await.is_none() {
                 link.node.count_loss(Loss::WillRefused, 1);
             }
             sync::settle(link).await;
         }
-        return link.control.delete(&stream, sequence).await;
+        return registry::delete(link, subject, None).await;
     }
 }
 

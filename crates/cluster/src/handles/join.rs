@@ -71,7 +71,7 @@ pub(super) async fn connect<P: Portable>(
         opened => opened.map_err(cannot_connect)?,
     };
     let (epoch, peers, agenda, records, changed, origins, recalls) = Default::default();
-    let (doubts_claims, directories, has_left) = Default::default();
+    let (doubts_claims, last_registered, directories, has_left) = Default::default();
     let (node, streams) = (Arc::clone(node), Streams::new(&node.settings, &node.name));
     Ok(Rc::new(Link {
         node,
@@ -87,6 +87,7 @@ pub(super) async fn connect<P: Portable>(
         recalls,
         dialogue,
         doubts_claims,
+        last_registered,
         directories,
         has_left,
     }))

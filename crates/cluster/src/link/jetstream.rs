@@ -1,9 +1,8 @@
-//! Writing to streams and reading single records, through any outage.
+//! Writing to streams and asking JetStream, through any outage.
 
 use std::time::{Duration, Instant};
 
 use async_nats::jetstream::response::Response;
-use async_nats::jetstream::stream::LastRawMessageErrorKind;
 use async_nats::{HeaderMap, Request};
 use bytes::Bytes;
 use futures_util::StreamExt;
@@ -27,7 +26,6 @@ pub(crate) mod code {
     pub(crate) const NO_PEERS: u64 = 10005;
     pub(crate) const UNAVAILABLE: u64 = 10008;
     pub(crate) const NOT_ENABLED: [u64; 2] = [10039, 10076];
-    pub(crate) const NO_MESSAGE: [u64; 3] = [10037, 10043, 10057];
     pub(crate) const NAME_IN_USE: u64 = 10058;
     pub(crate) const NO_STREAM: u64 = 10059;
     pub(crate) const WRONG_SEQUENCE: u64 = 10071;
@@ -162,45 +160,6 @@ impl Connection {
         }
         self.note_round_trip(size, began.elapsed());
         first
-    }
-
-    /// Stores it only if the subject's last message is at `sequence`, or with 0 if it has none. `None`
-    /// may also mean that an earlier attempt succeeded.
-    pub(crate) async fn swap(&self, subject: &str, sequence: u64, body: Vec<u8>) -> Option<u64> {
-        let mut headers = HeaderMap::new();
-        headers.insert("Nats-Expected-Last-Subject-Sequence", sequence.to_string());
-        self.store(subject, Some(headers), body.into()).await
-    }
-
-    /// The last message on a subject, and its place.
-    pub(crate) async fn get(&self, stream: &str, subject: &str) -> Option<(u64, Bytes)> {
-        loop {
-            self.connected().await;
-            let found = async {
-                Some(
-                    self.jetstream
-                        .get_stream_no_info(stream)
-                        .await
-                        .ok()?
-                        .get_last_raw_message_by_subject(subject)
-                        .await,
-                )
-            };
-            match found.await {
-                Some(Ok(message)) => return Some((message.sequence, message.payload)),
-                Some(Err(error)) if error.kind() == LastRawMessageErrorKind::NoMessageFound => {
-                    return None;
-                }
-                _ => sleep(RETRY).await,
-            }
-        }
-    }
-
-    /// Takes a message out, if it is still there.
-    pub(crate) async fn delete(&self, stream: &str, sequence: u64) {
-        let request = json!({ "seq": sequence, "no_erase": true });
-        let outcome = self.insist(format!("STREAM.MSG.DELETE.{stream}"), &request).await;
-        outcome.err().filter(|it| !it.is(&code::NO_MESSAGE)).inspect(|it| self.errors.tell(it));
     }
 
     /// Takes out the messages on `subject`, or on any, that are before `sequence`, or with 0 all.

@@ -92,8 +92,10 @@ impl<P: Portable> Receiver<P> {
             .borrow()
             .get(origin)
             .map_or_else(Origin::default, |it| it[self.lane as usize]);
-        // After a restart, a sender's first parcels may have only old stamps.
-        let is_new = (parcel.epoch, before) >= (known.epoch, known.messages);
+        // After its own restart a sender's first parcels may have only old stamps, and after this node
+        // has left it counts from 0.
+        let is_new = (parcel.epoch, before) >= (known.epoch, known.messages)
+            || parcel.epoch == known.epoch && last_stamp > known.stamp;
         if is_new {
             self.count_missing(known, parcel.epoch, before);
             (known.epoch, known.messages) = (parcel.epoch, before);

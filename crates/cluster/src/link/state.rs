@@ -44,6 +44,8 @@ pub(crate) struct Link<P> {
     pub(crate) dialogue: UnboundedSender<(String, Line)>,
     /// Whether it may have missed that others claimed its sessions' ids, or NATS may have lost its claims.
     pub(crate) doubts_claims: Cell<bool>,
+    /// The place of a claim or will that this node has written lately.
+    pub(crate) last_registered: Cell<u64>,
     /// How often the directory has been found to be a new one.
     pub(crate) directories: Cell<u64>,
     /// Its stream is then deleted, and must not be made again.

@@ -109,7 +109,7 @@ impl Streams {
         let mut config = match stream {
             Stream::Directory => json!({ "subjects": [self.subject('d', "*")] }),
             Stream::Clients => {
-                json!({ "subjects": [self.subject('k', ">")], "max_msgs_per_subject": 1 })
+                json!({ "subjects": [self.subject('k', ">")], "max_msgs_per_subject": 4 })
             }
             Stream::Own => json!({
                 "subjects": [self.subject('s', &self.node)],

@@ -219,3 +219,31 @@ async fn nothing_is_left_in_nats_of_a_client_whose_session_has_ended() {
     a.cluster.forget("lasting");
     await_records(0).await;
 }
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn of_claims_at_the_same_moment_one_is_held_at_a_time() {
+    let mut nodes = Vec::new();
+    let servers = clustered_servers::<3>();
+    for server in &servers {
+        nodes.push(Node::on(server).await);
+    }
+    let mut watcher = nodes[0].subscriber("watcher", &["wills"]).await;
+    for round in 0..60 {
+        let (id, holders) = (round.to_string(), std::cell::Cell::new(0));
+        let contend = async |node: &Node| {
+            let claim = node.claim(with_will(Claimant::clean(&id), &id, 0)).await;
+            assert_eq!(holders.replace(1), 0, "round {round}");
+            sleep(Duration::from_millis(10)).await;
+            holders.set(0);
+            drop(claim);
+        };
+        futures_util::future::join_all(nodes.iter().map(contend)).await;
+    }
+    let mut wills = 0;
+    let count = || {
+        wills += payloads(&mut watcher).len();
+        wills
+    };
+    eventually(count, 180).await;
+}
