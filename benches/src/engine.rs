@@ -7,7 +7,7 @@ use topicroute::trie::{Matcher, Trie};
 use topicroute::{TopicFilter, TopicName};
 use topicroute_loadgen::{Scenario, Workload};
 
-const BATCH: usize = 16;
+pub const BATCH: usize = 16;
 
 /// A pass is repeated until it has taken this long, so that a quick one is not lost in the noise.
 const SHORTEST_RUN: Duration = Duration::from_millis(300);

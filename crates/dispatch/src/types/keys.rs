@@ -14,6 +14,11 @@ impl SessionKey {
     pub fn index(self) -> usize {
         self.slot as usize
     }
+
+    /// Tells it from the other sessions that have had its [index](Self::index).
+    pub fn generation(self) -> u32 {
+        self.generation
+    }
 }
 
 /// One attachment to the session in a slot. Each open and resume there takes a new number.
