@@ -105,6 +105,7 @@ class Trial:
         victim.signal(signal.SIGCONT)
         self.serve(1)
         self.recover()
+        require(not (drops := self.cluster.drops()), f"nothing is counted as dropped: {drops}")
         self.dead = None
         for sender in stranded:
             sender.may_be_refused = False
@@ -127,7 +128,6 @@ class Trial:
         values = [dict(messages(Client(node.port, "probe").subscribe("state/#"))) for node in self.cluster.nodes]
         require(values[0] == values[1] == values[2], f"retained: the nodes have {values}")
         self.keeper.check({topic: rest[1:] for topic, rest in values[0].items()})
-        require(not any("no longer has" in node.log.read_text() for node in self.cluster.nodes), "no node reports a gap")
         sent, in_doubt = sum(it.sent for it in self.senders), sum(len(it.in_doubt) for it in self.senders)
         print(f"ok: {sent} messages ({in_doubt} in doubt), {self.keeper.sent} retained changes, {self.moves} moves and {len(wills)} wills")
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from lasting_clients import require
-from servers import free_port
+from servers import fetch, free_port
 
 
 class Network:
@@ -92,6 +92,7 @@ class Process:
 class FaultyCluster:
     def __init__(self, programs: Path, nats_server: str, folder: Path) -> None:
         self.network, self.servers, self.nodes = Network(), [], []
+        self.metrics: list[int] = []
         routes = [free_port() for _ in range(3)]
         wires = [f"127.0.0.1:{self.network.wire(port, f'server{n}')}" for n, port in enumerate(routes)]
         for n, route in enumerate(routes):
@@ -104,8 +105,9 @@ class FaultyCluster:
             self.servers.append(Process(name, folder, port, [nats_server, "-c", str(folder / f"{name}.conf")], "Server is ready"))
         for n in range(3):
             name, port = f"node{n}", free_port()
+            self.metrics.append(free_port())
             urls = ",".join(f"127.0.0.1:{self.network.wire(server.port, name, server.name)}" for server in self.servers)
-            command = [str(programs / "topicroute-broker"), "--listen", f"127.0.0.1:{port}", "--metrics-addr", f"127.0.0.1:{free_port()}"]
+            command = [str(programs / "topicroute-broker"), "--listen", f"127.0.0.1:{port}", "--metrics-addr", f"127.0.0.1:{self.metrics[n]}"]
             command += ["--nats", urls, "--nats-node", name, "--nats-replicas", "3", "--data-dir", str(folder / name)]
             self.nodes.append(Process(name, folder, port, command, "Listening on"))
 
@@ -121,6 +123,11 @@ class FaultyCluster:
         while not is_done():
             require(time.monotonic() < deadline, "the cluster starts")
             time.sleep(0.05)
+
+    def drops(self) -> list[str]:
+        """What the nodes have counted since each last started."""
+        pages = [fetch(port, "metrics") for port in self.metrics]
+        return [line for page in pages for line in re.findall(r"^topicroute_\w*dropped\w*\{.*\} [1-9]\d*", page, re.MULTILINE)]
 
     def stop(self) -> None:
         for process in self.nodes + self.servers:

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use ahash::AHashMap;
 use futures_util::{StreamExt, stream};
-use serde_json::json;
+use serde_json::Value;
 use tokio::task::spawn_local;
 use tokio::time::{sleep, sleep_until};
 use topicroute::{Portable, SessionQuery};
@@ -74,15 +74,14 @@ async fn tidy_up<P: Portable>(link: Rc<Link<P>>, name: String, epoch: u64, numbe
             return;
         }
     }
-    if silence().is_some() {
-        _ = link
-            .control
-            .insist(format!("STREAM.DELETE.{}", link.streams.name_of_node(&name)), &json!(null))
-            .await;
-    }
     // A node that joins must learn of it while it has wills, and one that lags must read that it left.
     let (_, sequence) = silence().unwrap_or_default();
     _ = tokio::join!(wills, sleep(2 * LONGEST_LAPSE));
+    // Any sooner, this could take the new stream of one that has only been restarted.
+    if silence().is_some() {
+        let request = format!("STREAM.DELETE.{}", link.streams.name_of_node(&name));
+        _ = link.control.ask::<Value>(request, &Value::Null).await;
+    }
     if sequence > 0 {
         let (directory, subject) =
             (link.streams.name(Stream::Directory), link.streams.subject('d', &name));

@@ -143,8 +143,8 @@ async fn acquire<P: Portable>(
         wills::execute(link, &wills::subject(link, holder), |delay| delay.is_zero() || !is_resumed)
             .await;
     }
-    if earlier.first().is_some_and(|last| last.node != mine.node && found == Found::Nothing) {
-        // What the client published through a node that has died comes before what it publishes here.
+    if earlier.first().is_none_or(|last| last.epoch != mine.epoch) {
+        // What the client published elsewhere, and its will, come before what it publishes here.
         _ = link.node.when_caught_up().await;
     }
     tenure.record.set(sequence);

@@ -13,6 +13,7 @@ use topicroute::{Confirmation, Portable, Promise};
 
 use super::jetstream::RETRY;
 use super::state::Link;
+use crate::node::forward::may_be_bouncing;
 use crate::node::lane::{BATCH_BYTES, Load};
 use crate::node::outbox::{Route, Undecided};
 use crate::node::view::{HERE, NodeKey};
@@ -164,12 +165,23 @@ pub(crate) fn forget_core<P>(link: &Link<P>, key: NodeKey) {
 
 /// Chooses the destinations of the messages that came while the lease was stale.
 pub(crate) async fn decide_deferred<P: Portable>(link: Rc<Link<P>>) {
-    let node = &*link.node;
+    let (node, mut read_at) = (&*link.node, Instant::now());
     loop {
         _ = timeout(RETRY, link.changed.until(|| node.has_deferred() && node.lease.is_fresh()))
             .await;
         let mut waits = Vec::<(Confirmation, Promise)>::new();
         while waits.len() < TURN && node.lease.is_fresh() {
+            if node
+                .outbox
+                .lock()
+                .undecided
+                .front()
+                .is_some_and(|it| it.published > read_at && may_be_bouncing(it))
+            {
+                read_at = Instant::now();
+                link.announce(|_| ()).await;
+                break;
+            }
             let mut outbox = node.outbox.lock();
             let Some(first) = outbox.undecided.pop_front() else {
                 node.has_undecided.store(false, Release);

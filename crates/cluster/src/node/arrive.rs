@@ -13,7 +13,7 @@ use crate::wire::frame;
 use crate::wire::keys::{self, GroupId};
 
 /// The most nodes that pass on one copy for a group.
-const MOST_HOPS: u8 = 8;
+const MOST_HOPS: u8 = 32;
 
 /// A message that seems to have been on its way for up to this long keeps all of its lifetime, since
 /// clocks differ.

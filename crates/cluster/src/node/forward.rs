@@ -22,6 +22,14 @@ use crate::wire::records::{Key, Stashed};
 /// Among the groups that a deferred message has been given to, this says that it is for none.
 pub(crate) const EVERY_GROUP: GroupId = [0; 16];
 
+/// A copy that is passed on more often waits until the directory has been read again. Two nodes may each
+/// have yet to learn that the other's member has gone.
+const QUICK_HOPS: u8 = 2;
+
+pub(crate) fn may_be_bouncing(undecided: &Undecided) -> bool {
+    Crossing::parse(&undecided.body).is_some_and(|it| it.head.hops > QUICK_HOPS)
+}
+
 /// What a publisher is to wait for.
 pub(crate) struct Sent {
     pub(crate) confirmation: Confirmation,
@@ -174,7 +182,8 @@ impl<P: Portable> Node<P> {
             self.stash_for(token, outgoing.message, ("", outgoing.lane, 0));
             return Some(Sent::NOTHING);
         }
-        let sent = match self.can_decide(outgoing.lane) {
+        let must_wait = hops > QUICK_HOPS && outgoing.lane == Lane::Stream;
+        let sent = match self.can_decide(outgoing.lane) && !must_wait {
             true => self.send(&outgoing, &mut [(place?, Some(id))]),
             false => self.defer(&outgoing),
         };
