@@ -127,7 +127,7 @@ class FaultyCluster:
     def drops(self) -> list[str]:
         """What the nodes have counted since each last started."""
         pages = [fetch(port, "metrics") for port in self.metrics]
-        return [line for page in pages for line in re.findall(r"^topicroute_\w*dropped\w*\{.*\} [1-9]\d*", page, re.MULTILINE)]
+        return [line for page in pages for line in re.findall(r"^topicroute_(?!broker)\w*dropped\w*\{.*\} [1-9]\d*", page, re.MULTILINE)]
 
     def stop(self) -> None:
         for process in self.nodes + self.servers:

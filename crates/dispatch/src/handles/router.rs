@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use topicroute_topic::TopicName;
+use topicroute_topic::{SubscriptionFilter, TopicName};
 
 use super::publisher::Publisher;
 use super::send::{Attempt, Sending};
@@ -18,6 +18,7 @@ use crate::ops::lifecycle::{self, Existing};
 use crate::ops::operation::Operation;
 use crate::ops::publish::publish;
 use crate::ops::recipients::name_recipients;
+use crate::ops::subscribe::unsubscribe_client;
 use crate::types::delivery::Delivery;
 use crate::types::error::{DisconnectReason, HandBackError, OpenError, PublishError};
 use crate::types::keys::Detached;
@@ -25,6 +26,7 @@ use crate::types::message::{Message, MessageParts, Payload};
 use crate::types::options::SessionOptions;
 use crate::types::published::{Published, Recipient};
 use crate::types::route::Routes;
+use crate::types::subscription::Unsubscribed;
 
 /// Routes messages with payloads of type `P` to sessions. Its clones are the same router.
 pub struct Router<P = Bytes> {
@@ -58,6 +60,11 @@ impl<P: Payload> Router<P> {
         let mut operation = Operation::new(&self.core);
         let remains = lifecycle::revoke(&self.core, client_id, |_, _| (), &mut operation);
         remains.map(|remains| remains.finish(&self.core, &mut operation)).is_some()
+    }
+
+    /// As [`Session::unsubscribe`], for the session of `client_id`, attached or not. Its client is not told.
+    pub fn unsubscribe(&self, client_id: &str, filter: &SubscriptionFilter) -> Unsubscribed {
+        unsubscribe_client(&self.core, client_id, filter, &mut Operation::new(&self.core))
     }
 
     /// Fails the handle of `client_id` with [`Disconnected`](crate::SessionEnded::Disconnected), and

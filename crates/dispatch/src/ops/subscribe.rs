@@ -8,12 +8,14 @@ use super::offer::choose_strategy;
 use super::receive::lock_inbox;
 use super::{exempt, replay};
 use crate::effects::buffer::Effects;
-use crate::sessions::Attachment;
+use crate::inbox::Inbox;
+use crate::sessions::{Attachment, Record};
 use crate::subscriptions::{Added, Subscriptions};
 use crate::types::error::{SessionEnded, SubscribeError};
 use crate::types::policy::SubscribeRequest;
 use crate::types::route::Route;
 use crate::types::subscription::{RetainHandling, Subscribed, SubscriptionOptions, Unsubscribed};
+use crate::types::sync::SpinGuard;
 
 pub(crate) fn subscribe<P>(
     core: &Core<P>,
@@ -75,16 +77,39 @@ pub(crate) fn unsubscribe<P>(
     effects: &mut Effects<'_, P>,
 ) -> Result<Unsubscribed, SessionEnded> {
     let mut record = core.sessions.record(session.key.slot);
-    let mut inbox = lock_inbox(core, session.connection())?;
+    let inbox = lock_inbox(core, session.connection())?;
+    Ok(remove(core, (&mut record, inbox), filter, effects))
+}
+
+/// For a session whether it is attached or not.
+pub(crate) fn unsubscribe_client<P>(
+    core: &Core<P>,
+    client_id: &str,
+    filter: &SubscriptionFilter,
+    effects: &mut Effects<'_, P>,
+) -> Unsubscribed {
+    let Some((slot, mut record)) = core.sessions.find(client_id) else {
+        return Unsubscribed::Absent;
+    };
+    remove(core, (&mut record, core.sessions.inbox(slot).lock()), filter, effects)
+}
+
+fn remove<P>(
+    core: &Core<P>,
+    (record, mut inbox): (&mut Record, SpinGuard<'_, Inbox<P>>),
+    filter: &SubscriptionFilter,
+    effects: &mut Effects<'_, P>,
+) -> Unsubscribed {
+    let key = inbox.key();
     if !record.finishes_replays || inbox.replay_memory() > record.quota.filter_bytes as usize {
         replay::change(core, &mut inbox, effects, |inbox, _| inbox.cancel_replays(filter));
     }
     drop(inbox);
     if !record.filters.remove(filter) {
-        return Ok(Unsubscribed::Absent);
+        return Unsubscribed::Absent;
     }
-    core.subscriptions.remove(session.key, filter, &core.budget, effects);
-    note_subscription(&record, session.key, filter, None, effects);
-    exempt::after_unsubscribe(core, session.key.slot, &mut record);
-    Ok(Unsubscribed::Removed)
+    core.subscriptions.remove(key, filter, &core.budget, effects);
+    note_subscription(record, key, filter, None, effects);
+    exempt::after_unsubscribe(core, key.slot, record);
+    Unsubscribed::Removed
 }

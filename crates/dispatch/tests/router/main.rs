@@ -12,6 +12,7 @@ mod incidents;
 mod inspection;
 mod journal;
 mod model;
+mod nodes;
 mod operators;
 mod persistence;
 mod policy;
