@@ -77,7 +77,7 @@ def measure(programs: Path, scenario: Path, *args: str) -> tuple[float, float, f
         peak = next(line for line in Path(f"/proc/{broker.process.pid}/status").read_text().splitlines() if line.startswith("VmHWM"))
     report = json.loads(done.stdout)
     assert report["subscriptions"] == 1_000_000
-    return report["publishes"] / report["seconds"], report["publishes"] / report["broker_cpu_seconds"], int(peak.split()[1]) / 1024
+    return report["publishes"] / report["seconds"], report["publishes"] / report["broker"]["cpu_seconds"], int(peak.split()[1]) / 1024
 
 
 def main() -> None:
