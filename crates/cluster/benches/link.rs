@@ -272,8 +272,8 @@ fn throughput(url: &str) {
     for (qos, payload_bytes, messages) in [
         (QoS::AtMostOnce, 16, 400_000),
         (QoS::AtMostOnce, 256, 300_000),
+        (QoS::AtMostOnce, 1024, 150_000),
         (QoS::AtMostOnce, 4096, 50_000),
-        (QoS::AtLeastOnce, 16, 60_000),
         (QoS::AtLeastOnce, 256, 60_000),
         (QoS::AtLeastOnce, 4096, 30_000),
     ] {

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Release;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Instant;
 
 use bytes::Bytes;
@@ -14,7 +14,7 @@ use topicroute::{Confirmation, Portable, Promise};
 use super::jetstream::RETRY;
 use super::state::Link;
 use crate::node::forward::may_be_bouncing;
-use crate::node::lane::{BATCH_BYTES, Load};
+use crate::node::lane::{BATCH_BYTES, HEADROOM, Load};
 use crate::node::outbox::{Route, Undecided};
 use crate::node::view::{HERE, NodeKey};
 use crate::types::stats::Loss;
@@ -44,10 +44,23 @@ pub(crate) fn start<P: Portable>(
     })
 }
 
-fn fragments<P: Portable>(link: &Link<P>, load: &Load) -> Vec<Bytes> {
-    let note = encode(&Note::Batch { before: load.before, last_stamp: load.last_stamp });
-    let parts = Vec::from_iter([&note].into_iter().chain(&load.batches).map(Vec::as_slice));
-    link.fragments(load.last_stamp, &parts)
+fn fragments<P: Portable>(
+    link: &Link<P>,
+    Load { before, last_stamp, mut batches, .. }: Load,
+) -> Vec<Bytes> {
+    let note = encode(&Note::Batch { before, last_stamp });
+    let fits =
+        |batch: &[u8]| batch.len() <= link.node.max_payload.load(Relaxed).min(2 * BATCH_BYTES);
+    if let [batch] = &mut batches[..]
+        && fits(batch)
+    {
+        let header = link.fragments(last_stamp, &[&note]).concat();
+        let start = HEADROOM - header.len();
+        batch[start..HEADROOM].copy_from_slice(&header);
+        return vec![Bytes::from(std::mem::take(batch)).slice(start..)];
+    }
+    let items = batches.iter().map(|batch| &batch[HEADROOM..]);
+    link.fragments(last_stamp, &Vec::from_iter([&note[..]].into_iter().chain(items)))
 }
 
 /// One parcel is under way at a time, so that sending it again cannot pass a later one.
@@ -71,8 +84,7 @@ async fn send_stream<P: Portable>(
         if load.is_journaled && node.router.confirmation().await.is_err() {
             return;
         }
-        let (fragments, messages) = (fragments(&link, &load), load.messages);
-        drop(load);
+        let (messages, fragments) = (load.messages, fragments(&link, load));
         link.data.store_all(&subject, &fragments).await;
         // A notice may be on its way that these must not be confirmed.
         link.serving().await;
@@ -118,8 +130,8 @@ async fn send_core<P: Portable>(
                         .then(|| last_probe = Some(Instant::now()))
                         .map(|()| queue.take(0));
                 }
-                let load = (queue.is_waiting() && queue.unrouted_bytes < window)
-                    .then(|| queue.take(2 * BATCH_BYTES));
+                let load =
+                    (queue.is_waiting() && queue.unrouted_bytes < window).then(|| queue.take(1));
                 queue.mark_stored(|_| ());
                 load
             };
@@ -127,10 +139,10 @@ async fn send_core<P: Portable>(
         };
         match load.filter(|_| connection.is_some()) {
             Some(load) => {
-                for body in fragments(&link, &load) {
+                node.stats.lock().forwarded += load.messages;
+                for body in fragments(&link, load) {
                     _ = link.data.client.publish(subject.clone(), body).await;
                 }
-                node.stats.lock().forwarded += load.messages;
                 yield_now().await;
             }
             None if is_owed => _ = timeout(RETRY, has_work.notified()).await,

@@ -11,6 +11,9 @@ use crate::wire::{batch, frame};
 /// A batch takes no more once it has this much.
 pub(crate) const BATCH_BYTES: usize = 60 << 10;
 
+/// A batch starts with room for its parcel's header, so that it can be sent with no copy.
+pub(crate) const HEADROOM: usize = 160;
+
 /// Beyond this many, the batches that a node has yet to route are summed up.
 const MOST_UNROUTED: usize = 1024;
 
@@ -37,6 +40,7 @@ pub(crate) struct Batch {
 /// What one parcel carries.
 #[derive(Default)]
 pub(crate) struct Load {
+    /// Each has its headroom.
     pub(crate) batches: Vec<Vec<u8>>,
     /// How many messages were sent before, and how many it has.
     pub(crate) before: u64,
@@ -79,8 +83,9 @@ impl LaneQueue {
             batch.messages += 1;
             batch.expiring.extend(published.map(|published| (start + frame, published)));
         }
-        self.buffered_bytes += batch.bytes.len() - batch.size;
-        (batch.size, batch.last_stamp) = (batch.bytes.len(), stamp);
+        let size = batch.bytes.len() - HEADROOM;
+        self.buffered_bytes += size - batch.size;
+        (batch.size, batch.last_stamp) = (size, stamp);
         (batch, start)
     }
 
@@ -166,7 +171,8 @@ impl LaneQueue {
 impl Batch {
     fn new(room: usize) -> Self {
         let (expiring, journaled, stored, routed) = Default::default();
-        let (bytes, began) = (Vec::with_capacity(room), Instant::now());
+        let (mut bytes, began) = (Vec::with_capacity(2 * HEADROOM + room), Instant::now());
+        bytes.resize(HEADROOM, 0);
         Self {
             bytes,
             size: 0,
