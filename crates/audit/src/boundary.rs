@@ -87,7 +87,7 @@ pub fn boundary_topics(filter: &TopicFilter) -> Vec<(Boundary, TopicNameBuf)> {
 
     let mut topics: Vec<(Boundary, TopicNameBuf)> = Vec::new();
     for (boundary, text) in candidates {
-        if let Some(topic) = text.as_deref().and_then(crate::name)
+        if let Some(topic) = text.as_deref().and_then(crate::name::parse)
             && topics.iter().all(|(_, known)| *known != topic)
         {
             topics.push((boundary, topic));
@@ -98,7 +98,8 @@ pub fn boundary_topics(filter: &TopicFilter) -> Vec<(Boundary, TopicNameBuf)> {
 
 /// A name that `filter` matches.
 pub(crate) fn typical_topic(filter: &TopicFilter) -> TopicNameBuf {
-    crate::name(&filter.as_str().replace(['+', '#'], "x")).expect("it is as long as the filter")
+    crate::name::parse(&filter.as_str().replace(['+', '#'], "x"))
+        .expect("it is as long as the filter")
 }
 
 fn in_other_case(level: &str) -> String {

@@ -35,6 +35,7 @@ mod check;
 mod command;
 mod contract;
 mod coverage;
+mod name;
 mod nearest;
 mod sorted;
 mod traffic;
@@ -47,8 +48,3 @@ pub use contract::{Contract, ContractError};
 pub use coverage::{Coverage, CoverageError};
 pub use nearest::Slip;
 pub use traffic::{LevelCardinality, Traffic, TrafficReport, Unmatched};
-
-/// The name that `text` spells, if MQTT allows it.
-fn name(text: &str) -> Option<topicroute::TopicNameBuf> {
-    topicroute::TopicName::new_within(text, topicroute::Limits::PROTOCOL).ok().map(Into::into)
-}

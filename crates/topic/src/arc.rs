@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, fence};
 use std::{process, slice, str};
 
-use crate::TopicName;
+use crate::types::TopicName;
 
 const WEAK: u64 = 1;
 const STRONG: u64 = 1 << 24;

@@ -3,8 +3,10 @@
 //! A vector scan says whether text is valid. Only text that fails it is taken through the rules
 //! one by one, to name the error.
 
+use crate::error::{TopicError, TopicErrorKind as Kind};
+use crate::levels::Levels;
+use crate::limits::Limits;
 use crate::scan::{self, BLOCK};
-use crate::{Levels, Limits, TopicError, TopicErrorKind as Kind};
 
 pub(crate) const SHARE_PREFIX: &str = "$share/";
 

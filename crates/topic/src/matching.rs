@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{TopicFilter, TopicName};
+use crate::types::{TopicFilter, TopicName};
 
 /// Why a filter matches a name, or misses it. Levels count from 0; `Display` counts from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,7 +7,10 @@ use std::str::FromStr;
 
 use ref_cast::{RefCastCustom, ref_cast_custom};
 
-use crate::{Levels, Limits, TopicError, check};
+use crate::check;
+use crate::error::TopicError;
+use crate::levels::Levels;
+use crate::limits::Limits;
 
 macro_rules! checked_str {
     ($(#[$doc:meta])* $borrowed:ident, $owned:ident, $check:path) => {

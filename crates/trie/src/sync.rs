@@ -16,7 +16,7 @@ mod real {
     use crossbeam_epoch::{Collector, LocalHandle};
     pub(crate) use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-    pub(crate) use crate::raw::{SpinGuard, SpinMutex};
+    pub(crate) use crate::raw::spin::{SpinGuard, SpinMutex};
 
     /// Not crossbeam's default one, where another crate's long pin would hold our memory.
     static COLLECTOR: LazyLock<Collector> = LazyLock::new(Collector::new);

@@ -3,11 +3,14 @@
 use std::num::{NonZeroU16, NonZeroU32};
 
 use bytes::Bytes;
+use rmqtt_codec::v5;
 use topicroute::QoS;
 
+use super::fault::Fault;
 use super::publish::Publish;
+use super::qos::qos_for_codec;
 use super::reader::{self as property, Reader};
-use super::{Fault, Version, qos_for_codec, v5};
+use super::version::Version;
 
 const CLEAN_START: u8 = 0x02;
 const WILL: u8 = 0x04;

@@ -8,11 +8,12 @@ use std::num::NonZeroU16;
 use bytes::{BufMut, BytesMut};
 use topicroute::{QoS, SubscriptionId};
 
+use super::fault::Fault;
 use super::reader::{
     CONTENT_TYPE, CORRELATION_DATA, EXPIRY, PAYLOAD_FORMAT, Property, RESPONSE_TOPIC, Reader,
     SUBSCRIPTION_ID, TOPIC_ALIAS,
 };
-use super::{Fault, Version};
+use super::version::Version;
 
 const PROPERTIES: &[u8] = &[
     PAYLOAD_FORMAT,

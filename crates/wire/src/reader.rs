@@ -4,7 +4,8 @@ use std::num::NonZeroU16;
 
 use topicroute::{Limits, TopicName};
 
-use super::{Fault, Version};
+use super::fault::Fault;
+use super::version::Version;
 
 pub(super) const PAYLOAD_FORMAT: u8 = 0x01;
 pub(super) const EXPIRY: u8 = 0x02;

@@ -1,7 +1,8 @@
 //! The rules for a client's control packets that the codec lets pass, or gives the wrong reason for.
 
+use super::fault::Fault;
 use super::reader::{REASON_STRING, Reader, SERVER_REFERENCE, SESSION_EXPIRY, SUBSCRIPTION_ID};
-use super::{Fault, Version};
+use super::version::Version;
 
 const PUBACK: u8 = 4;
 const PUBCOMP: u8 = 7;

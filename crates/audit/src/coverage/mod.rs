@@ -145,7 +145,7 @@ impl Coverage {
             // The parent of `#` or `/#` is the empty string, which is no name.
             if !text.is_empty() {
                 budget.spend(branches * levels.len() + steps_through(levels.len(), &text))?;
-                let name = crate::name(&text).ok_or(CoverageError::TooLong)?;
+                let name = crate::name::parse(&text).ok_or(CoverageError::TooLong)?;
                 let (mut visits, mut best) = (0, None);
                 self.trie.for_each_match(&name, |index| {
                     let index = index as usize;

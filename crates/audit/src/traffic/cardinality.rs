@@ -2,7 +2,7 @@
 
 use ahash::{AHashSet, RandomState};
 
-use super::LevelCardinality;
+use super::report::LevelCardinality;
 
 /// The count is exact up to this many values. Beyond, the standard error is about 1%.
 const KEPT: usize = 16_384;

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 use topicroute_cli::text::counted;
 
-use crate::Slip;
+use crate::nearest::Slip;
 
 /// The result of [`Traffic::report`](crate::Traffic::report). It serialises as the command's JSON
 /// report, and displays as its text.

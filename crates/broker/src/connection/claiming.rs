@@ -3,7 +3,7 @@
 use std::pin::Pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use topicroute::SessionEnded;
 use topicroute_cluster::{Claim, ClaimError, Claimant, Cluster, Standing};
@@ -15,9 +15,6 @@ use super::{Connection, EXCUSED_BYTES};
 use crate::clients;
 use crate::content::Content;
 use crate::open_files::SocketLimits;
-
-/// What a CONNECT may wait in a cluster, besides two failure timeouts.
-pub(super) const CLAIM_PATIENCE: Duration = Duration::from_secs(10);
 
 impl Connection {
     /// Adds `more` to the number connected, if there is room for this one.

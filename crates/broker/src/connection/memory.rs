@@ -1,35 +1,16 @@
 //! A connection's part of the memory budget.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use topicroute::OutboundAliases;
 use topicroute_wire::{Fault, Reason};
 
 use super::Connection;
+use super::progress::Progress;
 use super::state::{Client, State};
-
-/// What any connection costs: its task, its socket's registration, its client id's entry, and two
-/// small buffers.
-pub(super) const CONNECTION_BYTES: usize = 3 << 10;
 
 /// The reservation changes in steps of this, and not with every packet.
 const STEP: usize = 512;
-
-/// While the buffers' share of the budget is spent, a client that holds some of it must move a 64th
-/// of that, or 64 KiB if that is less, in each span of this length.
-const PROGRESS_SPAN: Duration = Duration::from_secs(2);
-
-/// The bytes that a client has read or written since some time.
-pub(super) struct Progress {
-    since: Instant,
-    bytes: usize,
-}
-
-impl Progress {
-    pub(super) fn deadline(&self) -> Instant {
-        self.since + PROGRESS_SPAN
-    }
-}
 
 impl Connection {
     /// Ends a turn that read and wrote `moved` bytes: frees what is not needed, and counts the rest.

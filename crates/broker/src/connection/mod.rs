@@ -7,6 +7,7 @@ mod gates;
 mod lifecycle;
 mod login;
 mod memory;
+mod progress;
 mod publish;
 mod receive;
 mod state;
@@ -24,9 +25,8 @@ use smallvec::SmallVec;
 use topicroute_cluster::Standing;
 use topicroute_wire::{Fault, Reason};
 
-use self::claiming::CLAIM_PATIENCE;
 use self::gates::LOOK_EVERY;
-use self::memory::{CONNECTION_BYTES, Progress};
+use self::progress::Progress;
 pub(crate) use self::state::Ending;
 use self::state::{Client, PacketContext, Peer, State};
 use crate::access::Proof;
@@ -35,6 +35,13 @@ use crate::input::Input;
 use crate::output::Output;
 use crate::prefetch::prefetch;
 use crate::transport::Transport;
+
+/// What any connection costs: its task, its socket's registration, its client id's entry, and two
+/// small buffers.
+const CONNECTION_BYTES: usize = 3 << 10;
+
+/// What a CONNECT may wait in a cluster, besides two failure timeouts.
+const CLAIM_PATIENCE: Duration = Duration::from_secs(10);
 
 /// What a client is credited with while the disk or the cluster holds its copies up, so that it does not stall.
 const EXCUSED_BYTES: usize = 256 << 10;

@@ -7,7 +7,7 @@ use serde::Deserializer as _;
 use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde_json::Value;
 
-use super::Details;
+use super::details::Details;
 
 pub(super) fn is_message(line: &[u8]) -> bool {
     topic(line, &mut String::new()).is_ok()

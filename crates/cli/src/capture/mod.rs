@@ -2,6 +2,7 @@
 
 mod details;
 mod json;
+mod observer;
 mod verbose;
 
 use std::path::Path;
@@ -11,12 +12,11 @@ use serde::Serialize;
 use topicroute::{Limits, TopicName};
 
 pub use self::details::Details;
-use self::verbose::Verbose;
+pub use self::observer::Observer;
+use self::verbose::{NO_DOUBT, Verbose};
 use crate::document::InputError;
 use crate::list::{self, InputWarnings, Lines, STRAY_RETURN, TITLE_ROWS};
 use crate::text::counted;
-
-const NO_DOUBT: &str = "mosquitto_sub -F %j leaves no doubt";
 
 /// What the user says of a capture. Without either, its first lines decide.
 #[derive(Args, Clone, Copy, Default)]
@@ -27,25 +27,6 @@ pub struct FormatArgs {
     /// Each line of the capture is a topic, whatever it looks like
     #[arg(long, conflicts_with = "mosquitto_sub")]
     topics_only: bool,
-}
-
-/// What a capture is read for.
-pub trait Observer {
-    /// The limits of a topic.
-    const LIMITS: Limits;
-
-    /// Whether a line that should hold a topic and does not is an error. Otherwise it is counted.
-    const IS_STRICT: bool;
-
-    /// Whether some filter matches `topic`. That decides between two readings of a line.
-    fn is_expected(&mut self, topic: &TopicName) -> bool;
-
-    /// Takes one message. `details` reads the rest of its line. An error ends the reading.
-    fn observe(
-        &mut self,
-        topic: &TopicName,
-        details: impl FnOnce() -> Details,
-    ) -> Result<(), &'static str>;
 }
 
 /// The lines that were skipped or in doubt.

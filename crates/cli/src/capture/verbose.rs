@@ -2,8 +2,11 @@
 
 use topicroute::TopicName;
 
-use super::{Details, NO_DOUBT, Observer};
+use super::details::Details;
+use super::observer::Observer;
 use crate::text::quoted;
+
+pub(super) const NO_DOUBT: &str = "mosquitto_sub -F %j leaves no doubt";
 
 /// How many of a line's spaces are tried as the end of its topic.
 const SPACES_TRIED: usize = 8;

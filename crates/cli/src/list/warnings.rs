@@ -1,6 +1,6 @@
 //! Valid text that is more likely a slip in its file.
 
-use super::Lines;
+use super::lines::Lines;
 use crate::note;
 use crate::text::quoted;
 

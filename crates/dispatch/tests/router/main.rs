@@ -11,6 +11,7 @@ mod inboxes;
 mod incidents;
 mod inspection;
 mod journal;
+mod layers;
 mod model;
 mod nodes;
 mod operators;

@@ -25,7 +25,7 @@ mod segment;
 mod separators;
 mod slot;
 #[cfg(not(topicroute_loom))]
-mod spin;
+pub(crate) mod spin;
 mod split;
 mod table;
 pub(crate) mod vector;

@@ -9,6 +9,7 @@
 //! after its own, so it cannot meet a filter again that is removed and then added elsewhere.
 
 mod census;
+mod context;
 mod search;
 mod sieve;
 mod table;
@@ -23,7 +24,7 @@ use crate::raw::{Slot, Table, Usage, Values};
 use crate::shape::Shape;
 use crate::sync::{self, AtomicU64, Guard, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use census::Census;
-pub(crate) use search::Search;
+pub(crate) use context::Search;
 use sieve::Sieve;
 use table::{Evicted, ShapeTable};
 

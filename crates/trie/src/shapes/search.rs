@@ -1,5 +1,6 @@
 //! Matching names against the shapes' tables.
 
+use super::context::Search;
 use super::sieve::Sifted;
 use super::table::{ShapeLeaf, ShapeTable};
 use super::{SLOTS, Shapes};
@@ -9,17 +10,6 @@ use crate::lookups::{self, Check, Room};
 use crate::raw::{Levels, Probe, Ref, Split, Values};
 use crate::selection::Selection;
 use crate::sync::Guard;
-
-/// What a search needs besides its names.
-#[derive(Clone, Copy)]
-pub(crate) struct Search<'g> {
-    pub(crate) keys: &'g Keys,
-    /// Tables and tree leaves from after this one are left out.
-    pub(crate) generation: u64,
-    /// Whether the tree has filters, and so needs the hash of every level.
-    pub(crate) walks_tree: bool,
-    pub(crate) guard: &'g Guard,
-}
 
 /// The filter with these literal levels of the name at this index.
 #[derive(Clone, Copy)]

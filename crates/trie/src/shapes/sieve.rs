@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use triomphe::Arc;
 
-use super::Search;
+use super::context::Search;
 use crate::raw::{Levels, Slot, Split, count_levels};
 use crate::shape::{MAX_DEPTH, Shape};
 use crate::sync::{AtomicU64, Guard};

@@ -147,7 +147,7 @@ impl Plan {
         let mut places = AHashMap::new();
         for (text, must_be_covered) in wanted {
             let text: String = format!("{prefix}{text}");
-            let topic = crate::name(&text)
+            let topic = crate::name::parse(&text)
                 .ok_or_else(|| anyhow!("{} is too long with the prefix", quoted(&text)))?;
             let place = *places.entry(text).or_insert(self.probes.len());
             match self.probes.get_mut(place) {
@@ -230,7 +230,7 @@ impl Plan {
 fn prefix(text: &str) -> Result<String> {
     let levels = text.strip_suffix('/').unwrap_or(text);
     ensure!(
-        crate::name(levels).is_some_and(|name| !name.starts_with_dollar()),
+        crate::name::parse(levels).is_some_and(|name| !name.starts_with_dollar()),
         "--prefix takes a topic name, with no wildcard and no leading '$'"
     );
     Ok(format!("{levels}/"))

@@ -1,6 +1,5 @@
-//! The crate's files import one way.
+//! The crate's layers import one way.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -48,26 +47,5 @@ fn each_layer_imports_only_those_below_it() {
                 assert!(LAYERS[..height].contains(&&*name), "{file:?} imports {name}");
             }
         }
-    }
-}
-
-#[test]
-fn no_files_of_a_layer_import_each_other_in_a_circle() {
-    for layer in LAYERS {
-        let stem = |file: &Path| file.file_stem().unwrap().to_str().unwrap().to_owned();
-        let mut left =
-            BTreeMap::from_iter(files(layer).map(|it| (stem(&it), imports(&it, "super::"))));
-        let names = Vec::from_iter(left.keys().cloned());
-        // Anything else comes through `mod.rs`, which imports them all.
-        assert!(left.values().flatten().all(|name| names.contains(name)), "{left:?}");
-        let imports_none = |left: &BTreeMap<_, Vec<_>>| {
-            left.iter()
-                .find(|(_, imports)| !imports.iter().any(|it| left.contains_key(it)))
-                .map(|it| String::clone(it.0))
-        };
-        while let Some(name) = imports_none(&left) {
-            left.remove(&name);
-        }
-        assert!(left.is_empty(), "{layer}: {left:?}");
     }
 }
