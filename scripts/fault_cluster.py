@@ -88,7 +88,7 @@ class Trial:
         self.are_moving = self.are_twinning = True
         stranded = [it for it in [*self.senders, self.keeper] if self.homes[it] == self.dead]
         for sender in stranded:
-            sender.may_be_refused = True
+            sender.is_stranded = True
             sender.in_doubt |= sender.unacknowledged() if sender.qos == 2 else set()
         if how == "cut":
             self.cluster.network.cut(victim.name, resets=self.dice.random() < 0.5)
@@ -108,7 +108,7 @@ class Trial:
         require(not (drops := self.cluster.drops()), f"nothing is counted as dropped: {drops}")
         self.dead = None
         for sender in stranded:
-            sender.may_be_refused = False
+            sender.is_stranded = False
 
     def check(self) -> None:
         self.serve(1)

@@ -21,16 +21,18 @@ class Sender(Publisher):
         super().__init__(name, qos, dice, version)
         self.due = 0.0
         self.numbers: dict[bytes, int] = {}
-        # Those that it sent more than once, and those that the cluster promises nothing for.
+        # Those that it sent more than once, and those that were unacknowledged when its node was taken for dead.
         self.resent: set[int] = set()
         self.in_doubt: set[int] = set()
-        self.may_be_refused = False
+        self.may_be_late: set[int] = set()
+        self.is_stranded = False
 
     def unacknowledged(self) -> set[int]:
         return {self.numbers[packet_id] for packet_id, (first, _) in self.unfinished.items() if first >> 4 == PUBLISH}
 
     def resume(self) -> None:
         self.resent |= self.unacknowledged()
+        self.may_be_late |= self.unacknowledged() if self.is_stranded else set()
         super().resume()
 
     def act(self) -> None:
@@ -42,7 +44,7 @@ class Sender(Publisher):
             self.numbers[packet_id], self.sent, self.due = self.sent, self.sent + 1, time.monotonic() + 1 / PACE
 
     def handle(self, first: int, body: bytes) -> None:
-        if first >> 4 in (PUBACK, PUBREC) and body[2:3] == b"\x80" and self.may_be_refused:
+        if first >> 4 in (PUBACK, PUBREC) and body[2:3] == b"\x80" and self.is_stranded:
             self.in_doubt.add(self.numbers[body[:2]])
             del self.unfinished[body[:2]]
         else:
@@ -75,7 +77,7 @@ class Record(Tally):
         counts = Counter(number for number, is_duplicate in arrivals if sender.qos == 2 or not is_duplicate and number not in sender.resent)
         repeated = [number for number, count in counts.items() if count > 1 and (sender.qos == 2 or self.is_ordered)]
         require(not repeated, f"repeats: {self.name} got {sender.name}'s {repeated[:20]} again")
-        firsts = list(dict.fromkeys(number for number, _ in arrivals))
+        firsts = list(dict.fromkeys(number for number, _ in arrivals if number not in sender.may_be_late))
         swapped = [pair for pair in pairwise(firsts) if pair[0] > pair[1] and self.is_ordered]
         require(not swapped, f"order: {self.name} got {sender.name}'s {swapped[:20]}")
 

@@ -1,5 +1,5 @@
 //! Calls through the C interface, beside the same in Rust. Each goes through a pointer to its function, so
-//! none is inlined. Both sides read every result, and must agree.
+//! none is inlined. Both sides take bytes, as from a packet, read every result, and must agree.
 
 #![allow(unsafe_code)]
 
@@ -7,13 +7,20 @@ use std::hint::black_box;
 use std::mem::MaybeUninit;
 use std::slice;
 
-use topicroute::{RetainHandling, SessionOptions, SubscriptionFilter};
-use topicroute_benches::engine::{BATCH, Digest, Engine, Ours, name, time_passes, timed_topics};
+use topicroute::{
+    RetainHandling, SessionOptions, SubscriptionFilter, TopicFilter, TopicName, trie,
+};
+use topicroute_benches::engine::{BATCH, Digest, time_passes, timed_topics};
 use topicroute_benches::ratios::Ratios;
 use topicroute_ffi::*;
 use topicroute_loadgen::{Scenario, Workload};
 
 const ROUNDS: usize = 9;
+
+#[inline(always)]
+fn name(topic: &str) -> &TopicName {
+    TopicName::from_bytes(topic.as_bytes()).unwrap()
+}
 
 /// What a function sets.
 #[inline(always)]
@@ -51,14 +58,15 @@ fn add_all(digest: &mut Digest, topic: usize, matches: Matches) {
 }
 
 fn matching(workload: &Workload, topics: &[&str]) -> [Vec<f64>; 2] {
-    let (mut ours, trie) = (Ours::default(), handle(|out| topicroute_trie_new(out)));
+    let (ours, trie) = (trie::Trie::new(), handle(|out| topicroute_trie_new(out)));
     for (subscriber, filter) in workload.subscriptions() {
-        ours.subscribe(filter, subscriber as u64);
+        ours.insert(TopicFilter::new(filter).unwrap(), subscriber as u64);
         // SAFETY: The text is a borrowed string's.
         result(|out| unsafe {
             topicroute_trie_insert(Some(&trie), filter.into(), subscriber as u64, out)
         });
     }
+    let mut own = ours.matcher();
     let mut matcher = handle(|out| topicroute_matcher_new(Some(&trie), out));
     let one: unsafe extern "C" fn(Option<&mut Matcher>, _, Option<&mut MaybeUninit<Matches>>) -> _ =
         black_box(topicroute_match);
@@ -73,7 +81,9 @@ fn matching(workload: &Workload, topics: &[&str]) -> [Vec<f64>; 2] {
         }
     };
     let singly = compare(topics.len(), each, |digest| {
-        ours.matches_each(topics, |index, it| digest.add(index, it))
+        for (index, topic) in topics.iter().enumerate() {
+            own.for_each_match(name(topic), |value| digest.add(index, value));
+        }
     });
 
     let many: unsafe extern "C" fn(Option<&mut Matcher>, _, _, _) -> _ =
@@ -98,7 +108,14 @@ fn matching(workload: &Workload, topics: &[&str]) -> [Vec<f64>; 2] {
     [
         singly,
         compare(topics.len(), batches, |digest| {
-            ours.matches_in_batches(topics, |index, it| digest.add(index, it))
+            let mut names = Vec::with_capacity(BATCH);
+            for (batch, first) in topics.chunks(BATCH).zip((0..).step_by(BATCH)) {
+                names.clear();
+                names.extend(batch.iter().map(|topic| name(topic)));
+                own.for_each_match_in_batch(&names, |index, value| {
+                    digest.add(first + index, value)
+                });
+            }
         }),
     ]
 }

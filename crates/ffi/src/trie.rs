@@ -109,9 +109,7 @@ pub unsafe extern "C" fn topicroute_match(
     matches.status = call(|| {
         // SAFETY: The header asks for texts that stay valid during the call.
         let topic = unsafe { topic.read("topic") }?.topic()?;
-        let Matcher { matcher, values } = required(matcher, "matcher")?;
-        values.clear();
-        matcher.for_each_match(topic, |value| values.push(value));
+        let (values, _) = required(matcher, "matcher")?.matcher.arranged_matches(topic, |_| true);
         (matches.values, matches.count) = (values.as_ptr(), values.len());
         Ok(())
     });

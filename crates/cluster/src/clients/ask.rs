@@ -1,13 +1,20 @@
 //! Asking another node to let a client id go.
 
+use std::time::Duration;
+
+use tokio::time::sleep;
 use topicroute::Portable;
 
+use super::ownership;
 use super::restore::Expected;
 use super::state::{Clients, Tenure};
 use crate::link::peers::Peer;
 use crate::wire::dialogue::{Found, Holder, Line, Reply, Request, Wish};
 use crate::wire::directory::About;
 use crate::wire::records::Arrival;
+
+/// A request or its reply is lost only with a gap in a stream.
+const ASK_AGAIN: Duration = Duration::from_secs(15);
 
 pub(crate) enum Answer {
     /// It has let go of what it had, and no session has come.
@@ -30,6 +37,11 @@ pub(crate) async fn ask<'a, P: Portable>(
     let answer = converse(clients, (tenure, wish), holder, &mut expected).await;
     clients.listeners.borrow_mut().remove(&tenure.token);
     expected.inspect(Expected::end);
+    if let Answer::NoRoom = answer {
+        // The id is that node's again.
+        let is_mine = |earlier: &[Holder]| earlier[0].token == tenure.token;
+        ownership::add(&clients.link, &tenure.seat.client_id, holder, is_mine).await;
+    }
     answer
 }
 
@@ -56,7 +68,7 @@ async fn converse<'a, P: Portable>(
     if link.peer(name, |peer| peer.epoch >= holder.epoch) != Some(true) {
         link.announce(|_| ()).await;
     }
-    let mut asked = None;
+    let (mut asked, mut room) = (None, None);
     loop {
         // A node that has started again has forgotten what it was asked.
         let epoch = link.peer(name, |peer| peer.epoch);
@@ -82,13 +94,18 @@ async fn converse<'a, P: Portable>(
                 }
                 return Answer::None;
             }
+            () = sleep(ASK_AGAIN) => {
+                asked = None;
+                continue;
+            }
         };
         match reply {
             Reply::Released(found) => return Answer::Released(found),
             Reply::Filters { filters, bytes, found: had } => {
                 found = found.max(had);
                 if expected.is_none() {
-                    if !has_room(clients, bytes) {
+                    room = clients.promised.reserve(&link.node.router, &filters, bytes);
+                    if room.is_none() {
                         return Answer::NoRoom;
                     }
                     let arrival =
@@ -103,16 +120,10 @@ async fn converse<'a, P: Portable>(
                 let _deciding = tenure.seat.deciding.lock().await;
                 // Any session that is here already is one that this has outlived.
                 clients.end_session(client_id);
+                room.iter_mut().for_each(|room| room.state = None);
                 let is_restored = expected.restore(&handover).await;
                 return if is_restored { Answer::Moved(found) } else { Answer::Released(found) };
             }
         }
     }
-}
-
-fn has_room<P: Portable>(clients: &Clients<P>, bytes: u64) -> bool {
-    let router = &clients.link.node.router;
-    let fits =
-        || router.stats().memory_used as u64 + bytes < router.memory_budget() as u64 / 16 * 15;
-    router.reserve_state(1 << 10).is_ok() && (bytes == 0 || fits())
 }

@@ -15,6 +15,7 @@ use super::state::Clients;
 use super::{claims, ownership, wills};
 use crate::link::consumer::{Consumer, Entry, SILENCES};
 use crate::link::jetstream::{Failure, RETRY};
+use crate::link::peers::Peer;
 use crate::link::state::Link;
 use crate::link::streams::Stream;
 use crate::node::lease::{HEARTBEAT, LONGEST_LAPSE};
@@ -22,6 +23,7 @@ use crate::types::claim::Standing;
 use crate::wire::dialogue::WillRecord;
 use crate::wire::directory::About;
 use crate::wire::parcel::decode;
+use crate::wire::records::Key;
 
 /// The most wills or claims that are worked on at once.
 const AT_ONCE: usize = 256;
@@ -46,7 +48,13 @@ pub(crate) async fn run<P: Portable>(clients: Rc<Clients<P>>) {
 fn review_peers<P: Portable>(link: &Rc<Link<P>>, tasks: &mut AHashMap<String, u64>) {
     let (is_caretaker, retention) = (link.is_caretaker(), link.node.settings.retention);
     let peers = &mut *link.peers.borrow_mut();
-    peers.retain(|_, peer| !peer.has_left() || peer.silence < retention.max(3 * LONGEST_LAPSE));
+    let is_forgotten = |_: &String, peer: &mut Peer| {
+        peer.has_left() && peer.silence >= retention.max(3 * LONGEST_LAPSE)
+    };
+    for (name, _) in peers.extract_if(.., is_forgotten) {
+        link.origins.borrow_mut().remove(&name);
+        link.node.erase(|| Key::Origin(name));
+    }
     tasks.retain(|name, number| peers.get(name).is_some_and(|peer| peer.number == *number));
     let gone = peers.iter().filter(|(_, it)| is_caretaker && (it.is_dead() || it.has_left()));
     for (name, peer) in gone {
@@ -70,7 +78,7 @@ async fn tidy_up<P: Portable>(link: Rc<Link<P>>, name: String, epoch: u64, numbe
         link.changed
             .until(|| silence().is_none_or(|(time, _)| time >= link.node.settings.retention))
             .await;
-        if silence().is_none() || !link.notify_dead(&name, [About::Removed]).await {
+        if silence().is_none() || !link.notify_dead(&name, [About::Removed(number)]).await {
             return;
         }
     }

@@ -59,6 +59,7 @@ pub(crate) async fn claim<P: Portable>(clients: Rc<Clients<P>>, application: App
 
 /// Takes the session that a node that is leaving offers, unless somebody else has claimed its id.
 pub(crate) async fn adopt<P: Portable>(clients: Rc<Clients<P>>, from: String, client_id: String) {
+    clients.link.changed.until(|| clients.has_joined.get()).await;
     let (seat, token) = (clients.seat(&client_id), fastrand::u64(..));
     let _claiming = seat.claiming.lock().await;
     if clients.link.agenda.borrow().membership != Membership::Member || seat.granted.get().is_some()
@@ -139,7 +140,13 @@ async fn acquire<P: Portable>(
         clients.end_session(&seat.client_id);
     }
     let is_resumed = fate() == Fate::Cancel;
-    for holder in earlier.iter().filter(|holder| holder.has_will && !link.is_alive(holder.epoch)) {
+    // A node that is leaving has given up the delayed wills of the sessions that it has handed on.
+    let is_leaving =
+        |name| link.peer(name, |peer| peer.membership == Membership::Leaving) == Some(true);
+    for holder in earlier
+        .iter()
+        .filter(|it| it.has_will && (!link.is_alive(it.epoch) || is_leaving(&it.node)))
+    {
         wills::execute(link, &wills::subject(link, holder), |delay| delay.is_zero() || !is_resumed)
             .await;
     }

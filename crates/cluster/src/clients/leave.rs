@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, stream};
 use serde_json::json;
+use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
-use topicroute::{Portable, SessionQuery};
+use topicroute::{Portable, SessionQuery, SessionSummary};
 
 use super::state::{Clients, Phase};
 use crate::link::jetstream::RETRY;
@@ -19,8 +20,9 @@ use crate::wire::dialogue::Line;
 use crate::wire::directory::Membership;
 use crate::wire::records::Key;
 
-/// The most sessions that are on their way at once.
-const AT_ONCE: usize = 2048;
+/// The most sessions that are on their way at once, and the most that their queues hold, unless one alone does.
+const AT_ONCE: usize = 512;
+const BYTES_AT_ONCE: usize = 64 << 20;
 
 /// Gives how many sessions are still here. Each step is given up after `patience` with no progress.
 pub(crate) async fn leave<P: Portable>(clients: &Clients<P>, patience: Duration) -> usize {
@@ -77,7 +79,9 @@ pub(crate) async fn withdraw<P: Portable>(link: &Link<P>) {
 async fn hand_on<P: Portable>(clients: &Clients<P>, patience: Duration) {
     let (link, last_moved) = (&*clients.link, &Cell::new(Instant::now()));
     let has_hope = || last_moved.get().elapsed() < patience && !takers(link).is_empty();
-    let offer = async |(number, client_id): (usize, String)| {
+    let room = &Semaphore::new(BYTES_AT_ONCE);
+    let offer = async |(number, SessionSummary { client_id, queued_bytes, .. }): (usize, _)| {
+        let _room = room.acquire_many(queued_bytes.min(BYTES_AT_ONCE) as u32).await;
         for attempt in number.. {
             let takers = takers(link);
             let Some(&taker) = takers.get(attempt % takers.len().max(1)).filter(|_| has_hope())
@@ -95,7 +99,8 @@ async fn hand_on<P: Portable>(clients: &Clients<P>, patience: Duration) {
         }
     };
     let absent = session_ids(link)
-        .filter(|id| link.node.router.session(id).is_some_and(|it| !it.is_attached));
+        .filter_map(|id| link.node.router.session(&id))
+        .filter(|it| !it.is_attached);
     stream::iter(absent.take_while(|_| has_hope()).enumerate())
         .for_each_concurrent(AT_ONCE, offer)
         .await;

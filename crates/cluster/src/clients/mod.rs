@@ -23,6 +23,7 @@ pub(crate) mod leave;
 pub(crate) mod ownership;
 pub(crate) mod registry;
 pub(crate) mod restore;
+pub(crate) mod room;
 pub(crate) mod state;
 pub(crate) mod tenure;
 pub(crate) mod wills;

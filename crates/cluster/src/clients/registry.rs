@@ -30,6 +30,7 @@ pub(crate) struct Written {
 }
 
 pub(crate) async fn latest<P>(link: &Link<P>, subject: &str) -> Latest {
+    let _turn = link.registry_turns.acquire().await;
     let floor = link.last_registered.get();
     let (sequence, body) = find(link, subject, None).await.unwrap_or_default();
     Latest { sequence, body, floor: floor.max(sequence) }
@@ -42,6 +43,7 @@ pub(crate) async fn swap<P>(
     latest: &Latest,
     body: Bytes,
 ) -> Option<Written> {
+    let _turn = link.registry_turns.acquire().await;
     let mut headers = HeaderMap::new();
     headers.insert("Nats-Expected-Last-Subject-Sequence", latest.sequence.to_string());
     // A refusal may be of a second attempt, when only the answer to the first was lost.
@@ -63,6 +65,7 @@ pub(crate) async fn swap<P>(
 
 /// Takes out the subject's records up to `sequence`, or with `None` all.
 pub(crate) async fn delete<P>(link: &Link<P>, subject: &str, sequence: Option<u64>) {
+    let _turn = link.registry_turns.acquire().await;
     let (stream, end) = (link.streams.name(Stream::Clients), sequence.map_or(0, |last| last + 1));
     while let Err(failure) = link.control.purge(&stream, Some(subject), end).await {
         if !failure.is_passing() {

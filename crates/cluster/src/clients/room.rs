@@ -23,12 +23,20 @@ pub(crate) struct Room<'a> {
 }
 
 impl Promised {
-    pub(crate) fn reserve<P: Portable>(&self, router: &Router<P>, filters: &[String], queued_bytes: u64) -> Option<Room<'_>> {
+    pub(crate) fn reserve<P: Portable>(
+        &self,
+        router: &Router<P>,
+        filters: &[String],
+        queued_bytes: u64,
+    ) -> Option<Room<'_>> {
         let state = SESSION_BYTES + filters.iter().map(|it| FILTER_BYTES + it.len()).sum::<usize>();
-        let (state, queued_bytes) = (router.reserve_state(state).ok()?, usize::try_from(queued_bytes).ok()?);
+        let (state, queued_bytes) =
+            (router.reserve_state(state).ok()?, usize::try_from(queued_bytes).ok()?);
         let (stats, needed) = (router.stats(), self.queued_bytes.get().checked_add(queued_bytes)?);
         let free = (router.memory_budget() / 16 * 15).saturating_sub(stats.memory_used);
-        if stats.sessions + self.sessions.get() >= router.max_sessions() || queued_bytes > 0 && needed > free {
+        if stats.sessions + self.sessions.get() >= router.max_sessions()
+            || queued_bytes > 0 && needed > free
+        {
             return None;
         }
         self.sessions.update(|count| count + 1);

@@ -9,6 +9,7 @@ use tokio::sync::Mutex;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use topicroute::Portable;
 
+use super::room::Promised;
 use crate::link::state::Link;
 use crate::types::claim::Recall;
 use crate::types::signal::Signal;
@@ -19,6 +20,9 @@ type Seats = RefCell<AHashMap<Rc<str>, Weak<Seat>>>;
 pub(crate) struct Clients<P> {
     pub(crate) link: Rc<Link<P>>,
     seats: Rc<Seats>,
+    pub(crate) promised: Promised,
+    /// Whether it has read the retained messages, which a session that came sooner would be given again.
+    pub(crate) has_joined: Cell<bool>,
     /// By their tokens.
     pub(crate) tenures: RefCell<AHashMap<u64, Rc<Tenure>>>,
     /// Where each claim's replies go, after their senders' names.
@@ -72,8 +76,8 @@ pub(crate) enum Fate {
 
 impl<P: Portable> Clients<P> {
     pub(crate) fn new(link: Rc<Link<P>>) -> Rc<Self> {
-        let (seats, tenures, listeners) = Default::default();
-        Rc::new(Self { link, seats, tenures, listeners })
+        let (seats, promised, has_joined, tenures, listeners) = Default::default();
+        Rc::new(Self { link, seats, promised, has_joined, tenures, listeners })
     }
 
     pub(crate) fn seat(&self, client_id: &str) -> Rc<Seat> {

@@ -33,6 +33,7 @@ pub(crate) async fn put<P: Portable>(link: &Link<P>, holder: &Holder, record: By
     // An attempt that came late would otherwise bring back a will that has been cancelled.
     let mut headers = HeaderMap::new();
     headers.insert("Nats-Msg-Id", holder.token.to_string());
+    let _turn = link.registry_turns.acquire().await;
     link.control.store(&subject(link, holder), Some(headers), record).await;
 }
 

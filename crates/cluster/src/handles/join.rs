@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use async_nats::{ConnectError, ConnectErrorKind, ConnectOptions, ServerAddr};
 use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedSender;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{Semaphore, oneshot, watch};
 use tokio::task::{JoinSet, spawn_local};
 use tokio::time::{sleep, timeout};
 use topicroute::Portable;
@@ -20,7 +20,7 @@ use crate::link::bucket::Bucket;
 use crate::link::connection::{CONTROL_PINGS, Connection, DATA_PINGS, Errors, PATIENCE};
 use crate::link::jetstream::{Failure, RETRY, code};
 use crate::link::receive::{self, Receiver};
-use crate::link::state::Link;
+use crate::link::state::{Link, REGISTRY_TURNS};
 use crate::link::streams::{Opened, Stream, Streams};
 use crate::link::{announce, directory, inbox, send, upkeep};
 use crate::node::outbox::Route;
@@ -88,6 +88,7 @@ pub(super) async fn connect<P: Portable>(
         dialogue,
         doubts_claims,
         last_registered,
+        registry_turns: Semaphore::new(REGISTRY_TURNS),
         directories,
         has_left,
     }))
@@ -205,6 +206,8 @@ pub(super) async fn catch_up<P: Portable>(clients: &Rc<Clients<P>>) {
         }
     }
     _ = node.when_subscribed().and(node.router.confirmation()).await;
+    clients.has_joined.set(true);
+    link.changed.raise();
     spawn_local(caretaker::run(Rc::clone(clients)));
 }
 

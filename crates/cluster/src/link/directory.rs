@@ -202,16 +202,14 @@ fn heed<P: Portable>(link: &Link<P>, Notice { node, epoch, about }: &Notice) {
     let recall =
         |token, standing| link.recalls.borrow().get(token).cloned().map(|it| it.set(standing));
     match about {
-        About::Removed
-            if link.peer(node, |peer| peer.epoch == *epoch && peer.is_silent()) == Some(true) =>
-        {
+        About::Removed(last) if link.peer(node, |peer| peer.number == *last) == Some(true) => {
             remove(link, node, true);
         }
         _ if *node != link.node.name || *epoch != link.epoch.get() => {}
         About::TakenOver(token) => _ = recall(token, Standing::TakenOver),
         About::Mourned(token) => _ = recall(token, Standing::CutOff),
         About::Skipped => fail_in_doubt(link),
-        About::Removed => _ = link.add_to_agenda(|agenda| agenda.wants_snapshot = true),
+        About::Removed(_) => _ = link.add_to_agenda(|agenda| agenda.wants_snapshot = true),
     }
 }
 

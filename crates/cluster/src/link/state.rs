@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use ahash::AHashMap;
 use bytes::Bytes;
+use tokio::sync::Semaphore;
 use tokio::sync::mpsc::UnboundedSender;
 use topicroute::{Portable, SubscriptionFilterBuf};
 
@@ -20,6 +21,9 @@ use crate::wire::dialogue::Line;
 use crate::wire::directory::{About, Membership, Notice};
 use crate::wire::parcel::{Note, encode, fragments};
 use crate::wire::records::Origin;
+
+/// The most requests about claims and wills that are under way, so that no heartbeat waits behind a crowd.
+pub(crate) const REGISTRY_TURNS: usize = 128;
 
 /// No borrow of a cell is held across an `await`.
 pub(crate) struct Link<P> {
@@ -46,6 +50,7 @@ pub(crate) struct Link<P> {
     pub(crate) doubts_claims: Cell<bool>,
     /// The place of a claim or will that this node has written lately.
     pub(crate) last_registered: Cell<u64>,
+    pub(crate) registry_turns: Semaphore,
     /// How often the directory has been found to be a new one.
     pub(crate) directories: Cell<u64>,
     /// Its stream is then deleted, and must not be made again.

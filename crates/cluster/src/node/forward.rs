@@ -179,7 +179,7 @@ impl<P: Portable> Node<P> {
         let place = self.view.read().choose(&id, Here::Excluded);
         let is_attended = self.view.read().is_attended_elsewhere(&id);
         if let Some(token) = self.stash.for_group(&id).filter(|_| !is_attended) {
-            self.stash_for(token, outgoing.message, ("", outgoing.lane, 0));
+            self.stash_for(&[token], outgoing.message, ("", outgoing.lane, 0));
             return Some(Sent::NOTHING);
         }
         let must_wait = hops > QUICK_HOPS && outgoing.lane == Lane::Stream;
@@ -247,22 +247,26 @@ impl<P: Portable> Node<P> {
     /// Keeps it for each session on its way here that has a plain subscription for it.
     pub(crate) fn stash_plain(&self, message: Crossing<'_>, source: (&str, Lane, u64)) {
         let tokens = self.stash.for_topic(message.topic);
-        tokens.into_iter().for_each(|token| self.stash_for(token, message, source));
+        if !tokens.is_empty() {
+            self.stash_for(&tokens, message, source);
+        }
     }
 
     fn stash_for(
         &self,
-        token: u64,
+        tokens: &[u64],
         message: Crossing<'_>,
         (origin, lane, stamp): (&str, Lane, u64),
     ) {
         let stashed =
             Stashed { origin: origin.to_owned(), lane, stamp, body: message.to_vec().into() };
         let record = (self.has_journal && lane == Lane::Stream).then(|| encode(&stashed));
-        match (self.stash.add(token, stashed), record) {
-            (Some(number), Some(record)) => self.save(|| Key::Stashed(token, number), &record),
-            (Some(_), None) => {}
-            (None, _) => self.count_loss(Loss::Handover, 1),
+        for &token in tokens {
+            match (self.stash.add(token, stashed.clone(), tokens.len()), &record) {
+                (Some(number), Some(record)) => self.save(|| Key::Stashed(token, number), record),
+                (Some(_), None) => {}
+                (None, _) => self.count_loss(Loss::Handover, 1),
+            }
         }
     }
 }

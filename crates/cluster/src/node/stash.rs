@@ -9,8 +9,12 @@ use smallvec::SmallVec;
 use topicroute::trie::Trie;
 use topicroute::{SubscriptionFilterBuf, TopicName};
 
+use crate::wire::batch::Lane;
 use crate::wire::keys::{self, GroupId};
 use crate::wire::records::Stashed;
+
+/// QoS 0 may take only a quarter of this.
+const MOST_BYTES: usize = 256 << 20;
 
 /// The tokens of claims.
 pub(crate) type Tokens = SmallVec<[u64; 4]>;
@@ -19,19 +23,19 @@ pub(crate) struct Stash {
     has_any: AtomicBool,
     filters: Trie<u64>,
     state: Mutex<State>,
-    limit: usize,
 }
 
 #[derive(Default)]
 struct State {
     groups: AHashMap<GroupId, Tokens>,
-    sessions: AHashMap<u64, Vec<Stashed>>,
+    /// Each one's messages, and its share of the bytes.
+    sessions: AHashMap<u64, (Vec<Stashed>, usize)>,
     bytes: usize,
 }
 
 impl Stash {
-    pub(crate) fn new(limit: usize) -> Self {
-        Self { has_any: false.into(), filters: Trie::new(), state: Mutex::default(), limit }
+    pub(crate) fn new() -> Self {
+        Self { has_any: false.into(), filters: Trie::new(), state: Mutex::default() }
     }
 
     #[inline]
@@ -41,8 +45,9 @@ impl Stash {
 
     pub(crate) fn open(&self, token: u64, filters: &[SubscriptionFilterBuf], so_far: Vec<Stashed>) {
         let mut state = self.state.lock();
-        state.bytes += so_far.iter().map(|it| it.body.len()).sum::<usize>();
-        state.sessions.insert(token, so_far);
+        let bytes = so_far.iter().map(|it| it.body.len()).sum();
+        state.bytes += bytes;
+        state.sessions.insert(token, (so_far, bytes));
         for filter in filters {
             match filter.share_name() {
                 Some(_) => {
@@ -66,17 +71,19 @@ impl Stash {
         self.has_any().then(|| self.state.lock().groups.get(id)?.first().copied())?
     }
 
-    /// Gives its number among that session's, unless there is no room.
-    pub(crate) fn add(&self, token: u64, message: Stashed) -> Option<u64> {
+    /// Gives its number among that session's, unless there is no room. So many sessions share its body.
+    pub(crate) fn add(&self, token: u64, message: Stashed, sharers: usize) -> Option<u64> {
         let State { sessions, bytes, .. } = &mut *self.state.lock();
-        let messages = sessions.get_mut(&token).filter(|_| *bytes < self.limit)?;
-        *bytes += message.body.len();
+        let limit = if message.lane == Lane::Core { MOST_BYTES / 4 } else { MOST_BYTES };
+        let (messages, share) = sessions.get_mut(&token).filter(|_| *bytes < limit)?;
+        let cost = size_of::<Stashed>() + message.origin.len() + message.body.len() / sharers;
+        (*bytes, *share) = (*bytes + cost, *share + cost);
         messages.push(message);
         Some(messages.len() as u64)
     }
 
     pub(crate) fn read(&self, token: u64) -> Vec<Stashed> {
-        self.state.lock().sessions.get(&token).cloned().unwrap_or_default()
+        self.state.lock().sessions.get(&token).map(|it| it.0.clone()).unwrap_or_default()
     }
 
     pub(crate) fn close(&self, token: u64, filters: &[SubscriptionFilterBuf]) -> Vec<Stashed> {
@@ -91,8 +98,8 @@ impl Stash {
                 None => _ = self.filters.remove(filter.filter(), &token),
             }
         }
-        let messages = state.sessions.remove(&token).unwrap_or_default();
-        state.bytes -= messages.iter().map(|it| it.body.len()).sum::<usize>();
+        let (messages, share) = state.sessions.remove(&token).unwrap_or_default();
+        state.bytes -= share;
         self.has_any.store(!state.sessions.is_empty(), Release);
         messages
     }

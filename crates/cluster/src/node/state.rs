@@ -77,7 +77,7 @@ impl<P: Payload> Node<P> {
             outbox: Mutex::new(Outbox::new(buffer_limit)),
             has_undecided: false.into(),
             may_be_full: false.into(),
-            stash: Stash::new(Settings::default().max_buffered_bytes.max(buffer_limit)),
+            stash: Stash::new(),
             retained: Retained::new(settings.keep_deletions),
             news: Mutex::new(Some(News::default())),
             has_news: Notify::new(),

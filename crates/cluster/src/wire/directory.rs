@@ -63,6 +63,6 @@ pub(crate) enum About {
     Mourned(u64),
     /// A session has moved without waiting for its messages, so it must confirm none that it had begun.
     Skipped,
-    /// It has been silent for the whole retention, and is no member any more.
-    Removed,
+    /// It has been silent for the whole retention since the record with this number, and is no member any more.
+    Removed(u64),
 }

@@ -247,3 +247,44 @@ async fn of_claims_at_the_same_moment_one_is_held_at_a_time() {
     };
     eventually(count, 180).await;
 }
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn sessions_that_one_node_has_no_room_for_go_to_another() {
+    let server = server();
+    let (a, roomy) = (Node::join(impatient(&server.url())).await, Node::on(&server).await);
+    let mut takers = vec![roomy];
+    for small in [Router::builder().memory_budget(4 << 20), Router::builder().max_sessions(2)] {
+        takers.push(Node::join_with(ClusterBuilder::new(server.url()), small.build()).await);
+    }
+    for n in 0..30 {
+        a.visit(&n.to_string(), None, &["all"]).await;
+    }
+    confirmed((0..100).map(|n| a.assure("all", format!("{n:010000}")))).await;
+    assert_eq!(timeout(PATIENCE, a.cluster.leave()).await.unwrap(), 0);
+    eventually(|| takers.iter().map(|it| it.router.stats().queued).sum::<usize>(), 3000).await;
+    assert!(takers.iter().all(|it| it.stats().dropped() == 0 && it.stats().sessions_received > 0));
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn a_resume_cancels_the_delayed_will_of_a_node_that_is_still_leaving() {
+    let (server, full) = (server(), Router::builder().max_sessions(2).build());
+    let a = Node::join(impatient(&server.url())).await;
+    let b = Node::join_with(ClusterBuilder::new(server.url()), full).await;
+    let mut watcher = b.subscriber("watcher", &["wills"]).await;
+    for id in ["one", "other"] {
+        let claim = a.claim(with_will(Claimant::resuming(id), id, 3)).await;
+        drop((a.router.resume(id, SessionOptions::new()).unwrap(), claim));
+    }
+    // There is room for only one of them, so the node stays until it gives up on the other.
+    let resume = async {
+        eventually(|| b.stats().sessions_received, 1).await;
+        let id = if b.router.session_key("one").is_some() { "one" } else { "other" };
+        (id, b.connect(id, None).await)
+    };
+    let (kept, (resumed, _connection)) = tokio::join!(a.cluster.leave(), resume);
+    sleep(Duration::from_secs(5)).await;
+    let mourned = if resumed == "one" { "other" } else { "one" };
+    assert_eq!((kept, payloads(&mut watcher)), (1, vec![mourned.to_owned()]));
+}

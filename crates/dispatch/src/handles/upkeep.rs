@@ -24,6 +24,11 @@ impl<P: Payload> Router<P> {
         self.core.budget.total
     }
 
+    /// The [limit on sessions](crate::RouterBuilder::max_sessions).
+    pub fn max_sessions(&self) -> usize {
+        self.core.sessions.limit
+    }
+
     /// Counts memory that the broker keeps for a client, such as a will, against the budget. It
     /// shares a ceiling with sessions, subscriptions and retained messages.
     pub fn reserve_state(&self, bytes: usize) -> Result<Reservation, OverBudget> {

@@ -54,7 +54,7 @@ pub(crate) struct Sessions<P> {
     free_slots: Mutex<Vec<u32>>,
     names: [OnceLock<Box<[Mutex<Names>]>>; STRIPES / BLOCK],
     keys: RandomState,
-    limit: usize,
+    pub(crate) limit: usize,
     pub(crate) count: AtomicUsize,
     pub(crate) detached: AtomicUsize,
 }
