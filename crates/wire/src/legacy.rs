@@ -4,7 +4,7 @@ use rmqtt_codec::v3::{self, ConnectAckReason as Old, Packet as Legacy, Subscribe
 use rmqtt_codec::v5::ConnectAckReason as New;
 use rmqtt_codec::v5::{self, Packet as Control};
 
-use super::connect::last_will;
+use super::connect;
 use super::qos::qos_from_codec;
 
 /// What means the same in both. Any other refusal is "service unavailable" in 3.1.1.
@@ -69,7 +69,7 @@ fn upgrade_connect(connect: v3::Connect) -> v5::Connect {
     let v3::Connect { clean_session, keep_alive, last_will, client_id, username, password, .. } =
         connect;
     let last_will = last_will.map(|v3::LastWill { qos, retain, topic, message }| {
-        last_will(&topic, &message, qos_from_codec(qos), retain)
+        connect::last_will(&topic, &message, qos_from_codec(qos), retain)
     });
     v5::Connect {
         clean_start: clean_session,

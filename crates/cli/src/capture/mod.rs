@@ -9,7 +9,6 @@ use std::path::Path;
 
 use clap::Args;
 use serde::Serialize;
-use topicroute::{Limits, TopicName};
 
 pub use self::details::Details;
 pub use self::observer::Observer;

@@ -9,7 +9,6 @@ use crate::hash::Keys;
 use crate::lookups::{self, Check, Room};
 use crate::raw::{Levels, Probe, Ref, Split, Values};
 use crate::selection::Selection;
-use crate::sync::Guard;
 
 /// The filter with these literal levels of the name at this index.
 #[derive(Clone, Copy)]
