@@ -99,7 +99,7 @@ impl ClusterBuilder {
 
     /// Says that the router has a journal, and what was [found](Router::recover) in it. The node keeps
     /// its place there, so after a crash its lasting sessions get each message once. Its own records are
-    /// those for which [`is_cluster_record`](crate::is_cluster_record) is true.
+    /// those for which [`is_cluster_record`] is true.
     pub fn recovered(self, recovered: &Recovered) -> Self {
         let own = recovered.records.iter().filter(|(key, _)| is_cluster_record(key));
         Self { records: Some(own.cloned().collect()), ..self }

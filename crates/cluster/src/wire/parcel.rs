@@ -101,8 +101,9 @@ impl Assembler {
             return Err(Malformed);
         }
         let parcel = |bytes| Ok(Some(Parcel { origin: origin.to_owned(), epoch, bytes }));
-        if self.0.get(origin).is_some_and(|known| known.id < (epoch, number)) {
-            self.0.remove(origin);
+        if let Some(known) = self.0.get_mut(origin).filter(|known| known.id < (epoch, number)) {
+            let (fragments, began) = ((count > 1).then(BTreeMap::new), Instant::now());
+            *known = Partial { id: (epoch, number), fragments, sequence, began };
         }
         if count == 1 {
             return parcel(body.slice_ref(rest));
