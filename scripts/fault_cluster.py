@@ -26,8 +26,8 @@ PATIENCE = 90
 
 # A node is taken for dead after 10 seconds. Each fault is what it strikes, how, and for how many seconds.
 DEATH = 13
-FAULTS = [("node", "kill", 0), ("server", "kill", 2), ("node", "freeze", DEATH), ("node", "stop", 0), ("node", "cut", 3), ("server", "freeze", 3)]
-RARER = [("node", "kill", DEATH), ("node", "freeze", 3), ("node", "cut", DEATH), ("server", "kill", DEATH), ("server", "freeze", DEATH)]
+FAULTS = [("node", "kill", 0), ("server", "kill", 2), ("node", "cut", DEATH), ("node", "stop", 0), ("node", "freeze", 3), ("server", "freeze", 3)]
+RARER = [("node", "kill", DEATH), ("node", "freeze", DEATH), ("node", "cut", 3), ("server", "kill", DEATH), ("server", "freeze", DEATH)]
 RARER += [("server", "cut", 3), ("server", "cut", DEATH)]
 
 
@@ -82,6 +82,8 @@ class Trial:
         if kind == "node" and seconds == DEATH:
             self.recover()
             self.dead = victim
+            self.twins[0].connect(victim.port)
+            self.recover()
         # A node that dies between publishing a will and crossing it off has it published again.
         self.are_twinning = False
         self.serve(0.7)
@@ -94,6 +96,8 @@ class Trial:
             self.cluster.network.cut(victim.name, resets=self.dice.random() < 0.5)
         else:
             victim.signal({"kill": signal.SIGKILL, "stop": signal.SIGTERM, "freeze": signal.SIGSTOP}[how])
+        if self.dead:
+            self.twins[0].connect(next(node.port for node in self.cluster.nodes if node != victim))
         if how == "stop":
             self.homes |= {peer: self.dice.choice([it for it in self.cluster.nodes if it != victim]) for peer in self.homes if self.homes[peer] == victim}
             self.serve_until(f"{victim.name} stops", victim.has_ended)

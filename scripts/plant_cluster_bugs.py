@@ -37,13 +37,14 @@ def verdict() -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dry-run", action="store_true")
-    sources = [planted(bug) for bug in BUGS]
-    if parser.parse_args().dry_run:
+    parser.add_argument("--skip", type=int, default=0, metavar="N", help="pass over the first N bugs")
+    args, sources = parser.parse_args(), [planted(bug) for bug in BUGS]
+    if args.dry_run:
         return
     shutil.rmtree(COPY, ignore_errors=True)
     shutil.copytree(ROOT, COPY, ignore=shutil.ignore_patterns("target", ".git"), copy_function=shutil.copy)
     expect("it finds no fault with no bug", verdict(), "none")
-    for bug, source in zip(BUGS, sources):
+    for bug, source in list(zip(BUGS, sources))[args.skip :]:
         path = COPY / "crates" / bug.crate / "src" / bug.file
         sound = path.read_text()
         path.write_text(source)

@@ -32,8 +32,9 @@ class Server:
 
 
 def build(is_release: bool) -> Path:
-    """Builds the commands, optimised or as the tests do, and gives the folder that has them."""
+    """Builds the commands, for release or as `.ci/run` does, and gives the folder that has them."""
     command = ["build", "--release"] if is_release else ["test", "--no-run", "--quiet"]
+    os.environ["CARGO_PROFILE_TEST_OPT_LEVEL"] = "1"
     subprocess.run(["cargo", *command, "--locked"], cwd=ROOT, check=True)
     return ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / ("release" if is_release else "debug")
 

@@ -54,6 +54,10 @@ pub struct Contract {
     pub(crate) acl: Option<Arc<Acl>>,
 }
 
+// The rules never change once they have been read.
+impl std::panic::UnwindSafe for Contract {}
+impl std::panic::RefUnwindSafe for Contract {}
+
 /// What an ACL file must and must not allow one user.
 #[derive(Clone, Debug)]
 pub(crate) struct User {

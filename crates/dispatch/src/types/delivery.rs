@@ -1,6 +1,7 @@
 //! One session's copy of a message, on its way out.
 
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -38,6 +39,10 @@ pub struct Delivery<P = Bytes> {
     pub(crate) is_held: bool,
     pub(crate) is_redelivery: bool,
 }
+
+// Its payload is never pinned, and never changed.
+impl<P> Unpin for Delivery<P> {}
+impl<P: RefUnwindSafe> UnwindSafe for Delivery<P> {}
 
 impl<P> Delivery<P> {
     /// The name that it was published to.
