@@ -91,7 +91,7 @@ pub(crate) struct Unchecked<'a>(&'a [u8], &'static str);
 impl Text {
     /// # Safety
     ///
-    /// As for [`array`].
+    /// As for [`array()`].
     #[inline]
     pub(crate) unsafe fn read<'a>(self, name: &'static str) -> Result<Unchecked<'a>, Error> {
         // SAFETY: The caller vouches for it.
