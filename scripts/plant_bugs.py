@@ -180,7 +180,7 @@ def planted(bug: Bug) -> str:
 
 
 def cargo_test(crate: str, *args: str) -> subprocess.CompletedProcess[str]:
-    flags = {"RUSTFLAGS": "--cfg topicroute_loom", "CARGO_TARGET_DIR": str(ROOT / "target" / "loom-planted")}
+    flags = {"RUSTFLAGS": "--cfg topicroute_loom", "CARGO_PROFILE_TEST_OPT_LEVEL": "1", "CARGO_TARGET_DIR": str(ROOT / "target" / "loom-planted")}
     command = ["cargo", "test", "--lib", "-p", f"topicroute-{crate}", *args]
     return subprocess.run(command, cwd=COPY, env=os.environ | flags, capture_output=True, text=True)
 
