@@ -12,7 +12,7 @@ use tokio::time::{sleep, sleep_until};
 use topicroute::{Portable, SessionQuery};
 
 use super::state::Clients;
-use super::{claims, ownership, wills};
+use super::{ownership, wills};
 use crate::link::consumer::{Consumer, Entry, SILENCES};
 use crate::link::jetstream::{Failure, RETRY};
 use crate::link::peers::Peer;
@@ -172,11 +172,8 @@ async fn check_claim<P: Portable>(clients: &Rc<Clients<P>>, client_id: &str, is_
     if is_attached && granted.is_none() {
         return;
     }
-    let mine = claims::holder(
-        clients,
-        granted.as_ref().map_or_else(|| fastrand::u64(..), |it| it.token),
-        false,
-    );
+    let mine =
+        clients.holder(granted.as_ref().map_or_else(|| fastrand::u64(..), |it| it.token), false);
     let (_, holders) = ownership::read(link, client_id).await;
     match holders.first() {
         None => {

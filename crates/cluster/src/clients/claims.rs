@@ -41,7 +41,7 @@ pub(crate) async fn claim<P: Portable>(clients: Rc<Clients<P>>, application: App
         return drop(outcome.send(Err(ClaimError::Unavailable)));
     }
     let tenure = clients.begin(&seat, token, recall);
-    let holder = holder(&clients, token, will.is_some());
+    let holder = clients.holder(token, will.is_some());
     let put_will = async {
         if let Some(will) = will {
             wills::put(link, &holder, will).await;
@@ -67,7 +67,7 @@ pub(crate) async fn adopt<P: Portable>(clients: Rc<Clients<P>>, from: String, cl
         return;
     }
     let (tenure, holder) =
-        (clients.begin(&seat, token, Arc::default()), holder(&clients, token, false));
+        (clients.begin(&seat, token, Arc::default()), clients.holder(token, false));
     let is_theirs = |earlier: &[Holder]| earlier.first().is_none_or(|last| last.node == from);
     let Some((_, earlier)) = ownership::add(&clients.link, &client_id, &holder, is_theirs).await
     else {
@@ -94,15 +94,6 @@ pub(crate) fn resume_arrival<P: Portable>(
             None => _ = ask(&clients, (&tenure, &Wish::Adopt), &arrival.from, Some(expected)).await,
         }
         clients.set_phase(&tenure, Phase::Over);
-    }
-}
-
-pub(crate) fn holder<P>(clients: &Clients<P>, token: u64, has_will: bool) -> Holder {
-    Holder {
-        node: clients.link.node.name.clone(),
-        epoch: clients.link.epoch.get(),
-        token,
-        has_will,
     }
 }
 

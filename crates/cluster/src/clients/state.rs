@@ -13,7 +13,7 @@ use super::room::Promised;
 use crate::link::state::Link;
 use crate::types::claim::Recall;
 use crate::types::signal::Signal;
-use crate::wire::dialogue::Reply;
+use crate::wire::dialogue::{Holder, Reply};
 
 type Seats = RefCell<AHashMap<Rc<str>, Weak<Seat>>>;
 
@@ -108,6 +108,11 @@ impl<P: Portable> Clients<P> {
         });
         self.tenures.borrow_mut().insert(token, Rc::clone(&tenure));
         tenure
+    }
+
+    /// One of this node's claims, as an id's record lists it.
+    pub(crate) fn holder(&self, token: u64, has_will: bool) -> Holder {
+        Holder { node: self.link.node.name.clone(), epoch: self.link.epoch.get(), token, has_will }
     }
 
     pub(crate) fn tenure(&self, token: u64) -> Option<Rc<Tenure>> {

@@ -11,7 +11,7 @@ use super::state::{Clients, Fate, Phase, Tenure};
 use super::{ownership, registry, wills};
 use crate::link::sync;
 use crate::types::claim::Standing;
-use crate::wire::dialogue::{Found, Holder};
+use crate::wire::dialogue::Found;
 
 /// How long a broker has to close a connection whose id is wanted.
 const CLOSE_PATIENCE: Duration = Duration::from_secs(10);
@@ -37,9 +37,7 @@ async fn finish<P: Portable>(clients: Rc<Clients<P>>, tenure: Rc<Tenure>, delay:
                 tenure.fate.get().unwrap_or(Fate::Publish)
             }
         };
-        let (node, epoch) = (link.node.name.clone(), link.epoch.get());
-        let subject =
-            wills::subject(link, &Holder { node, epoch, token: tenure.token, has_will: true });
+        let subject = wills::subject(link, &clients.holder(tenure.token, true));
         match fate {
             Fate::Cancel => registry::delete(link, &subject, None).await,
             Fate::Publish => wills::execute(link, &subject, |_| true).await,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_nats::HeaderMap;
 use bytes::Bytes;
 use tokio::time::sleep;
-use topicroute::{Audience, Message, Portable, PublishError};
+use topicroute::{Message, Portable, PublishError};
 
 use super::registry;
 use crate::link::jetstream::RETRY;
@@ -86,8 +86,7 @@ pub(crate) async fn execute<P: Portable>(
 /// It waits for the memory budget, but not for a slow subscriber.
 async fn publish<P: Portable>(link: &Link<P>, will: &WillRecord) -> Option<()> {
     let (node, Crossing { topic, head, payload }) = (&*link.node, Crossing::parse(&will.message)?);
-    let message =
-        Message::new(topic, P::decode(payload)?).audience(Audience::Everyone).qos(head.qos);
+    let message = Message::new(topic, P::decode(payload)?).qos(head.qos);
     let message = message.expires_in(head.lifetime).principal(will.principal.as_deref());
     let message = head.sender.into_iter().fold(message, Message::sender);
     let mut message =
@@ -100,7 +99,7 @@ async fn publish<P: Portable>(link: &Link<P>, will: &WillRecord) -> Option<()> {
             Err(ForwardError::Refused(PublishError::OverBudget(cause))) => {
                 cause.backpressure().await
             }
-            Err(ForwardError::Refused(PublishError::ShutDown)) => route = route.take().and(None),
+            Err(ForwardError::Refused(PublishError::ShutDown)) => route = None,
             // If the store has no room for it, those who are watching still learn of it.
             Err(ForwardError::Refused(_))
                 if message.parts().retain && node.router.admit(&message).is_ok() =>

@@ -20,7 +20,6 @@ use crate::clients::{caretaker, give, leave, restore, tenure};
 use crate::link::connection::PATIENCE;
 use crate::link::state::Link;
 use crate::node::state::Node;
-use crate::types::claim::Standing;
 use crate::types::error::JoinError;
 use crate::wire::dialogue::{Line, Reply};
 use crate::wire::records::Key;
@@ -83,7 +82,7 @@ struct Recalling<P>(Rc<Link<P>>);
 
 impl<P> Drop for Recalling<P> {
     fn drop(&mut self) {
-        self.0.recalls.take().values().for_each(|recall| recall.set(Standing::CutOff));
+        self.0.cut_off_all();
     }
 }
 

@@ -15,7 +15,6 @@ use super::interest::Interest;
 use super::state::Link;
 use super::streams::Stream;
 use crate::node::lease::{FRESH, HEARTBEAT, LONGEST_LAPSE};
-use crate::types::claim::Standing;
 use crate::wire::directory::{Change, Membership, Record};
 use crate::wire::parcel::encode;
 
@@ -160,7 +159,7 @@ impl<P: Portable> Writer<P> {
         review_health(link);
         let was_serving = link.node.is_serving();
         if link.node.lease.has_lapsed() {
-            link.recalls.borrow().values().for_each(|recall| recall.set(Standing::CutOff));
+            link.cut_off_all();
             fail_in_doubt(link);
             link.doubts_claims.set(true);
             link.add_to_agenda(|agenda| agenda.wants_snapshot = true);

@@ -15,7 +15,7 @@ use super::peers::{Peer, Peers};
 use super::streams::Streams;
 use crate::node::state::Node;
 use crate::node::view::Health;
-use crate::types::claim::Recall;
+use crate::types::claim::{Recall, Standing};
 use crate::types::signal::Signal;
 use crate::wire::dialogue::Line;
 use crate::wire::directory::{About, Membership, Notice};
@@ -78,6 +78,14 @@ pub(crate) struct Agenda {
     /// These two stay as they are set.
     pub(crate) membership: Membership,
     pub(crate) wants_nothing: bool,
+}
+
+impl<P> Link<P> {
+    /// Has every claim's connection closed.
+    pub(crate) fn cut_off_all(&self) {
+        let recalls = Vec::from_iter(self.recalls.borrow().values().cloned());
+        recalls.iter().for_each(|recall| recall.set(Standing::CutOff));
+    }
 }
 
 impl<P: Portable> Link<P> {

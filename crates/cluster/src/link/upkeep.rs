@@ -11,7 +11,6 @@ use super::jetstream::RETRY;
 use super::state::Link;
 use crate::node::lease::HEARTBEAT;
 use crate::node::view::HERE;
-use crate::types::claim::Standing;
 use crate::types::event::Event;
 use crate::types::metrics::Reporter;
 use crate::types::stats::PeerStats;
@@ -33,8 +32,7 @@ pub(crate) async fn run<P: Portable>(link: Rc<Link<P>>, mut reporter: Reporter) 
             node.stash.reclaim();
             reporter.report(node.stats());
             if node.lease.has_lapsed() {
-                let recalls = Vec::from_iter(link.recalls.borrow().values().cloned());
-                recalls.iter().for_each(|recall| recall.set(Standing::CutOff));
+                link.cut_off_all();
             }
         }
         sleep(RETRY).await;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 /// Each is also a heartbeat.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Record {
-    /// Counts up from 1 in each epoch.
+    /// Counts up from its node's epoch, so it rises across restarts too.
     pub(crate) number: u64,
     /// The node's latest, so that its next run can start above it.
     pub(crate) stamp: u64,
