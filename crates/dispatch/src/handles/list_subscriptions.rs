@@ -8,6 +8,7 @@ use crate::sessions::Record;
 use crate::types::keys::GroupKey;
 use crate::types::message::Payload;
 use crate::types::page::{Page, PageBuilder, PageToken};
+use crate::types::route::Routes;
 use crate::types::subscription::SubscriptionOptions;
 
 /// One subscription, from [`Router::subscriptions`] or [`Router::subscribers`].
@@ -102,7 +103,9 @@ impl<P: Payload> Router<P> {
         let (subscriptions, mut slots) = (&self.core.subscriptions, Vec::new());
         let mut groups = Vec::<GroupKey>::new();
         let mut add_matches = |topic: &TopicName| {
-            subscriptions.trie.for_each_match(topic, |route| match route.is_group() {
+            let mut routes = Routes::new();
+            subscriptions.trie.find(topic, &mut routes);
+            routes.iter().for_each(|route| match route.is_group() {
                 true => groups.push(route.group()),
                 false => slots.push(route.session().slot),
             });

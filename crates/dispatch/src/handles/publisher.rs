@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use smallvec::SmallVec;
 use topicroute_topic::TopicName;
-use topicroute_trie::{CacheStats, Matcher};
+use topicroute_trie::CacheStats;
 
 use super::send::{Attempt, Sending};
 use crate::effects::buffer::Effects;
@@ -21,11 +21,12 @@ use crate::ops::publish::publish;
 use crate::ops::recipients::name_recipients;
 use crate::ops::sample::{Sample, time_match};
 use crate::ops::select::select;
+use crate::subscriptions::RouteMatcher;
 use crate::types::backpressure::Backpressure;
 use crate::types::error::PublishError;
 use crate::types::message::{Message, Payload};
 use crate::types::published::{Published, Recipient};
-use crate::types::route::{Route, Routes, arrange};
+use crate::types::route::{Routes, arrange};
 
 /// A publisher frees room for more matches than this once it has used it.
 const KEPT_ROUTES: usize = 1 << 16;
@@ -44,7 +45,7 @@ pub struct Publisher<P = Bytes> {
 }
 
 struct Scratch {
-    matcher: Matcher<Route>,
+    matcher: RouteMatcher,
     routes: Routes,
     counted: CacheStats,
     uncounted: usize,
@@ -196,10 +197,7 @@ impl Scratch {
         let (mut operation, mut counts, mut end) = (Operation::new(core), [0; BATCH], 0);
         self.prepare(topics.len(), &operation);
         let ((), sample) = time_match(core, publishes, &mut operation, || {
-            self.matcher.for_each_match_in_batch(topics, |index, route| {
-                self.routes.push(route);
-                counts[index] += 1;
-            });
+            self.matcher.find_all(topics, &mut self.routes, &mut counts);
         });
         let sessions = self.routes.iter().take(2 * BATCH).filter(|route| !route.is_group());
         sessions.for_each(|route| core.sessions.slot(route.session().slot).prefetch());
@@ -255,14 +253,9 @@ impl Scratch {
     }
 }
 
-/// As [`Core::find`], with each topic's arrangement kept in the matcher's cache.
 #[inline]
-fn finder(matcher: &mut Matcher<Route>) -> impl FnMut(&TopicName, &mut Routes) -> bool {
-    |topic, routes| {
-        let (found, overlaps) = matcher.arranged_matches(topic, arrange);
-        routes.extend_from_slice(found);
-        overlaps
-    }
+fn finder(matcher: &mut RouteMatcher) -> impl FnMut(&TopicName, &mut Routes) -> bool {
+    |topic, routes| matcher.find(topic, routes)
 }
 
 impl<P> Drop for Publisher<P> {

@@ -26,7 +26,6 @@ use crate::types::hooks::Hooks;
 use crate::types::message::QoS;
 use crate::types::policy::{DeliveryRequest, Policy};
 use crate::types::restored::Restored;
-use crate::types::route::{Routes, arrange};
 use crate::types::stats::{DropReason, RouterStats};
 use crate::types::survey::Survey;
 
@@ -72,13 +71,6 @@ pub(crate) struct Schedule {
 }
 
 impl<P> Core<P> {
-    /// Fills `routes` with those that match `topic`, and gives what [`arrange`] says of them.
-    #[inline]
-    pub(crate) fn find(&self, topic: &TopicName, routes: &mut Routes) -> bool {
-        self.subscriptions.trie.for_each_match(topic, |route| routes.push(route));
-        arrange(routes)
-    }
-
     /// Whoever has locked an inbox or a stripe of ids since the shutdown did sees it.
     #[inline]
     pub(crate) fn is_shut_down(&self) -> bool {

@@ -18,7 +18,7 @@ use crate::types::message::{Message, Payload};
 use crate::types::published::Published;
 use crate::types::route::Routes;
 
-/// Publishes one message, whose routes `find` gives as [`Core::find`] does.
+/// Publishes one message, whose routes `find` gives as `RouteTrie::find` does.
 #[inline]
 pub(crate) fn publish<P: Payload>(
     core: &Core<P>,

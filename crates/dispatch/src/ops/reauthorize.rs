@@ -1,7 +1,7 @@
 //! Asking the hooks again about all that a session has. No lock may be held.
 
 use ahash::AHashMap;
-use topicroute_topic::{SubscriptionFilter, SubscriptionFilterBuf};
+use topicroute_topic::{SubscriptionFilter, SubscriptionFilterBuf, TopicName};
 use topicroute_trie::Trie;
 
 use super::core::Core;
@@ -108,7 +108,7 @@ fn remove_copies<P>(
     let mut is_refused = |entry: &Entry<P>| {
         let group = entry.group();
         let request = DeliveryRequest::new(identity, session, entry.envelope.contents(), group);
-        filters.refuse(entry, group) || !core.allows_delivery(&request, effects)
+        filters.refuse(entry.envelope.topic(), group) || !core.allows_delivery(&request, effects)
     };
     let [receipts, places] = [&held, &waiting]
         .map(|all| Vec::from_iter(all.iter().filter(|it| is_refused(it)).map(|it| it.place)));
@@ -145,13 +145,13 @@ impl<'a> Filters<'a> {
         Self { verdicts, plain }
     }
 
-    fn refuse<P>(&self, entry: &Entry<P>, group: Option<&SubscriptionFilter>) -> bool {
+    fn refuse(&self, topic: &TopicName, group: Option<&SubscriptionFilter>) -> bool {
         if let Some(group) = group {
             return self.verdicts.get(group) == Some(&false);
         }
         let mut best = None;
         if let Some(plain) = &self.plain {
-            plain.for_each_match(entry.envelope.topic(), |it| best = best.max(Some(it)));
+            plain.for_each_match(topic, |it| best = best.max(Some(it)));
         }
         best == Some(false)
     }

@@ -18,7 +18,7 @@ use crate::types::published::{Published, Recipient};
 use crate::types::route::{Route, Routes};
 use crate::types::stats::DropReason;
 
-/// Stores a message if it is retained, and names its recipients. `find` is like [`Core::find`].
+/// Stores a message if it is retained, and names its recipients. `find` is like `RouteTrie::find`.
 #[inline]
 pub(crate) fn name_recipients<P: Payload>(
     core: &Core<P>,

@@ -1,9 +1,9 @@
 //! Keeps a session's filters, the trie, the groups, the feeds and the budget in agreement.
 
 use topicroute_topic::SubscriptionFilter;
-use topicroute_trie::Trie;
 
 use super::feeds::Feeds;
+use super::routes::RouteTrie;
 use crate::budget::Budget;
 use crate::effects::buffer::Effects;
 use crate::group::{Groups, Joined};
@@ -16,7 +16,7 @@ use crate::types::subscription::{Subscribed, SubscriptionOptions};
 
 /// Each change is made under the lock of the session's record.
 pub(crate) struct Subscriptions<P> {
-    pub(crate) trie: Trie<Route>,
+    pub(crate) trie: RouteTrie,
     pub(crate) groups: Groups<P>,
     pub(crate) feeds: Feeds,
 }
@@ -29,7 +29,7 @@ pub(crate) struct Added {
 
 impl<P> Subscriptions<P> {
     pub(crate) fn new() -> Self {
-        Self { trie: Trie::new(), groups: Groups::new(), feeds: Feeds::default() }
+        Self { trie: RouteTrie::new(), groups: Groups::new(), feeds: Feeds::default() }
     }
 
     /// The memory of one subscription outside the trie. The caller of `add` counts it, if it is new.
@@ -49,7 +49,7 @@ impl<P> Subscriptions<P> {
         let (route, mut new_group) = (Route::new(session.key, options), None);
         if filter.share_name().is_some() {
             let member = Member { route, identity: session.identity.clone() };
-            let add_route = |group| _ = self.trie.insert(filter.filter(), Route::to_group(group));
+            let add_route = |group| self.trie.insert(filter.filter(), Route::to_group(group));
             if let Joined::NewGroup(group) =
                 self.groups.join(filter, member, max_groups, add_route, effects)?
             {
@@ -80,12 +80,12 @@ impl<P> Subscriptions<P> {
         let mut freed = Self::cost(filter);
         if filter.share_name().is_some() {
             let remove_route = |group| {
-                self.trie.remove(filter.filter(), &Route::to_group(group));
+                self.trie.remove(filter.filter(), Route::to_group(group));
                 freed += Groups::<P>::cost(filter);
             };
             self.groups.leave(filter, session, remove_route, effects);
         } else {
-            self.trie.remove(filter.filter(), &Route::new(session, SubscriptionOptions::new()));
+            self.trie.remove(filter.filter(), Route::new(session, SubscriptionOptions::new()));
         }
         budget.resize_state(freed, 0, effects);
         self.feeds.removed(session.slot, filter, effects);

@@ -3,6 +3,8 @@
 mod feed;
 mod feeds;
 mod index;
+mod routes;
 
 pub use feed::{FeedEnded, Interest, InterestFeed};
 pub(crate) use index::{Added, Subscriptions};
+pub(crate) use routes::RouteMatcher;

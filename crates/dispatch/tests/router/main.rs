@@ -12,6 +12,7 @@ mod incidents;
 mod inspection;
 mod journal;
 mod layers;
+mod limits;
 mod model;
 mod nodes;
 mod operators;
@@ -38,23 +39,26 @@ use topicroute_dispatch::*;
 use topicroute_topic::{Limits, SubscriptionFilter, TopicFilter, TopicName};
 
 /// A payload of 96 bytes, unless it is `EMPTY` or at least `LARGE`, which makes it that many.
+/// From `CLAIM` up, it has as many as it is above that.
 #[derive(Clone, Debug, PartialEq)]
 struct Number(u64);
 
 const EMPTY: u64 = u64::MAX;
 const LARGE: u64 = 1 << 20;
+const CLAIM: u64 = 1 << 62;
 
 impl Payload for Number {
     fn size(&self) -> usize {
         match self.0 {
             EMPTY => 0,
+            CLAIM.. => (self.0 - CLAIM) as usize,
             LARGE.. => self.0 as usize,
             _ => 96,
         }
     }
 
     fn is_empty(&self) -> bool {
-        self.0 == EMPTY
+        self.size() == 0
     }
 }
 

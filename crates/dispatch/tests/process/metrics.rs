@@ -1,4 +1,4 @@
-//! What a Prometheus recorder is told. It is one test, as gauges add up over a process's routers.
+//! What a Prometheus recorder is told.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -6,11 +6,10 @@ use std::time::{Duration, Instant};
 
 use metrics_exporter_prometheus::{Matcher, PrometheusBuilder};
 use topicroute_dispatch::HISTOGRAM_BUCKETS;
-use topicroute_dispatch::{Message, Router, SessionOptions, SubscriptionOptions};
-use topicroute_topic::{SubscriptionFilter, TopicName};
+use topicroute_dispatch::{Router, SessionOptions, SubscriptionOptions};
+use topicroute_topic::SubscriptionFilter;
 
-#[test]
-fn metrics_follow_the_stats_and_the_clock_and_are_all_documented() {
+pub(crate) fn record_and_compare() {
     let with_buckets = |builder: PrometheusBuilder, &(name, buckets): &(&str, &[f64])| {
         builder.set_buckets_for_metric(Matcher::Full(name.to_owned()), buckets).unwrap()
     };
@@ -37,7 +36,7 @@ fn metrics_follow_the_stats_and_the_clock_and_are_all_documented() {
         }
         session
     };
-    let message = |topic| Message::new(TopicName::new(topic).unwrap(), "123456");
+    let message = |topic| crate::message(topic, "123456");
     let mut session = open("a", &["feed", "+"], 9);
     // With no recorder yet, which must not leave the gauges short.
     router.maintain();

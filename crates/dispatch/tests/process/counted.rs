@@ -1,14 +1,10 @@
-//! What the budget counts, against what the allocator gives. It is one test, as that count is global.
-
-use std::alloc::System;
+//! What the budget counts, against what the allocator gives.
 
 use bytes::Bytes;
-use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 use topicroute_dispatch::{Message, QoS, Router, Session, SessionOptions, SubscriptionOptions};
 use topicroute_topic::{SubscriptionFilter, TopicName};
 
-#[global_allocator]
-static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+use crate::ALLOCATOR;
 
 const OPTIONS: SessionOptions =
     SessionOptions::new().max_inbox_messages(1 << 20).hold_until_settled(true);
@@ -84,8 +80,7 @@ const LOADS: &[(&str, Load)] = &[
     }),
 ];
 
-#[test]
-fn the_budget_counts_within_one_and_a_half_times_the_real_memory() {
+pub(crate) fn compare_each_load() {
     let ratios = LOADS.iter().map(|&(name, load)| {
         let router = Router::builder().memory_budget(1 << 30).build();
         let before = real_bytes();

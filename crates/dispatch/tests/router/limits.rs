@@ -3,48 +3,28 @@
 //!
 //! A limit is tried at its default where a test can afford that, and else at a value that is set.
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
-
-use topicroute_dispatch::*;
-use topicroute_topic::{SubscriptionFilter, TopicName};
-
-/// A payload that claims this many bytes, and takes none.
-#[derive(Debug)]
-struct Claim(usize);
-
-impl Payload for Claim {
-    fn size(&self) -> usize {
-        self.0
-    }
-
-    fn is_empty(&self) -> bool {
-        self.0 == 0
-    }
-}
+use super::*;
 
 const MIB: usize = 1 << 20;
 
-fn open(router: &Router<Claim>, id: &str) -> Session<Claim> {
+fn open(router: &Router<Number>, id: &str) -> Session<Number> {
     router.open(id, SessionOptions::new()).unwrap()
 }
 
-fn subscribe(session: &Session<Claim>, filter: &str) -> Result<Subscribed, SubscribeError> {
+fn subscribe(session: &Session<Number>, filter: &str) -> Result<Subscribed, SubscribeError> {
     session.subscribe(SubscriptionFilter::new(filter).unwrap(), SubscriptionOptions::new())
 }
 
 /// A message that counts for `size` bytes with its topic.
-fn message(topic: &str, size: usize) -> Message<'_, Claim> {
-    Message::new(TopicName::new(topic).unwrap(), Claim(size - topic.len()))
+fn message(topic: &str, size: usize) -> Message<'_, Number> {
+    super::message(topic, CLAIM + (size - topic.len()) as u64)
 }
 
-fn drain(session: &mut Session<Claim>) -> usize {
+fn drain(session: &mut Session<Number>) -> usize {
     std::iter::from_fn(|| session.try_recv().unwrap()).count()
 }
 
-fn assert_emptied(router: &Router<Claim>) {
+fn assert_emptied(router: &Router<Number>) {
     let stats = router.stats();
     assert_eq!((stats.trie.nodes, stats.trie.interned_levels, stats.queued_bytes), (0, 0, 0));
 }
@@ -192,7 +172,7 @@ fn the_default_budget_fits_the_machine_and_a_resource_limit() {
     };
     let (machine, process) =
         (figure("/proc/meminfo", "MemTotal:") << 10, figure("/proc/self/limits", "Max data size"));
-    assert!((MIB..machine.min(process) / 2).contains(&Router::<Claim>::new().memory_budget()));
+    assert!((MIB..machine.min(process) / 2).contains(&Router::<Number>::new().memory_budget()));
 }
 
 #[test]
