@@ -10,12 +10,15 @@ use crate::scan::{self, BLOCK};
 
 pub(crate) const SHARE_PREFIX: &str = "$share/";
 
-#[inline]
+#[inline(always)]
 pub(crate) fn utf8(bytes: &[u8]) -> Result<&str, TopicError> {
-    str::from_utf8(bytes).map_err(|error| Kind::InvalidUtf8.at(error.valid_up_to()))
+    match scan::ascii(bytes) {
+        Some(text) => Ok(text),
+        None => str::from_utf8(bytes).map_err(|error| Kind::InvalidUtf8.at(error.valid_up_to())),
+    }
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn name(text: &str, limits: Limits) -> Result<(), TopicError> {
     if is_name(text, limits) { Ok(()) } else { diagnose_name(text, limits) }
 }

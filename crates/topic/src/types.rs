@@ -31,19 +31,19 @@ macro_rules! checked_str {
             }
 
             /// Checks `text` within `limits`.
-            #[inline]
+            #[inline(always)]
             pub fn new_within(text: &str, limits: Limits) -> Result<&Self, TopicError> {
                 $check(text, limits).map(|()| Self::already_checked(text))
             }
 
             /// Checks `bytes`, their encoding included, within the default [`Limits`].
-            #[inline]
+            #[inline(always)]
             pub fn from_bytes(bytes: &[u8]) -> Result<&Self, TopicError> {
                 Self::from_bytes_within(bytes, Limits::new())
             }
 
             /// Checks `bytes`, their encoding included, within `limits`.
-            #[inline]
+            #[inline(always)]
             pub fn from_bytes_within(bytes: &[u8], limits: Limits) -> Result<&Self, TopicError> {
                 Self::new_within(check::utf8(bytes)?, limits)
             }

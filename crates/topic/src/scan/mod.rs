@@ -18,9 +18,11 @@ mod native;
 #[path = "portable.rs"]
 mod native;
 
+mod ascii;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use self::ascii::ascii;
 use self::native::Vector;
 
 /// The most bytes that one mask describes.

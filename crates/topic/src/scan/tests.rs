@@ -47,13 +47,14 @@ fn every_byte_is_found_at_every_position_of_a_block() {
 }
 
 #[test]
-fn only_wildcards_and_nul_are_found_at_any_length() {
+fn only_wildcards_nul_and_bytes_beyond_ascii_are_found_at_any_length() {
     for length in 1..=3 * BLOCK + 1 {
         let mut bytes = vec![b'x'; length];
         for at in 0..length {
             for byte in 0..=u8::MAX {
                 bytes[at] = byte;
                 assert_eq!(has_wildcard_or_nul(&bytes), b"\0+#".contains(&byte), "{bytes:?}");
+                assert_eq!(ascii(&bytes).is_some(), byte.is_ascii(), "{bytes:?}");
             }
             bytes[at] = b'x';
         }
