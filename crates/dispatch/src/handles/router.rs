@@ -174,7 +174,7 @@ impl<P: Payload> Router<P> {
             let find = |topic: &TopicName, routes: &mut Routes| {
                 self.core.subscriptions.trie.find(topic, routes)
             };
-            publish(&self.core, message, &mut Routes::new(), find, effects)
+            publish(&self.core, message, &mut Routes::new(), find, None, effects)
         }
     }
 }

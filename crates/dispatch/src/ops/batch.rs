@@ -12,6 +12,7 @@ use crate::effects::buffer::Effects;
 use crate::types::error::PublishError;
 use crate::types::message::{Message, Payload};
 use crate::types::published::Published;
+use crate::types::recycler::Recycler;
 use crate::types::route::{Route, arrange};
 
 /// The most messages of a batch that are matched together, or pushed together.
@@ -24,12 +25,14 @@ pub(crate) fn publish_matched<P: Payload>(
     message: Message<'_, P>,
     routes: &mut [Route],
     sample: Option<Sample>,
+    recycler: &mut Recycler<P>,
     effects: &mut Effects<'_, P>,
 ) -> Result<Published, Refused<P>> {
     check_policy(core, &message)?;
     let overlaps = arrange(routes);
     let selection = select(core, &message.header, routes, overlaps);
-    publish_selected(core, message, selection, if_sampled(core, sample, effects), effects)
+    let sample = if_sampled(core, sample, effects);
+    publish_selected(core, message, selection, sample, Some(recycler), effects)
 }
 
 /// Publishes messages that have one selection, and gives each one's result.

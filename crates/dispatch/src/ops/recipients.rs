@@ -29,16 +29,16 @@ pub(crate) fn name_recipients<P: Payload>(
     effects: &mut Effects<'_, P>,
 ) -> Result<Published, Refused<P>> {
     check_policy(core, &message)?;
-    let Message { header, payload } = message;
-    let size = size_of_message(&header, &payload);
+    let (header, payload) = (&message.header, message.payload);
+    let size = size_of_message(header, &payload);
     let name_all = |payload: &P, mut turn: Option<TopicTurn<'_>>, effects: &mut Effects<'_, P>| {
         let (overlaps, sample) = time_match(core, 1, effects, || find(header.topic, routes));
         turn.iter_mut().for_each(|turn| turn.begin_visit(header.topic));
-        let selection = select(core, &header, routes, overlaps);
+        let selection = select(core, header, routes, overlaps);
         selection.count(header.topic, size, effects.tally);
-        let published = name_selected(core, &header, payload, selection, &mut visit, effects);
+        let published = name_selected(core, header, payload, selection, &mut visit, effects);
         drop(turn);
-        observe(core, &header, payload, published.matches, effects);
+        observe(core, header, payload, published.matches, effects);
         record(sample, &published, effects);
         published
     };
@@ -47,7 +47,7 @@ pub(crate) fn name_recipients<P: Payload>(
     } else if let Err(error) = check_journal(core) {
         return Err(Refusal::for_now(error, payload));
     }
-    let envelope = Envelope::new(&header, payload, size, effects.deadline(header.lifetime));
+    let envelope = Envelope::new(header, payload, size, effects.deadline(header.lifetime));
     let (stored, turn) =
         store(core, envelope, header.sender, Arrival::Live, effects).map_err(Refusal::new)?;
     Ok(name_all(stored.payload(), Some(turn), effects))
