@@ -1,10 +1,11 @@
 //! From the caller's pointers to references. Each `name` is the parameter's, for an error's message.
 
 use std::ffi::c_char;
+use std::fmt::Display;
 use std::mem::MaybeUninit;
 use std::{ptr, slice};
 
-use topicroute::{SubscriptionFilter, TopicError, TopicFilter, TopicName};
+use topicroute::{SubscriptionFilter, TopicFilter, TopicName};
 
 use crate::status::{Error, TOPICROUTE_BAD_TEXT, call};
 
@@ -29,7 +30,20 @@ type Out<'a, T> = Option<&'a mut MaybeUninit<T>>;
 
 #[inline]
 pub(crate) fn required<T>(pointer: Option<T>, name: &str) -> Result<T, Error> {
-    pointer.ok_or_else(|| Error::bad_argument(format_args!("{name} is null")))
+    pointer.ok_or_else(|| is_null(name))
+}
+
+// These two are apart so that a call which succeeds prepares no message.
+#[cold]
+#[inline(never)]
+fn is_null(name: &str) -> Error {
+    Error::bad_argument(format_args!("{name} is null"))
+}
+
+#[cold]
+#[inline(never)]
+fn is_too_long(name: &str, count: usize) -> Error {
+    Error::bad_argument(format_args!("{name} cannot have a length of {count}"))
 }
 
 /// For a result that the caller need not ask for.
@@ -65,7 +79,7 @@ pub(crate) fn check_array<T>(
     name: &str,
 ) -> Result<Option<()>, Error> {
     if count > isize::MAX as usize / size_of::<T>() {
-        return Err(Error::bad_argument(format_args!("{name} cannot have a length of {count}")));
+        return Err(is_too_long(name, count));
     }
     (count > 0).then(|| required((!first.is_null()).then_some(()), name)).transpose()
 }
@@ -100,27 +114,27 @@ impl Text {
 }
 
 impl<'a> Unchecked<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn topic(self) -> Result<&'a TopicName, Error> {
-        TopicName::from_bytes(self.0).map_err(|cause| self.invalid(0x90, cause))
+        TopicName::from_bytes(self.0).map_err(|cause| invalid(self.1, 0x90, cause))
     }
 
     pub(crate) fn filter(self) -> Result<&'a TopicFilter, Error> {
-        TopicFilter::from_bytes(self.0).map_err(|cause| self.invalid(0x8F, cause))
+        TopicFilter::from_bytes(self.0).map_err(|cause| invalid(self.1, 0x8F, cause))
     }
 
     pub(crate) fn subscription(self) -> Result<&'a SubscriptionFilter, Error> {
-        SubscriptionFilter::from_bytes(self.0).map_err(|cause| self.invalid(0x8F, cause))
+        SubscriptionFilter::from_bytes(self.0).map_err(|cause| invalid(self.1, 0x8F, cause))
     }
 
     #[inline]
     pub(crate) fn client_id(self) -> Result<&'a str, Error> {
-        let invalid =
-            |cause| Error::new(TOPICROUTE_BAD_TEXT, 0x85, format_args!("{}: {cause}", self.1));
-        str::from_utf8(self.0).map_err(invalid)
+        str::from_utf8(self.0).map_err(|cause| invalid(self.1, 0x85, cause))
     }
+}
 
-    fn invalid(self, reason_code: u8, cause: TopicError) -> Error {
-        Error::new(TOPICROUTE_BAD_TEXT, reason_code, format_args!("{}: {cause}", self.1))
-    }
+#[cold]
+#[inline(never)]
+fn invalid(name: &str, reason_code: u8, cause: impl Display) -> Error {
+    Error::new(TOPICROUTE_BAD_TEXT, reason_code, format_args!("{name}: {cause}"))
 }

@@ -3,6 +3,8 @@
 use std::mem::MaybeUninit;
 use std::ptr;
 
+use topicroute::SubscriptionId;
+
 use crate::pointer::{Text, create, free, required};
 use crate::router::{NoPayload, Router};
 use crate::session::{SessionKey, qos};
@@ -125,21 +127,25 @@ impl Publisher {
         recipients.clear();
         subscription_ids.clear();
         groups.clear();
-        publisher.route(message, |recipient, _| {
-            let group = recipient.group.map_or("", |group| group.as_str());
-            if !group.is_empty() || !recipient.subscription_ids.is_empty() {
-                groups.push_str(group);
-                subscription_ids.extend(recipient.subscription_ids.iter().map(|id| id.get()));
-            }
-            recipients.push(Recipient {
-                session: recipient.session.into(),
-                qos: recipient.qos as u8,
-                retain: recipient.retain,
-                subscription_id_count: recipient.subscription_ids.len() as u32,
-                subscription_ids: ptr::dangling(),
-                group: Text { length: group.len(), ..Text::from("") },
-            });
-        })?;
+        publisher.route(
+            message,
+            #[inline(always)]
+            |recipient, _| {
+                let (ids, group) =
+                    (recipient.subscription_ids, recipient.group.map(|it| it.as_str()));
+                if group.is_some() || !ids.is_empty() {
+                    keep(ids, group, subscription_ids, groups);
+                }
+                recipients.push(Recipient {
+                    session: recipient.session.into(),
+                    qos: recipient.qos as u8,
+                    retain: recipient.retain,
+                    subscription_id_count: ids.len() as u32,
+                    subscription_ids: ptr::dangling(),
+                    group: Text { length: group.map_or(0, str::len), ..Text::from("") },
+                });
+            },
+        )?;
         if subscription_ids.is_empty() && groups.is_empty() {
             return Ok(());
         }
@@ -152,4 +158,11 @@ impl Publisher {
         }
         Ok(())
     }
+}
+
+/// It is apart so that the loop over plain recipients stays small.
+#[inline(never)]
+fn keep(ids: &[SubscriptionId], group: Option<&str>, all_ids: &mut Vec<u32>, groups: &mut String) {
+    all_ids.extend(ids.iter().map(|id| id.get()));
+    groups.extend(group);
 }

@@ -6,7 +6,7 @@ use std::{ptr, slice};
 use topicroute::{TopicName, trie};
 
 use crate::pointer::{Text, array, check_array, create, free, required, set};
-use crate::status::{Status, TOPICROUTE_OK, call};
+use crate::status::{Error, Status, TOPICROUTE_OK, call};
 
 /// The topics whose matches overlap. More gain nothing.
 const BATCH: usize = 16;
@@ -131,41 +131,76 @@ pub unsafe extern "C" fn topicroute_match_batch(
         // SAFETY: The header asks for two separate arrays of `count` items, and this one is not null.
         let matches =
             unsafe { slice::from_raw_parts_mut(matches.cast::<MaybeUninit<Matches>>(), count) };
-        matches.fill(MaybeUninit::new(Matches::NONE));
-        // SAFETY: The same goes for the topics, and each of the matches has just been set.
-        let (topics, matches) =
-            unsafe { (array(topics, count, "topics")?, matches.assume_init_mut()) };
+        // SAFETY: The same goes for the topics.
+        let topics = unsafe { array(topics, count, "topics") }
+            .inspect_err(|_| matches.fill(MaybeUninit::new(Matches::NONE)))?;
         values.clear();
+        let first_place = values.as_ptr();
         for (topics, matches) in topics.chunks(BATCH).zip(matches.chunks_mut(BATCH)) {
-            let (mut names, mut places, mut valid) = ([None::<&TopicName>; BATCH], [0; BATCH], 0);
-            for (place, topic) in topics.iter().enumerate() {
-                // SAFETY: The header asks for texts that stay valid during the call.
-                match unsafe { topic.read("topics") }.and_then(|topic| topic.topic()) {
-                    Ok(name) => {
-                        (names[valid], places[valid], valid) = (Some(name), place, valid + 1)
-                    }
-                    Err(error) => matches[place].status = error.report(),
-                }
-            }
-            let Some(first) = names[0] else { continue };
-            let mut ends = [0; BATCH];
-            let mut start = values.len();
-            matcher.for_each_match_in_batch(
-                &names.map(|name| name.unwrap_or(first))[..valid],
-                |index, value| {
-                    values.push(value);
-                    ends[index % BATCH] = values.len();
-                },
-            );
-            for (place, end) in places.into_iter().zip(ends).filter(|&(_, end)| end > 0) {
-                matches[place].count = end - std::mem::replace(&mut start, end);
-            }
+            // SAFETY: The header asks for texts that stay valid during the call.
+            unsafe { match_together(matcher, topics, values, matches) };
         }
-        // Only now has the vector stopped moving.
-        let mut next = values.as_ptr();
-        for matches in matches {
-            (matches.values, next) = (next, next.wrapping_add(matches.count));
+        if values.as_ptr() != first_place {
+            let mut next = values.as_ptr();
+            // SAFETY: Each has just been set.
+            for matches in unsafe { matches.assume_init_mut() } {
+                (matches.values, next) = (next, next.wrapping_add(matches.count));
+            }
         }
         Ok(())
     })
+}
+
+/// Adds the values of up to [`BATCH`] topics to `values`, and sets their `matches`.
+///
+/// # Safety
+///
+/// As for [`Text::read`].
+#[inline]
+unsafe fn match_together(
+    matcher: &mut trie::Matcher<u64>,
+    topics: &[Text],
+    values: &mut Vec<u64>,
+    matches: &mut [MaybeUninit<Matches>],
+) {
+    let mut names = [MaybeUninit::<&TopicName>::uninit(); BATCH];
+    for (topic, name) in topics.iter().zip(&mut names) {
+        // SAFETY: The caller vouches for it.
+        match unsafe { topic.read("topics") }.and_then(|topic| topic.topic()) {
+            Ok(topic) => _ = name.write(topic),
+            // SAFETY: The same.
+            Err(error) => return unsafe { match_apart(error, matcher, topics, values, matches) },
+        }
+    }
+    // SAFETY: One has been written for each topic.
+    let names = unsafe { names[..topics.len()].assume_init_ref() };
+    let (start, mut counts) = (values.len(), [0; BATCH]);
+    matcher.for_each_match_in_batch(names, |index, value| {
+        values.push(value);
+        counts[index % BATCH] += 1;
+    });
+    let mut next = values[start..].as_ptr();
+    for (matches, &count) in matches.iter_mut().zip(&counts) {
+        matches.write(Matches { values: next, count, status: TOPICROUTE_OK });
+        next = next.wrapping_add(count);
+    }
+}
+
+/// [`match_together`] for topics of which one has this error. It has the same conditions.
+#[cold]
+unsafe fn match_apart(
+    error: Error,
+    matcher: &mut trie::Matcher<u64>,
+    topics: &[Text],
+    values: &mut Vec<u64>,
+    matches: &mut [MaybeUninit<Matches>],
+) {
+    if let [only] = matches {
+        only.write(Matches { status: error.report(), ..Matches::NONE });
+        return;
+    }
+    for (topic, matches) in topics.chunks(1).zip(matches.chunks_mut(1)) {
+        // SAFETY: The caller vouches for it.
+        unsafe { match_together(matcher, topic, values, matches) };
+    }
 }
