@@ -9,7 +9,7 @@ use futures_util::{StreamExt, stream};
 use serde_json::Value;
 use tokio::task::spawn_local;
 use tokio::time::{sleep, sleep_until};
-use topicroute::{Portable, SessionQuery};
+use topicroute::{Portable, SessionSummary};
 
 use super::state::Clients;
 use super::{ownership, wills};
@@ -145,22 +145,14 @@ async fn list_wills<P: Portable>(
 
 /// Records the claims to this node's sessions that NATS lacks, and ends those that another node has had.
 async fn check_claims<P: Portable>(clients: Rc<Clients<P>>) {
-    let (link, mut from) = (&*clients.link, None);
+    let link = &*clients.link;
     while link.streams.open(Stream::Clients, &link.control).await.is_err() {
         sleep(5 * RETRY).await;
     }
-    loop {
-        let page = link.node.router.sessions(SessionQuery::default(), from, AT_ONCE);
-        let sessions = stream::iter(page.items);
-        sessions
-            .for_each_concurrent(None, async |it| {
-                check_claim(&clients, &it.client_id, it.is_attached).await
-            })
-            .await;
-        from = page.next;
-        if from.is_none() {
-            return;
-        }
+    let check =
+        async |it: SessionSummary| check_claim(&clients, &it.client_id, it.is_attached).await;
+    for page in link.node.pages_of_sessions(AT_ONCE) {
+        stream::iter(page).for_each_concurrent(None, check).await;
     }
 }
 

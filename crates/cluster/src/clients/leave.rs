@@ -7,7 +7,7 @@ use futures_util::{StreamExt, stream};
 use serde_json::json;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
-use topicroute::{Portable, SessionQuery, SessionSummary};
+use topicroute::{Portable, SessionSummary};
 
 use super::state::{Clients, Phase};
 use crate::link::jetstream::RETRY;
@@ -116,7 +116,5 @@ fn takers<P>(link: &Link<P>) -> Vec<NodeKey> {
 }
 
 fn session_ids<P: Portable>(link: &Link<P>) -> impl Iterator<Item = String> {
-    let page = |from| link.node.router.sessions(SessionQuery::default(), from, AT_ONCE);
-    let pages = std::iter::successors(Some(page(None)), move |last| Some(page(Some(last.next?))));
-    pages.flat_map(|page| page.items).map(|session| session.client_id)
+    link.node.pages_of_sessions(AT_ONCE).flatten().map(|session| session.client_id)
 }

@@ -8,7 +8,9 @@ use std::time::Instant;
 use ahash::AHashSet;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
-use topicroute::{Confirmation, Payload, Promise, Router, SubscriptionFilterBuf};
+use topicroute::{
+    Confirmation, Payload, Promise, Router, SessionQuery, SessionSummary, SubscriptionFilterBuf,
+};
 
 use super::lane::promise;
 use super::lease::Lease;
@@ -103,6 +105,19 @@ impl<P: Payload> Node<P> {
         if self.has_journal {
             self.router.delete_record(&key().encode());
         }
+    }
+
+    /// Each page is read only when it is asked for.
+    pub(crate) fn pages_of_sessions(
+        &self,
+        size: usize,
+    ) -> impl Iterator<Item = Vec<SessionSummary>> {
+        let mut next = Some(None);
+        std::iter::from_fn(move || {
+            let page = self.router.sessions(SessionQuery::default(), next?, size);
+            next = page.next.map(Some);
+            Some(page.items)
+        })
     }
 }
 
