@@ -31,6 +31,8 @@ mod matching;
 mod scan;
 mod types;
 
+// For the router, which forbids `unsafe`. They are no part of the API.
+#[doc(hidden)]
 pub use arc::{Clones, TopicArc, TopicWeak};
 pub use error::{TopicError, TopicErrorKind};
 pub use levels::Levels;

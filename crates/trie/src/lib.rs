@@ -60,7 +60,9 @@ mod trie;
 
 pub use matcher::Matcher;
 pub use raw::prefetch_to_write;
+// For the router, which forbids `unsafe`. They are no part of the API.
 #[cfg(not(topicroute_loom))]
+#[doc(hidden)]
 pub use raw::{SpinGuard, SpinMutex};
 pub use stats::{CacheStats, TrieStats};
 pub use trie::Trie;
