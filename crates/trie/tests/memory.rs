@@ -3,7 +3,7 @@
 use std::alloc::System;
 
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
-use topicroute_topic::{TopicFilter, TopicName, TopicNameBuf};
+use topicroute_topic::{TopicFilter, TopicName};
 use topicroute_trie::Trie;
 
 #[global_allocator]
@@ -12,6 +12,10 @@ static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 fn held(region: &Region<System>) -> isize {
     region.change().bytes_allocated as isize - region.change().bytes_deallocated as isize
 }
+
+/// Each type of visitor would compile the match again.
+type Visitor<'a> = &'a mut dyn FnMut(u64);
+type BatchVisitor<'a> = &'a mut dyn FnMut(usize, u64);
 
 fn settle(trie: &Trie<u64>) {
     (0..200).for_each(|_| trie.reclaim());
@@ -35,7 +39,10 @@ fn a_small_trie_takes_a_few_kib() {
     trie.insert(TopicFilter::new("eu/plant-7/dev-31/cmd/#").unwrap(), 1);
     let mut matcher = trie.matcher();
     (0..100).for_each(|_| {
-        matcher.for_each_match(TopicName::new("eu/plant-7/dev-31/cmd/ping").unwrap(), drop)
+        matcher.for_each_match(
+            TopicName::new("eu/plant-7/dev-31/cmd/ping").unwrap(),
+            &mut drop as Visitor,
+        )
     });
     assert_eq!(matcher.cache_stats().hits, 99);
     assert!(held(&region) < 20 << 10, "with a filter and a cache, it takes {}", held(&region));
@@ -49,9 +56,9 @@ fn a_batch_among_many_shapes_allocates_nothing() {
     (0..32).for_each(|id| _ = trie.insert(TopicFilter::new(&mix(id)).unwrap(), id));
     let names = ["a/a/b/b/b"; 64].map(|text| TopicName::new(text).unwrap());
     let (mut matcher, mut found) = (trie.matcher_with_cache(0), 0);
-    matcher.for_each_match_in_batch(&names, |_, _| ());
+    matcher.for_each_match_in_batch(&names, &mut (|_, _| ()) as BatchVisitor);
     let matching = Region::new(ALLOCATOR);
-    matcher.for_each_match_in_batch(&names, |_, _| found += 1);
+    matcher.for_each_match_in_batch(&names, &mut (|_, _| found += 1) as BatchVisitor);
     assert_eq!(
         (found, matching.change().allocations, matching.change().reallocations),
         (4 * 64, 0, 0)
@@ -61,7 +68,8 @@ fn a_batch_among_many_shapes_allocates_nothing() {
 fn matches_allocate_nothing_and_removals_give_everything_back() {
     let text =
         |id: u64| format!("inbox/a-level-too-long-for-a-symbol-or-literal-{id}/{}/reply", id % 7);
-    let names: Vec<TopicNameBuf> = (0..20_000).map(|id| text(id).parse().unwrap()).collect();
+    let texts = Vec::from_iter((0..20_000).map(text));
+    let names = Vec::from_iter(texts.iter().map(|text| TopicName::new(text).unwrap()));
 
     let whole = Region::new(ALLOCATOR);
     let trie = Trie::new();
@@ -76,10 +84,10 @@ fn matches_allocate_nothing_and_removals_give_everything_back() {
         let mut found = 0;
         for name in &names {
             let name = TopicName::new(name.as_str()).unwrap();
-            trie.for_each_match(name, |_| found += 1);
-            matcher.for_each_match(name, |_| found += 1);
+            trie.for_each_match(name, &mut (|_| found += 1) as Visitor);
+            matcher.for_each_match(name, &mut (|_| found += 1) as Visitor);
         }
-        matcher.for_each_match_in_batch(&names, |_, _| found += 1);
+        matcher.for_each_match_in_batch(&names, &mut (|_, _| found += 1) as BatchVisitor);
         assert_eq!(found, 3 * names.len());
     };
     pass();

@@ -16,6 +16,8 @@ mod recipe;
 mod scale;
 mod stages;
 mod template;
+#[cfg(test)]
+mod tests;
 
 pub use self::built_in::Scenario;
 pub(crate) use self::devices::Conduct;

@@ -4,7 +4,14 @@ use std::collections::{HashMap, HashSet};
 
 use topicroute::trie::Trie;
 use topicroute::{TopicFilter, TopicName};
-use topicroute_loadgen::{Scenario, Workload};
+
+use super::{Scale, Scenario};
+use crate::workload::Workload;
+
+/// The scenario's workload, as far as this many topics.
+fn start_of(scenario: Scenario, scale: f64, topics: usize) -> Workload {
+    scenario.recipe().with_draws(topics).generate(Scale::new(scale), 1).unwrap()
+}
 
 #[test]
 fn each_scenario_has_its_share_of_matches_and_misses() {
@@ -20,14 +27,15 @@ fn each_scenario_has_its_share_of_matches_and_misses() {
         (Scenario::Home, 0.1, 1.85..1.95, 0.0..0.001),
         (Scenario::Energy, 0.05, 0.6..0.68, 0.5..0.57),
     ] {
-        let (workload, trie) = (Workload::generate(scenario, scale, 1), Trie::new());
+        let (workload, trie) = (start_of(scenario, scale, SAMPLE), Trie::new());
         for (subscriber, filter) in workload.subscriptions() {
             trie.insert(TopicFilter::new(filter).unwrap(), subscriber);
         }
         let (mut found, mut missed) = (0.0, 0.0);
-        for topic in workload.topics().take(SAMPLE).map(|topic| TopicName::new(topic).unwrap()) {
+        for topic in workload.topics().map(|topic| TopicName::new(topic).unwrap()) {
+            let before = found;
             trie.for_each_match(topic, |_| found += 1.0 / SAMPLE as f64);
-            missed += f64::from(!trie.has_match(topic)) / SAMPLE as f64;
+            missed += f64::from(found == before) / SAMPLE as f64;
         }
         assert!(
             matches.contains(&found) && misses.contains(&missed),
@@ -38,8 +46,8 @@ fn each_scenario_has_its_share_of_matches_and_misses() {
 
 #[test]
 fn transit_topics_have_nineteen_levels() {
-    let workload = Workload::generate(Scenario::Transit, 0.001, 1);
-    for topic in workload.topics().take(1000) {
+    let workload = start_of(Scenario::Transit, 0.001, 1000);
+    for topic in workload.topics() {
         assert!(topic.starts_with("/hfp/") && topic.split('/').count() == 19, "{topic}");
     }
 }
@@ -68,7 +76,7 @@ fn zipfs_law_gives_each_rank_its_share() {
 #[test]
 fn identifiers_are_all_different() {
     for (scenario, level) in [(Scenario::Churn, 2), (Scenario::Exact, 3)] {
-        let workload = Workload::generate(scenario, 0.05, 1);
+        let workload = start_of(scenario, 0.05, 1);
         let identifiers = workload.subscriptions().map(|(_, filter)| filter.split('/').nth(level));
         assert_eq!(HashSet::<_>::from_iter(identifiers).len(), workload.subscriptions().len());
     }

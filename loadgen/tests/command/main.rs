@@ -7,7 +7,6 @@ mod reports;
 mod running;
 mod scenario_files;
 mod verdicts;
-mod workloads;
 
 use std::fs;
 use std::process::{Command, Output};

@@ -34,8 +34,8 @@ fn the_manuals_example_runs() {
 
 #[test]
 fn a_shown_scenario_runs_as_the_built_in_one_does() {
-    let shown = stdout(&loadgen().args(["show", "exact"]).output().unwrap());
-    let built_in = report(&in_folder(&[], "run exact --scale 0.001 --publishes 1000 --json -"));
+    let shown = stdout(&loadgen().args(["show", "energy"]).output().unwrap());
+    let built_in = report(&in_folder(&[], "run energy --scale 0.001 --publishes 1000 --json -"));
     assert_eq!(totals(&shown, "--scale 0.001")[2], number(&built_in, "matches"));
 }
 
