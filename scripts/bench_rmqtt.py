@@ -87,7 +87,8 @@ def main() -> None:
     parser.add_argument("folder", nargs="?", type=Path)
     args = parser.parse_args()
     install_mosquitto()
-    subprocess.run(["cargo", "build", "--release", "--locked", "--example=broker", f"--target-dir={TARGET}"], cwd=TARGET.parent, check=True)
+    for command in (["build", "--example=broker"], ["test", "--lib"]):
+        subprocess.run(["cargo", *command, "--release", "--locked", f"--target-dir={TARGET}"], cwd=TARGET.parent, check=True)
     with rmqtt() as broker:
         check(broker)
     if args.check:

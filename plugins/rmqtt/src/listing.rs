@@ -55,3 +55,46 @@ impl Subscribers {
             .collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn subscribe(subscribers: &Subscribers, client: &str, filter: &str, group: Option<&str>) {
+        let qos = topicroute::QoS::new(u8::from(group.is_some())).unwrap();
+        let options = options::theirs(topicroute::SubscriptionOptions::new().qos(qos), group);
+        subscribers.add(filter, Id::new(1, 0, None, None, client.into(), None), &options).unwrap();
+    }
+
+    #[test]
+    fn a_search_applies_each_of_its_terms() {
+        let subscribers = Subscribers::new();
+        subscribe(&subscribers, "ann", "lab/+", None);
+        subscribe(&subscribers, "ann", "hall", None);
+        subscribe(&subscribers, "bob", "lab/+", Some("g"));
+        subscribe(&subscribers, "bob", "#", None);
+        let search = |set: fn(&mut SubsSearchParams)| {
+            let mut search = SubsSearchParams { _limit: 10, ..Default::default() };
+            set(&mut search);
+            let found = subscribers.search(&search).into_iter();
+            let mut found = Vec::from_iter(found.map(|it| format!("{} {}", it.clientid, it.topic)));
+            found.sort();
+            found
+        };
+        assert_eq!(search(|_| ()), ["ann hall", "ann lab/+", "bob #", "bob lab/+"]);
+        assert_eq!(search(|it| it.topic = Some("lab/+".into())), ["ann lab/+", "bob lab/+"]);
+        assert_eq!(search(|it| it._match_topic = Some("hall".into())), ["ann hall", "bob #"]);
+        assert_eq!(search(|it| it.clientid = Some("ann".into())), ["ann hall", "ann lab/+"]);
+        assert_eq!(search(|it| it.share = Some("g".into())), ["bob lab/+"]);
+        assert_eq!(search(|it| it.qos = Some(1)), ["bob lab/+"]);
+        assert_eq!(search(|it| it._limit = 3).len(), 3);
+        assert!(search(|it| it.topic = Some("lab/#/x".into())).is_empty());
+    }
+
+    #[test]
+    fn a_list_goes_on_past_its_first_page() {
+        let subscribers = Subscribers::new();
+        (0..=2 * PAGE).for_each(|n| subscribe(&subscribers, "ann", &n.to_string(), None));
+        assert_eq!(subscribers.list(SubscriptionQuery::All).count(), 2 * PAGE + 1);
+    }
+}
