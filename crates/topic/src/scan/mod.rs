@@ -18,11 +18,9 @@ mod native;
 #[path = "portable.rs"]
 mod native;
 
-mod ascii;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use self::ascii::ascii;
 use self::native::Vector;
 
 /// The most bytes that one mask describes.
@@ -41,6 +39,22 @@ pub(crate) fn positions<const N: usize>(block: &[u8], needles: [u8; N]) -> u64 {
         return short_positions(block, find);
     }
     fold_block(block, 0, |found, start, lanes| found | u64::from(find(lanes).mask()) << start)
+}
+
+/// The bytes as text, if they are all ASCII. Nearly all topics are, and it is quicker to prove than UTF-8.
+#[inline(always)]
+#[allow(unsafe_code)]
+pub(crate) fn ascii(bytes: &[u8]) -> Option<&str> {
+    let is_ascii = |lanes: Vector| {
+        lanes.and_not(Vector::splat(0x7F)).equals(Vector::splat(0)).mask() == u16::MAX
+    };
+    let is_ascii = match bytes.len() {
+        ..LANES => is_ascii(load_short(bytes)),
+        LANES..=BLOCK => is_ascii(fold_block(bytes, Vector::splat(0), |all, _, next| all.or(next))),
+        _ => bytes.is_ascii(),
+    };
+    // SAFETY: every byte has been seen to lack its top bit, and ASCII is UTF-8.
+    is_ascii.then(|| unsafe { str::from_utf8_unchecked(bytes) })
 }
 
 /// Whether there is a `+`, a `#` or a zero byte.
