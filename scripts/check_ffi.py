@@ -42,7 +42,7 @@ def check_programs(folder: Path) -> None:
 def main() -> None:
     install(["pkg-config"], ["pkg-config"])
     header = (CRATE / "include" / "topicroute.h").read_text()
-    generated = run(CRATE, "cargo", "run", "--locked", "--quiet", "--features=header", "--example=header")
+    generated = run(CRATE, "cargo", "run", "--locked", "--quiet", "--features=header", "--bin=header")
     expect("the header is what `make header` writes", header == generated, True)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

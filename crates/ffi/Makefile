@@ -24,4 +24,4 @@ install: build
 		> "$(DESTDIR)$(LIBDIR)/pkgconfig/topicroute.pc"
 
 header:
-	$(CARGO) run --locked --quiet --features header --example header > include/topicroute.h
+	$(CARGO) run --locked --quiet --features header --bin header > include/topicroute.h
