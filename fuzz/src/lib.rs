@@ -12,8 +12,8 @@ pub mod websocket;
 
 #[cfg(test)]
 mod tests {
-    #[test]
-    fn each_check_passes_on_seeded_inputs() {
+    /// Gives `check` each of the same texts and runs of bytes.
+    fn try_seeded_inputs(check: fn(&[u8], &[u8])) {
         const LIKELY: [&[u8]; 10] =
             [b"/", b"/", b"+", b"#", b"a", b"$share/", b"$", b"\n", b"\0", "ü".as_bytes()];
         let mut random = fastrand::Rng::with_seed(1);
@@ -21,11 +21,22 @@ mod tests {
             let text = Vec::from_iter(
                 (0..random.usize(..12)).map(|_| LIKELY[random.usize(..LIKELY.len())]),
             );
-            super::topics::check(&text.concat());
             let bytes = Vec::from_iter((0..random.usize(..200)).map(|_| random.u8(..)));
-            super::trie::check(&bytes);
-            super::packets::check(&bytes);
-            super::journal::check(&bytes[..bytes.len() % 13]);
+            check(&text.concat(), &bytes);
         }
+    }
+
+    #[test]
+    fn the_check_of_the_trie_passes_on_seeded_inputs() {
+        try_seeded_inputs(|_, bytes| super::trie::check(bytes));
+    }
+
+    #[test]
+    fn the_other_checks_pass_on_seeded_inputs() {
+        try_seeded_inputs(|text, bytes| {
+            super::topics::check(text);
+            super::packets::check(bytes);
+            super::journal::check(&bytes[..bytes.len() % 13]);
+        });
     }
 }

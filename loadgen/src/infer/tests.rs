@@ -37,47 +37,49 @@ fn shares(workload: &Workload) -> AHashMap<String, f64> {
 
 #[test]
 fn each_built_in_workload_is_inferred_from_its_capture() {
-    for built_in in Scenario::ALL.iter().filter(|it| !it.recipe().has_devices()) {
-        let source = built_in.recipe().with_draws(MESSAGES).generate(Scale::new(0.005), 1).unwrap();
-        let line = |(number, topic)| {
-            serde_json::json!({"tst": number as f64 / RATE, "topic": topic, "qos": 1, "payloadlen": 90}).to_string()
-        };
-        let (text, recipe) = infer(messages(&source).enumerate().map(line));
-        let context = format!("{}:\n{text}", built_in.name());
-        assert_eq!(
-            (recipe.rate(Scale::new(1.0)), recipe.payload_size()),
-            (Some(RATE), Some(90)),
-            "{context}"
-        );
-        assert!(text.lines().count() < 120, "{context}");
-
-        let inferred = recipe.with_draws(MESSAGES).generate(Scale::new(1.0), 2).unwrap();
-        let ratio =
-            |count: &dyn Fn(&Workload) -> usize| count(&inferred) as f64 / count(&source) as f64;
-        let distinct = ratio(&|workload| AHashSet::from_iter(messages(workload)).len());
-        assert!((0.85..1.15).contains(&distinct), "{distinct} times the topics in {context}");
-        for depth in 0..20 {
-            let values = ratio(&|it| {
-                2 + AHashSet::from_iter(messages(it).map(|topic| topic.split('/').nth(depth))).len()
-            });
-            assert!(
-                (0.75..1.3).contains(&values),
-                "{values} times the values at {depth} in {context}"
-            );
+    std::thread::scope(|scope| {
+        for built_in in Scenario::ALL.iter().filter(|it| !it.recipe().has_devices()) {
+            scope.spawn(|| compare_with_inferred(built_in));
         }
-        // Zipf's law gives the first ranks, and so much of the traffic, to topics at random.
-        let (found, wanted) = (shares(&inferred), shares(&source));
-        let alike: f64 = wanted
-            .iter()
-            .map(|(kind, share)| share.min(found.get(kind).copied().unwrap_or(0.0)))
-            .sum();
-        let is_zipf = text.contains("zipf");
-        assert_eq!(is_zipf, *built_in == Scenario::Hot, "{context}");
-        assert!(
-            alike > if is_zipf { 0.3 } else { 0.9 },
-            "{alike} of the traffic is alike in {context}"
-        );
+    });
+}
+
+fn compare_with_inferred(built_in: &Scenario) {
+    let source = built_in.recipe().with_draws(MESSAGES).generate(Scale::new(0.005), 1).unwrap();
+    let line = |(number, topic)| {
+        serde_json::json!({"tst": number as f64 / RATE, "topic": topic, "qos": 1, "payloadlen": 90})
+            .to_string()
+    };
+    let (text, recipe) = infer(messages(&source).enumerate().map(line));
+    let context = format!("{}:\n{text}", built_in.name());
+    assert_eq!(
+        (recipe.rate(Scale::new(1.0)), recipe.payload_size()),
+        (Some(RATE), Some(90)),
+        "{context}"
+    );
+    assert!(text.lines().count() < 120, "{context}");
+
+    let inferred = recipe.with_draws(MESSAGES).generate(Scale::new(1.0), 2).unwrap();
+    let ratio =
+        |count: &dyn Fn(&Workload) -> usize| count(&inferred) as f64 / count(&source) as f64;
+    let distinct = ratio(&|workload| AHashSet::from_iter(messages(workload)).len());
+    assert!((0.85..1.15).contains(&distinct), "{distinct} times the topics in {context}");
+    for depth in 0..20 {
+        let values = ratio(&|it| {
+            2 + AHashSet::from_iter(messages(it).map(|topic| topic.split('/').nth(depth))).len()
+        });
+        assert!((0.75..1.3).contains(&values), "{values} times the values at {depth} in {context}");
     }
+    // Zipf's law gives the first ranks, and so much of the traffic, to topics at random.
+    let (found, wanted) = (shares(&inferred), shares(&source));
+    let alike: f64 =
+        wanted.iter().map(|(kind, share)| share.min(found.get(kind).copied().unwrap_or(0.0))).sum();
+    let is_zipf = text.contains("zipf");
+    assert_eq!(is_zipf, *built_in == Scenario::Hot, "{context}");
+    assert!(
+        alike > if is_zipf { 0.3 } else { 0.9 },
+        "{alike} of the traffic is alike in {context}"
+    );
 }
 
 #[test]

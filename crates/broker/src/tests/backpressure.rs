@@ -182,19 +182,26 @@ fn flood(world: &World, routes: &[(&str, &str)], flood: Flood) {
     }
 }
 
-#[test]
-fn clients_that_flood_each_other_or_themselves_all_finish() {
-    let (own, pair) = ([("a", "a")], [("a", "b"), ("b", "a")]);
-    for routes in [&own[..], &pair, &[("a", "b"), ("b", "c"), ("c", "a")]] {
-        for (version, window) in [(V5, 1024), (V311, usize::MAX)] {
-            for (budget, size) in [("256MiB", 16), ("256MiB", 8 << 10), ("4MiB", 1000)] {
-                let world = World::with_flags(&["--max-queued", "100", "--memory-budget", budget]);
-                let (messages, socket, reads) = (6000, 256 << 10, usize::MAX);
-                flood(&world, routes, Flood { version, messages, size, window, socket, reads });
-                assert_eq!(world.stats().dropped(), 0);
-            }
+fn flood_in_each_way(routes: &[(&str, &str)]) {
+    for (version, window) in [(V5, 1024), (V311, usize::MAX)] {
+        for (budget, size) in [("256MiB", 16), ("256MiB", 8 << 10), ("4MiB", 1000)] {
+            let world = World::with_flags(&["--max-queued", "100", "--memory-budget", budget]);
+            let (messages, socket, reads) = (6000, 256 << 10, usize::MAX);
+            flood(&world, routes, Flood { version, messages, size, window, socket, reads });
+            assert_eq!(world.stats().dropped(), 0);
         }
     }
+}
+
+#[test]
+fn clients_that_flood_each_other_or_themselves_all_finish() {
+    flood_in_each_way(&[("a", "a")]);
+    flood_in_each_way(&[("a", "b"), ("b", "a")]);
+}
+
+#[test]
+fn a_ring_of_clients_that_flood_the_next_all_finish() {
+    flood_in_each_way(&[("a", "b"), ("b", "c"), ("c", "a")]);
 }
 
 #[test]
