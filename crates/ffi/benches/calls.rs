@@ -6,16 +6,18 @@
 use std::hint::black_box;
 use std::mem::MaybeUninit;
 use std::slice;
+use std::time::Instant;
 
 use topicroute::{
-    RetainHandling, SessionOptions, SubscriptionFilter, TopicFilter, TopicName, trie,
+    QoS, RetainHandling, SessionOptions, SubscriptionFilter, TopicFilter, TopicName, trie,
 };
-use topicroute_benches::engine::{BATCH, Digest, time_passes, timed_topics};
+use topicroute_benches::engine::{BATCH, Digest, timed_topics};
 use topicroute_benches::ratios::Ratios;
 use topicroute_ffi::*;
 use topicroute_loadgen::{Scenario, Workload};
 
 const ROUNDS: usize = 9;
+const ROUND_SECONDS: f64 = 0.8;
 
 #[inline(always)]
 fn name(topic: &str) -> &TopicName {
@@ -36,16 +38,24 @@ fn handle<T>(make: impl FnOnce(Option<&mut MaybeUninit<*mut T>>) -> Status) -> B
     unsafe { Box::from_raw(result(make)) }
 }
 
-fn compare(
-    count: usize,
-    mut c: impl FnMut(&mut Digest),
-    mut rust: impl FnMut(&mut Digest),
-) -> Vec<f64> {
+/// Seconds for one pass, and what it found.
+#[inline(never)]
+fn time(pass: &mut impl FnMut(&mut Digest)) -> (f64, Digest) {
+    let (started, mut digest) = (Instant::now(), Digest::default());
+    pass(&mut digest);
+    (started.elapsed().as_secs_f64(), digest)
+}
+
+/// The two take turns within each round, so that a drift in the machine's speed is the same for both.
+fn compare(mut c: impl FnMut(&mut Digest), mut rust: impl FnMut(&mut Digest)) -> Vec<f64> {
     let round = |_| {
-        let ((c, found), (rust, expected)) =
-            (time_passes(count, &mut c), time_passes(count, &mut rust));
-        assert!(found == expected && found.matches > 0);
-        c / rust
+        let (mut in_c, mut in_rust) = (0.0, 0.0);
+        while in_c + in_rust < ROUND_SECONDS {
+            let ((c, found), (rust, expected)) = (time(&mut c), time(&mut rust));
+            assert!(found == expected && found.matches > 0);
+            (in_c, in_rust) = (in_c + c, in_rust + rust);
+        }
+        in_c / in_rust
     };
     (0..ROUNDS).map(round).collect()
 }
@@ -80,7 +90,7 @@ fn matching(workload: &Workload, topics: &[&str]) -> [Vec<f64>; 2] {
             );
         }
     };
-    let singly = compare(topics.len(), each, |digest| {
+    let singly = compare(each, |digest| {
         for (index, topic) in topics.iter().enumerate() {
             own.for_each_match(name(topic), |value| digest.add(index, value));
         }
@@ -107,7 +117,7 @@ fn matching(workload: &Workload, topics: &[&str]) -> [Vec<f64>; 2] {
     };
     [
         singly,
-        compare(topics.len(), batches, |digest| {
+        compare(batches, |digest| {
             let mut names = Vec::with_capacity(BATCH);
             for (batch, first) in topics.chunks(BATCH).zip((0..).step_by(BATCH)) {
                 names.clear();
@@ -118,6 +128,12 @@ fn matching(workload: &Workload, topics: &[&str]) -> [Vec<f64>; 2] {
             }
         }),
     ]
+}
+
+/// What a broker reads of each recipient, as one number. `extras` is the size of its identifiers and group.
+#[inline(always)]
+fn copy(session: usize, qos: u8, retain: bool, extras: usize) -> u64 {
+    (session as u64) << 3 ^ u64::from(qos) << 1 ^ u64::from(retain) ^ (extras as u64) << 24
 }
 
 fn routing(workload: &Workload, topics: &[&str]) -> Vec<f64> {
@@ -148,13 +164,15 @@ fn routing(workload: &Workload, topics: &[&str]) -> Vec<f64> {
         Option<&Message>,
         Option<&mut MaybeUninit<Recipients>>,
     ) -> _ = black_box(topicroute_route);
+    // A broker learns these from a packet, so the compiler must not know them.
+    let (qos, retain) = black_box((QoS::AtLeastOnce, false));
     let c = |digest: &mut Digest| {
         for (index, &topic) in topics.iter().enumerate() {
             let message = Message {
                 topic: topic.into(),
                 sender: "".into(),
-                qos: 0,
-                retain: false,
+                qos: qos as u8,
+                retain,
                 is_by_broker: false,
             };
             // SAFETY: The texts are borrowed strings', and the recipients are read before the next call.
@@ -163,13 +181,20 @@ fn routing(workload: &Workload, topics: &[&str]) -> Vec<f64> {
                     result(|out| route(Some(&mut publisher), Some(&message), out));
                 slice::from_raw_parts(items, count)
             };
-            recipients.iter().for_each(|it| digest.add(index, it.session.index.into()));
+            for it in recipients {
+                let extras = it.subscription_id_count as usize + it.group.length;
+                digest.add(index, copy(it.session.index as usize, it.qos, it.retain, extras));
+            }
         }
     };
-    compare(topics.len(), c, |digest| {
+    compare(c, |digest| {
         for (index, topic) in topics.iter().enumerate() {
-            let message = topicroute::Message::new(name(topic), "");
-            own.route(message, |it, _| digest.add(index, it.session.index() as u64)).unwrap();
+            let message = topicroute::Message::new(name(topic), "").qos(qos).retain(retain);
+            let visit = |it: topicroute::Recipient<'_>, _: &_| {
+                let extras = it.subscription_ids.len() + it.group.map_or(0, |it| it.as_str().len());
+                digest.add(index, copy(it.session.index(), it.qos as u8, it.retain, extras));
+            };
+            own.route(message, visit).unwrap();
         }
     })
 }

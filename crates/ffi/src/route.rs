@@ -1,7 +1,7 @@
 //! Naming a message's recipients.
 
 use std::mem::MaybeUninit;
-use std::ptr;
+use std::{hint, ptr};
 
 use topicroute::SubscriptionId;
 
@@ -111,8 +111,9 @@ pub unsafe extern "C" fn topicroute_route(
             message = message.by_broker();
         }
         publisher.route(message)?;
-        *out =
-            Recipients { items: publisher.recipients.as_ptr(), count: publisher.recipients.len() };
+        // One wide load of both fields would have to wait for the last store to the length.
+        let count = hint::black_box(publisher.recipients.len());
+        *out = Recipients { items: publisher.recipients.as_ptr(), count };
         Ok(())
     })
 }

@@ -135,12 +135,12 @@ pub unsafe extern "C" fn topicroute_match_batch(
         let topics = unsafe { array(topics, count, "topics") }
             .inspect_err(|_| matches.fill(MaybeUninit::new(Matches::NONE)))?;
         values.clear();
-        let first_place = values.as_ptr();
+        let room = values.capacity();
         for (topics, matches) in topics.chunks(BATCH).zip(matches.chunks_mut(BATCH)) {
             // SAFETY: The header asks for texts that stay valid during the call.
             unsafe { match_together(matcher, topics, values, matches) };
         }
-        if values.as_ptr() != first_place {
+        if values.capacity() != room {
             let mut next = values.as_ptr();
             // SAFETY: Each has just been set.
             for matches in unsafe { matches.assume_init_mut() } {
@@ -151,7 +151,8 @@ pub unsafe extern "C" fn topicroute_match_batch(
     })
 }
 
-/// Adds the values of up to [`BATCH`] topics to `values`, and sets their `matches`.
+/// Adds the values of up to [`BATCH`] topics to `values`, and sets their `matches`. Those hold unless
+/// `values` has grown.
 ///
 /// # Safety
 ///
@@ -174,16 +175,11 @@ unsafe fn match_together(
     }
     // SAFETY: One has been written for each topic.
     let names = unsafe { names[..topics.len()].assume_init_ref() };
-    let (start, mut counts) = (values.len(), [0; BATCH]);
-    matcher.for_each_match_in_batch(names, |index, value| {
-        values.push(value);
-        counts[index % BATCH] += 1;
+    let first = values.as_ptr();
+    matcher.collect_batch(names, values, |index, place| {
+        let (values, count) = (first.wrapping_add(place.start), place.len());
+        matches[index].write(Matches { values, count, status: TOPICROUTE_OK });
     });
-    let mut next = values[start..].as_ptr();
-    for (matches, &count) in matches.iter_mut().zip(&counts) {
-        matches.write(Matches { values: next, count, status: TOPICROUTE_OK });
-        next = next.wrapping_add(count);
-    }
 }
 
 /// [`match_together`] for topics of which one has this error. It has the same conditions.

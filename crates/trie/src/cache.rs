@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use crate::counters::{ChangeCounters, Stamp, Watch};
 use crate::credit::Credit;
-use crate::raw::Levels;
+use crate::raw::{Levels, are_equal};
 
 /// The share of the budget for each entry: its own size, its slots, its text and its values.
 const TEXT_BYTES: usize = 80;
@@ -26,6 +26,9 @@ const COUNTERS: usize = 32;
 
 /// The largest share of an arena that one topic may take.
 const LARGEST_SHARE: usize = 8;
+
+/// Most topics have no more than this.
+const FEW_VALUES: usize = 8;
 
 struct Entry {
     hash: u32,
@@ -108,6 +111,18 @@ impl<V: Copy> Cache<V> {
         &self.values[span(&self.entries[index].values)]
     }
 
+    /// Adds the values to `out`. Copying a fixed number saves a branch on how many there are.
+    #[inline(always)]
+    pub(crate) fn append(&self, Hit(index): Hit, out: &mut Vec<V>) {
+        let values = span(&self.entries[index].values);
+        let end = out.len() + values.len();
+        match self.values[values.start..].first_chunk::<FEW_VALUES>() {
+            Some(few) if values.len() <= FEW_VALUES => out.extend_from_slice(few),
+            _ => out.extend_from_slice(&self.values[values]),
+        }
+        out.truncate(end);
+    }
+
     /// The values as `arrange` has left them, now or at an earlier hit, and what it said.
     #[inline(always)]
     pub(crate) fn arranged(
@@ -130,8 +145,8 @@ impl<V: Copy> Cache<V> {
             let index = self.slots.get(slot).and_then(|index| index.checked_sub(1)).ok_or(slot)?;
             let entry = &self.entries[index as usize];
             let start = entry.text_start as usize;
-            if entry.hash == hash && self.text[start..start + usize::from(entry.text_len)] == *topic
-            {
+            let text = || &self.text[start..start + usize::from(entry.text_len)];
+            if entry.hash == hash && are_equal(text(), topic) {
                 return Ok(index as usize);
             }
             slot = (slot + 1) & mask;

@@ -1,5 +1,6 @@
+use std::ops::Range;
 use std::sync::Arc;
-use std::{fmt, mem};
+use std::{fmt, hint, mem};
 
 use topicroute_topic::TopicName;
 
@@ -61,14 +62,32 @@ impl<V: Copy> Matcher<V> {
         arrange: impl FnOnce(&mut [V]) -> bool,
     ) -> (&[V], bool) {
         let name = topic.as_str().as_bytes();
+        if !self.cache.credit.allows(1) {
+            return self.search_and_arrange(name, None, arrange);
+        }
+        let hash = self.index.keys.text(name);
+        let Some(hit) = self.cache.get(hash, name, &self.index.counters) else {
+            return self.search_and_arrange(name, Some(hash), arrange);
+        };
+        if self.found.capacity() > KEPT_VALUES {
+            hint::cold_path();
+            self.found = Vec::new();
+        }
+        self.cache.arranged(hit, arrange)
+    }
+
+    /// With the name's `hash`, it also caches what it finds.
+    #[inline(never)]
+    fn search_and_arrange(
+        &mut self,
+        name: &[u8],
+        hash: Option<u32>,
+        arrange: impl FnOnce(&mut [V]) -> bool,
+    ) -> (&[V], bool) {
         if self.found.capacity() > KEPT_VALUES.max(4 * self.found.len()) {
             self.found = Vec::new();
         }
         self.found.clear();
-        let hash = self.cache.credit.allows(1).then(|| self.index.keys.text(name));
-        if let Some(hit) = hash.and_then(|hash| self.cache.get(hash, name, &self.index.counters)) {
-            return self.cache.arranged(hit, arrange);
-        }
         let mut found = mem::take(&mut self.found);
         match hash {
             Some(hash) => {
@@ -136,12 +155,57 @@ impl<V: Copy> Matcher<V> {
                     self.match_with_cache(name, Miss::InBatch, |value| visit(index, value));
                 }
             } else {
-                let mut names = [&[][..]; GROUP];
-                names.iter_mut().zip(texts).for_each(|(name, text)| *name = text);
-                let visit = |index, value| visit(first + index, value);
-                self.batch.get_or_insert_default().run(&self.index, &names[..group.len()], visit);
+                self.search_together(texts, |index, value| visit(first + index, value));
             }
         }
+    }
+
+    /// As [`for_each_match_in_batch`](Self::for_each_match_in_batch), but it adds the values to `values`.
+    /// `place` gets each topic's index in turn, and the range there that holds its values.
+    #[inline]
+    pub fn collect_batch<T: AsRef<TopicName>>(
+        &mut self,
+        topics: &[T],
+        values: &mut Vec<V>,
+        mut place: impl FnMut(usize, Range<usize>),
+    ) {
+        for (group, first) in topics.chunks(GROUP).zip((0..).step_by(GROUP)) {
+            let texts = group.iter().map(|topic| topic.as_ref().as_str().as_bytes());
+            if self.cache.credit.allows(group.len()) {
+                for (name, index) in texts.zip(first..) {
+                    let (start, hash) = (values.len(), self.index.keys.text(name));
+                    match self.cache.get(hash, name, &self.index.counters) {
+                        Some(hit) => self.cache.append(hit, values),
+                        None => {
+                            self.search_and_record(name, hash, Miss::InBatch, |it| values.push(it))
+                        }
+                    }
+                    place(index, start..values.len());
+                }
+            } else {
+                let (mut end, mut counts) = (values.len(), [0; GROUP]);
+                self.search_together(texts, |index, value| {
+                    values.push(value);
+                    counts[index % GROUP] += 1;
+                });
+                for (count, index) in counts[..group.len()].iter().zip(first..) {
+                    end += count;
+                    place(index, end - count..end);
+                }
+            }
+        }
+    }
+
+    /// For [`GROUP`] names at most.
+    #[inline(always)]
+    fn search_together<'a>(
+        &mut self,
+        texts: impl ExactSizeIterator<Item = &'a [u8]>,
+        visit: impl FnMut(usize, V),
+    ) {
+        let (mut names, count) = ([&[][..]; GROUP], texts.len());
+        names.iter_mut().zip(texts).for_each(|(name, text)| *name = text);
+        self.batch.get_or_insert_default().run(&self.index, &names[..count], visit);
     }
 
     /// How the cache has done since the matcher was made.

@@ -83,6 +83,7 @@ fn matches_allocate_nothing_and_removals_give_everything_back() {
     let mut pass = || {
         let mut found = 0;
         for name in &names {
+            // The check of a name allocates nothing either.
             let name = TopicName::new(name.as_str()).unwrap();
             trie.for_each_match(name, &mut (|_| found += 1) as Visitor);
             matcher.for_each_match(name, &mut (|_| found += 1) as Visitor);

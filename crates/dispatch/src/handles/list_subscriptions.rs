@@ -104,7 +104,7 @@ impl<P: Payload> Router<P> {
         let mut groups = Vec::<GroupKey>::new();
         let mut add_matches = |topic: &TopicName| {
             let mut routes = Routes::new();
-            subscriptions.trie.find(topic, &mut routes);
+            subscriptions.trie.collect(topic, &mut routes);
             routes.iter().for_each(|route| match route.is_group() {
                 true => groups.push(route.group()),
                 false => slots.push(route.session().slot),

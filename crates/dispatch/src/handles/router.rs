@@ -129,9 +129,7 @@ impl<P: Payload> Router<P> {
         visit: impl FnMut(Recipient<'_>, &P),
     ) -> Result<Published, PublishError> {
         let (core, mut operation) = (&*self.core, Operation::new(&self.core));
-        let find =
-            |topic: &TopicName, routes: &mut Routes| core.subscriptions.trie.find(topic, routes);
-        name_recipients(core, message, &mut Routes::new(), find, visit, &mut operation)
+        name_recipients(core, message, &mut Routes::new(), self.finder(), visit, &mut operation)
             .map_err(|refusal| refusal.count(&operation))
     }
 
@@ -171,11 +169,13 @@ impl<P: Payload> Router<P> {
     #[inline]
     fn attempt(&self) -> impl Attempt<P> {
         |message: Message<'_, P>, effects: &mut Effects<'_, P>| {
-            let find = |topic: &TopicName, routes: &mut Routes| {
-                self.core.subscriptions.trie.find(topic, routes)
-            };
-            publish(&self.core, message, &mut Routes::new(), find, None, effects)
+            publish(&self.core, message, &mut Routes::new(), self.finder(), None, effects)
         }
+    }
+
+    #[inline]
+    fn finder(&self) -> impl FnMut(&TopicName, &mut Routes) -> bool {
+        |topic, routes| self.core.subscriptions.trie.find(topic, routes)
     }
 }
 

@@ -24,9 +24,14 @@ impl RouteTrie {
         self.0.remove(filter, &route);
     }
 
+    /// Adds those that match `topic` to `routes`, in no set order.
+    pub(crate) fn collect(&self, topic: &TopicName, routes: &mut Routes) {
+        self.0.for_each_match(topic, |route| routes.push(route));
+    }
+
     /// Fills `routes` with those that match `topic`, and gives what [`arrange`] says of them.
     pub(crate) fn find(&self, topic: &TopicName, routes: &mut Routes) -> bool {
-        self.0.for_each_match(topic, |route| routes.push(route));
+        self.collect(topic, routes);
         arrange(routes)
     }
 

@@ -8,11 +8,11 @@ use super::*;
 const MIB: usize = 1 << 20;
 
 fn open(router: &Router<Number>, id: &str) -> Session<Number> {
-    router.open(id, SessionOptions::new()).unwrap()
+    super::open(router, id, &[])
 }
 
 fn subscribe(session: &Session<Number>, filter: &str) -> Result<Subscribed, SubscribeError> {
-    session.subscribe(SubscriptionFilter::new(filter).unwrap(), SubscriptionOptions::new())
+    session.subscribe(super::filter(filter), SubscriptionOptions::new())
 }
 
 /// A message that counts for `size` bytes with its topic.

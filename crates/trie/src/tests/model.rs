@@ -38,6 +38,7 @@ enum Op {
     RemoveMany(Index, u32),
     Match(Index),
     MatchAll,
+    CollectAll,
     Reclaim,
 }
 
@@ -86,14 +87,15 @@ fn filters_and_names() -> impl Strategy<Value = (Vec<TopicFilterBuf>, Vec<TopicN
 
 fn ops() -> impl Strategy<Value = Op> {
     prop_oneof![
-            8 => (any::<Index>(), 0..3_u32).prop_map(|(at, id)| Op::Insert(at, id)),
-            6 => (any::<Index>(), 0..3_u32).prop_map(|(at, id)| Op::Remove(at, id)),
-            1 => (any::<Index>(), 0..90_u32).prop_map(|(at, count)| Op::InsertMany(at, count)),
-            1 => (any::<Index>(), 0..90_u32).prop_map(|(at, count)| Op::RemoveMany(at, count)),
-            8 => any::<Index>().prop_map(Op::Match),
-            1 => Just(Op::MatchAll),
-    1 => Just(Op::Reclaim),
-        ]
+        8 => (any::<Index>(), 0..3_u32).prop_map(|(at, id)| Op::Insert(at, id)),
+        6 => (any::<Index>(), 0..3_u32).prop_map(|(at, id)| Op::Remove(at, id)),
+        1 => (any::<Index>(), 0..90_u32).prop_map(|(at, count)| Op::InsertMany(at, count)),
+        1 => (any::<Index>(), 0..90_u32).prop_map(|(at, count)| Op::RemoveMany(at, count)),
+        8 => any::<Index>().prop_map(Op::Match),
+        1 => Just(Op::MatchAll),
+        1 => Just(Op::CollectAll),
+        1 => Just(Op::Reclaim),
+    ]
 }
 
 struct Pair {
@@ -181,6 +183,18 @@ proptest! {
                         found[index].push(value.version);
                     });
                     names.iter().zip(found).for_each(|(name, found)| pair.expect(name, found));
+                }
+                Op::CollectAll => {
+                    let (mut values, mut places) = (vec![], vec![]);
+                    // The second time, there are values to keep, and the cache may have the names.
+                    for _ in 0..2 {
+                        matcher.collect_batch(&names, &mut values, |index, place| places.push((index, place)));
+                    }
+                    prop_assert!(places.iter().map(|it| it.0).eq((0..names.len()).chain(0..names.len())));
+                    prop_assert!(places.iter().flat_map(|it| it.1.clone()).eq(0..values.len()));
+                    for (index, place) in places {
+                        pair.expect(&names[index], values[place].iter().map(|value| value.version).collect());
+                    }
                 }
             }
         }
