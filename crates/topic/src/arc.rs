@@ -176,12 +176,6 @@ impl<T> TopicWeak<T> {
         Some(TopicArc(self.0, PhantomData))
     }
 
-    /// As [`TopicArc::address`].
-    #[inline]
-    pub fn address(&self) -> usize {
-        self.0.addr().get()
-    }
-
     /// Whether the last strong reference has gone.
     pub fn is_dropped(&self) -> bool {
         self.counts().load(Relaxed) < STRONG

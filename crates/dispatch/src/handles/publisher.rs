@@ -26,7 +26,6 @@ use crate::types::backpressure::Backpressure;
 use crate::types::error::PublishError;
 use crate::types::message::{Message, Payload};
 use crate::types::published::{Published, Recipient};
-use crate::types::recycler::Recycler;
 use crate::types::route::{Routes, arrange};
 
 /// A publisher frees room for more matches than this once it has used it.
@@ -42,13 +41,12 @@ type Topics<'a> = SmallVec<[&'a TopicName; BATCH]>;
 /// connection.
 pub struct Publisher<P = Bytes> {
     core: Arc<Core<P>>,
-    scratch: Scratch<P>,
+    scratch: Scratch,
 }
 
-struct Scratch<P> {
+struct Scratch {
     matcher: RouteMatcher,
     routes: Routes,
-    recycler: Recycler<P>,
     counted: CacheStats,
     uncounted: usize,
 }
@@ -56,8 +54,7 @@ struct Scratch<P> {
 impl<P: Payload> Publisher<P> {
     pub(super) fn new(core: Arc<Core<P>>) -> Self {
         let (matcher, counted) = (core.subscriptions.trie.matcher(), CacheStats::default());
-        let (routes, recycler) = (Routes::new(), Recycler::new());
-        Self { core, scratch: Scratch { matcher, routes, recycler, counted, uncounted: 0 } }
+        Self { core, scratch: Scratch { matcher, routes: Routes::new(), counted, uncounted: 0 } }
     }
 
     /// As [`Router::send`](crate::Router::send).
@@ -181,21 +178,17 @@ impl<P: Payload> Publisher<P> {
     }
 }
 
-impl<P> Scratch<P> {
+impl Scratch {
     #[inline]
-    fn attempt(&mut self, core: &Core<P>) -> impl Attempt<P>
-    where
-        P: Payload,
-    {
+    fn attempt<P: Payload>(&mut self, core: &Core<P>) -> impl Attempt<P> {
         |message: Message<'_, P>, effects: &mut Effects<'_, P>| {
             self.prepare(1, effects);
-            let Self { matcher, routes, recycler, .. } = self;
-            publish(core, message, routes, finder(matcher), Some(recycler), effects)
+            publish(core, message, &mut self.routes, finder(&mut self.matcher), effects)
         }
     }
 
     /// Matches the topics of this many publishes, and says where each one's routes are.
-    fn match_together(
+    fn match_together<P>(
         &mut self,
         core: &Core<P>,
         topics: &[&TopicName],
@@ -215,29 +208,30 @@ impl<P> Scratch<P> {
         (matches, sample)
     }
 
-    fn publish_matched(
+    fn publish_matched<P: Payload>(
         &mut self,
         core: &Core<P>,
         message: Message<'_, P>,
         routes: Range<usize>,
         sample: Option<Sample>,
-    ) -> Result<Published, Refused<P>>
-    where
-        P: Payload,
-    {
+    ) -> Result<Published, Refused<P>> {
         let mut operation = Operation::new(core);
         if message.header.is_stored() {
             // Its match came too early: a retained message is stored first.
-            let find = finder(&mut self.matcher);
-            return publish(core, message, &mut Routes::new(), find, None, &mut operation);
+            return publish(
+                core,
+                message,
+                &mut Routes::new(),
+                finder(&mut self.matcher),
+                &mut operation,
+            );
         }
-        let routes = &mut self.routes[routes];
-        publish_matched(core, message, routes, sample, &mut self.recycler, &mut operation)
+        publish_matched(core, message, &mut self.routes[routes], sample, &mut operation)
     }
 
     /// Gets ready to match this many topics.
     #[inline]
-    fn prepare(&mut self, topics: usize, effects: &Effects<'_, P>) {
+    fn prepare<P>(&mut self, topics: usize, effects: &Effects<'_, P>) {
         let was_needed = self.routes.len() > KEPT_ROUTES;
         self.routes.clear();
         if self.routes.capacity() > KEPT_ROUTES && !was_needed {
@@ -250,7 +244,7 @@ impl<P> Scratch<P> {
     }
 
     #[cold]
-    fn count_cache(&mut self, effects: &Effects<'_, P>) {
+    fn count_cache<P>(&mut self, effects: &Effects<'_, P>) {
         let (tally, now) = (effects.tally, self.matcher.cache_stats());
         tally.cache_hits.add((now.hits - self.counted.hits) as usize);
         tally.cache_misses.add((now.misses - self.counted.misses) as usize);

@@ -169,7 +169,7 @@ impl<P: Payload> Router<P> {
     #[inline]
     fn attempt(&self) -> impl Attempt<P> {
         |message: Message<'_, P>, effects: &mut Effects<'_, P>| {
-            publish(&self.core, message, &mut Routes::new(), self.finder(), None, effects)
+            publish(&self.core, message, &mut Routes::new(), self.finder(), effects)
         }
     }
 

@@ -12,7 +12,6 @@ use crate::effects::buffer::Effects;
 use crate::types::error::PublishError;
 use crate::types::message::{Message, Payload};
 use crate::types::published::Published;
-use crate::types::recycler::Recycler;
 use crate::types::route::{Route, arrange};
 
 /// The most messages of a batch that are matched together, or pushed together.
@@ -25,14 +24,12 @@ pub(crate) fn publish_matched<P: Payload>(
     message: Message<'_, P>,
     routes: &mut [Route],
     sample: Option<Sample>,
-    recycler: &mut Recycler<P>,
     effects: &mut Effects<'_, P>,
 ) -> Result<Published, Refused<P>> {
     check_policy(core, &message)?;
     let overlaps = arrange(routes);
     let selection = select(core, &message.header, routes, overlaps);
-    let sample = if_sampled(core, sample, effects);
-    publish_selected(core, message, selection, sample, Some(recycler), effects)
+    publish_selected(core, message, selection, if_sampled(core, sample, effects), effects)
 }
 
 /// Publishes messages that have one selection, and gives each one's result.

@@ -16,7 +16,6 @@ use crate::types::clock::Nanos;
 use crate::types::envelope::{Envelope, size_of_message};
 use crate::types::message::{Message, Payload};
 use crate::types::published::Published;
-use crate::types::recycler::Recycler;
 use crate::types::route::Routes;
 
 /// Publishes one message, whose routes `find` gives as `RouteTrie::find` does.
@@ -26,7 +25,6 @@ pub(crate) fn publish<P: Payload>(
     message: Message<'_, P>,
     routes: &mut Routes,
     mut find: impl FnMut(&TopicName, &mut Routes) -> bool,
-    recycler: Option<&mut Recycler<P>>,
     effects: &mut Effects<'_, P>,
 ) -> Result<Published, Refused<P>> {
     check_policy(core, &message)?;
@@ -35,7 +33,7 @@ pub(crate) fn publish<P: Payload>(
     }
     let (overlaps, sample) = time_match(core, 1, effects, || find(message.header.topic, routes));
     let selection = select(core, &message.header, routes, overlaps);
-    publish_selected(core, message, selection, sample, recycler, effects)
+    publish_selected(core, message, selection, sample, effects)
 }
 
 pub(super) fn publish_selected<P: Payload>(
@@ -43,13 +41,10 @@ pub(super) fn publish_selected<P: Payload>(
     message: Message<'_, P>,
     selection: Selection<'_>,
     sample: Option<Sample>,
-    mut recycler: Option<&mut Recycler<P>>,
     effects: &mut Effects<'_, P>,
 ) -> Result<Published, Refused<P>> {
     let (header, mut published) = (message.header, Published::default());
-    recycler.iter_mut().for_each(|recycler| recycler.free_oldest());
     if let Some(mut message) = prepare(core, message, selection, sample, &mut 0, effects)? {
-        recycler.into_iter().for_each(|recycler| recycler.add(&message.envelope));
         fan_out(core, slice::from_mut(&mut message), &header, selection, effects);
         published = message.published;
     }

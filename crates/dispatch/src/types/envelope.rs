@@ -224,10 +224,6 @@ impl<P> WeakEnvelope<P> {
         self.0.upgrade().map(Envelope)
     }
 
-    pub(crate) fn address(&self) -> usize {
-        self.0.address()
-    }
-
     pub(crate) fn is_dropped(&self) -> bool {
         self.0.is_dropped()
     }

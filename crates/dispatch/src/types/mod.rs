@@ -24,7 +24,6 @@ pub(crate) mod policy;
 pub(crate) mod portable;
 pub(crate) mod published;
 pub(crate) mod recovered;
-pub(crate) mod recycler;
 pub(crate) mod restored;
 pub(crate) mod room;
 pub(crate) mod route;
