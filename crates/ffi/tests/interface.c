@@ -69,11 +69,14 @@ static void trie(void) {
     for (size_t k = 0; n % 7 && k < n % 5 * 100; k++) OK(topicroute_trie_insert(trie, topics[n], n * 1000 + k, NULL));
   }
   topicroute_trie_free(trie);
-  OK(topicroute_match_batch(matcher, topics, 40, many));
-  for (size_t n = 0; n < 40; n++) {
-    assert(many[n].status == (n % 7 ? TOPICROUTE_OK : TOPICROUTE_BAD_TEXT));
-    assert(many[n].count == (n % 7 ? n % 5 * 100 : 0));
-    for (size_t k = 0; k < many[n].count; k++) assert(many[n].values[k] / 1000 == n);
+  // At first the matcher's array has to grow. Later it has room, and the values come from the cache.
+  for (int turn = 0; turn < 3; turn++) {
+    OK(topicroute_match_batch(matcher, topics, 40, many));
+    for (size_t n = 0; n < 40; n++) {
+      assert(many[n].status == (n % 7 ? TOPICROUTE_OK : TOPICROUTE_BAD_TEXT));
+      assert(many[n].count == (n % 7 ? n % 5 * 100 : 0));
+      for (size_t k = 0; k < many[n].count; k++) assert(many[n].values[k] / 1000 == n);
+    }
   }
   OK(topicroute_match(matcher, text("t/4"), &one));
   assert(one.count == 400 && one.values[399] / 1000 == 4);
