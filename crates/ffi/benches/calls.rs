@@ -48,11 +48,13 @@ fn time(pass: &mut impl FnMut(&mut Digest)) -> (f64, Digest) {
 
 /// The two take turns within each round, so that a drift in the machine's speed is the same for both.
 fn compare(mut c: impl FnMut(&mut Digest), mut rust: impl FnMut(&mut Digest)) -> Vec<f64> {
+    let mut first = None;
     let round = |_| {
         let (mut in_c, mut in_rust) = (0.0, 0.0);
         while in_c + in_rust < ROUND_SECONDS {
             let ((c, found), (rust, expected)) = (time(&mut c), time(&mut rust));
             assert!(found == expected && found.matches > 0);
+            assert_eq!(*first.get_or_insert(found), found, "two passes disagree");
             (in_c, in_rust) = (in_c + c, in_rust + rust);
         }
         in_c / in_rust
